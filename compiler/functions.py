@@ -1,0 +1,68 @@
+"""The unary functions that become tables. A new function is one entry."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Reals = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A continuous function. The fitter finds flat and linear tails by itself."""
+
+    evaluate: Callable[[Reals], Reals]
+    # Set where f(x) = x**power, or 0 for the logarithm: the argument is then
+    # normalised by its leading bit, which keeps the error relative.
+    power: float | None = None
+    domain: tuple[float, float] = (-math.inf, math.inf)
+
+
+@cache
+def _erf_samples() -> tuple[Reals, Reals]:
+    points = np.linspace(-6, 6, 2**17 + 1)
+    return points, np.array([math.erf(point) for point in points])
+
+
+def _erf(x: Reals) -> Reals:
+    return np.asarray(np.interp(x, *_erf_samples()))
+
+
+def _sigmoid(x: Reals) -> Reals:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+def _softplus(x: Reals) -> Reals:
+    return np.logaddexp(x, 0.0)
+
+
+def _gelu_tanh(x: Reals) -> Reals:
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+_POSITIVE = (0.0, math.inf)
+
+FUNCTIONS: dict[str, Function] = {
+    "atan": Function(np.arctan),
+    "cos": Function(np.cos),
+    "erf": Function(_erf),
+    "exp": Function(np.exp),
+    "gelu": Function(lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2)))),
+    "gelu_tanh": Function(_gelu_tanh),
+    "log": Function(np.log, power=0, domain=_POSITIVE),
+    "mish": Function(lambda x: x * np.tanh(_softplus(x))),
+    "reciprocal": Function(lambda x: 1 / x, power=-1),
+    "rsqrt": Function(lambda x: 1 / np.sqrt(x), power=-0.5, domain=_POSITIVE),
+    "sigmoid": Function(_sigmoid),
+    "silu": Function(lambda x: x * _sigmoid(x)),
+    "sin": Function(np.sin),
+    "softplus": Function(_softplus),
+    "sqrt": Function(np.sqrt, power=0.5, domain=_POSITIVE),
+    "tanh": Function(np.tanh),
+}

@@ -1,0 +1,1 @@
+"""Private inference for PyTorch and ONNX."""

@@ -1,0 +1,98 @@
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Integers = NDArray[np.int64]
+_Weights = Sequence[NDArray[np.int16] | NDArray[np.int64]]
+_Instruction = tuple[str, Sequence[int], Sequence[int], Mapping[str, int | list[int]]]
+
+# Changes whenever a message of any protocol does.
+WIRE_VERSION: int
+
+class PlanError(ValueError):
+    """A malformed plan, or weights or inputs that do not fit it."""
+
+class LinkError(RuntimeError):
+    """The peer is gone, silent or sent something malformed, or the session was cancelled."""
+
+class PlacementError(RuntimeError):
+    """The client's ids did not fit their buckets. Raised after the query has run to its end."""
+
+class Traffic:
+    """Both directions together, frame headers included."""
+
+    bytes: int
+    rounds: int
+
+class Cost:
+    protocol: str  # "local", or names joined by ","
+    offline_bytes: int
+    online_bytes: int
+    rounds: int
+
+class Circuit:
+    """A validated plan. No valid plan opens anything to the server, so it may be the peer's."""
+
+    def __init__(
+        self,
+        registers: Sequence[tuple[int, int]],
+        instructions: Sequence[_Instruction],
+        *,
+        few_bytes: bool,
+    ) -> None: ...
+    @property
+    def costs(self) -> list[Cost]:
+        """One for each instruction, without frame headers."""
+    @property
+    def offline(self) -> Traffic:
+        """Exactly what `Session.prepare` moves."""
+    @property
+    def online(self) -> Traffic:
+        """Exactly what `Session.run` moves."""
+    @property
+    def stock_bytes(self) -> int:
+        """The memory that one prepared query takes in either party, at most."""
+    @property
+    def input_sizes(self) -> list[int]: ...
+    @property
+    def output_sizes(self) -> list[int]: ...
+    def simulate(self, weights: _Weights, inputs: Sequence[_Integers]) -> list[_Integers]: ...
+
+class Model:
+    """The server's weights, encoded once. Sessions in any number of threads may share it."""
+
+    def __init__(self, circuit: Circuit, weights: _Weights) -> None: ...
+
+class Stock:
+    """One party's correlations for one query. `Session.run` empties it."""
+
+class Session:
+    """One party's end of a connection. Both parties make the same calls in the same order.
+
+    Calls release the GIL and honour Ctrl-C. Between calls nothing is read from the
+    socket, so the caller may use it. After any error in a call the session is dead.
+    """
+
+    def __init__(self, fd: int, *, server: bool, timeout: float) -> None:
+        """Borrows a connected stream socket, which may be blocking or not."""
+    def setup(self) -> Traffic: ...
+    def prepare(
+        self,
+        circuit: Circuit,
+        model: Model | None,
+        progress: Callable[[float], Any] | None = None,
+    ) -> tuple[Stock, Traffic]:
+        """The offline phase. `model` is the server's, and None in the client."""
+    def run(self, stock: Stock, inputs: Sequence[_Integers]) -> tuple[list[_Integers], Traffic]:
+        """The online phase. Inputs and outputs are flat; the server has none of either."""
+    def cancel(self) -> None:
+        """From any thread: make the running call, and all later ones, raise LinkError."""
+
+def instruction_sets() -> list[str]:
+    """The vector paths that this CPU can run, from the portable one to the default."""
+
+def use_instruction_set(name: str) -> None: ...
+def set_threads(count: int) -> None:
+    """Limit the threads that compute at once in this process. The default is all cores."""

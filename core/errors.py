@@ -1,0 +1,21 @@
+"""The errors that obliq raises. Each message names the cause and the cure."""
+
+
+class ObliqError(Exception):
+    """Base of all obliq errors."""
+
+
+class UnsupportedModelError(ObliqError):
+    """The model cannot be compiled. Lists every unsupported node at once."""
+
+
+class InputError(ObliqError):
+    """An input or a file has the wrong name, shape, type or content."""
+
+
+class RangeError(ObliqError):
+    """An input or an inner value left the range that the program was compiled for."""
+
+
+class PeerError(ObliqError):
+    """The other party is unreachable, gone, silent, untrusted or incompatible."""

@@ -1,0 +1,1 @@
+"""Sessions, the server, bundles and the simulator."""

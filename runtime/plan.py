@@ -1,0 +1,91 @@
+"""The public part of a compiled model: what both parties know."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq import _kernels
+
+Link = Literal["lan", "wan"]
+
+# The server's secrets, in the order in which instructions number them.
+Weights = list[NDArray[np.int16] | NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class Register:
+    """A flat tensor, shared additively modulo 2**ring. A ring of 1 holds bits."""
+
+    size: int
+    ring: int
+
+
+@dataclass(frozen=True)
+class Instruction:
+    op: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # Each value is an integer of 64 signed bits, or a list of them.
+    attributes: Mapping[str, int | list[int]]
+    layer: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node of the user's model, to which instructions are attributed."""
+
+    name: str
+    op: str
+    # Of its result: the signed width, and the bits after the binary point.
+    bits: int
+    fraction: int
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The client checks low <= x <= high, and enters round(x * 2**fraction)."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    fraction: int
+    low: float
+    high: float
+    # The bounds are those of a table's ids: leaving them is an InputError, not a RangeError.
+    is_id: bool
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """The client reads integer / 2**fraction. A bool is set where the integer is not 0."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    fraction: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    registers: tuple[Register, ...]
+    instructions: tuple[Instruction, ...]
+    layers: tuple[Layer, ...]
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
+    # Whether one more value is revealed after the outputs: not 0 if all range checks held.
+    checked: bool
+    link: Link
+
+    @cached_property
+    def circuit(self) -> _kernels.Circuit:
+        """The plan, validated and scheduled. Raises `_kernels.PlanError` if it is malformed."""
+        return _kernels.Circuit(
+            [(register.size, register.ring) for register in self.registers],
+            [(i.op, i.inputs, i.outputs, i.attributes) for i in self.instructions],
+            few_bytes=self.link == "wan",
+        )

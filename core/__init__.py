@@ -1,1 +1,51 @@
 """Private inference for PyTorch and ONNX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from obliq.errors import InputError, ObliqError, PeerError, RangeError, UnsupportedModelError
+
+if TYPE_CHECKING:
+    from obliq.compilation import compile
+    from obliq.runtime.client import Session, connect
+    from obliq.runtime.program import Program, load
+    from obliq.runtime.stats import Result, Stats
+    from obliq.torch_plugin import wrap
+
+__all__ = [
+    "InputError",
+    "ObliqError",
+    "PeerError",
+    "Program",
+    "RangeError",
+    "Result",
+    "Session",
+    "Stats",
+    "UnsupportedModelError",
+    "compile",
+    "connect",
+    "load",
+    "wrap",
+]
+
+# Imported on first use: a client needs neither torch nor onnx, and both load slowly.
+_HOMES = {
+    "Program": "obliq.runtime.program",
+    "Result": "obliq.runtime.stats",
+    "Session": "obliq.runtime.client",
+    "Stats": "obliq.runtime.stats",
+    "compile": "obliq.compilation",
+    "connect": "obliq.runtime.client",
+    "load": "obliq.runtime.program",
+    "wrap": "obliq.torch_plugin",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'obliq' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -80,6 +80,9 @@ class Plan:
     # Whether one more value is revealed after the outputs: not 0 if all range checks held.
     checked: bool
     link: Link
+    # Whether axis 0 of every input and output counts independent samples, so that a batch of
+    # any size may be run in pieces.
+    rowwise: bool = False
 
     @cached_property
     def circuit(self) -> _kernels.Circuit:

@@ -1,0 +1,187 @@
+"""A compiled model as a folder.
+
+The two parts are named by their content, and the manifest that points to them is replaced
+last. So the folder holds either the old bundle or the new one, whenever a save is cut off.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from obliq.errors import InputError
+from obliq.runtime.plan import Plan
+from obliq.runtime.private import decode_private, encode_private
+from obliq.runtime.public import FormatError, PublicPart, decode_public, encode_public, parse_json
+from obliq.runtime.text import Vocabulary
+from obliq.runtime.variant import Variant
+from pydantic import TypeAdapter
+
+VERSION = 1
+MANIFEST = "obliq.json"
+_DRAFT = ".obliq-draft"
+_PART = re.compile(r"(public|private)-[0-9a-f]{16}\.bin")
+_MAX_MANIFEST_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Bundle:
+    variants: Sequence[Variant]
+    vocabulary: Vocabulary | None = None
+    # The public part as it was read: encoding it again might change its fingerprint.
+    stored_public: bytes | None = None
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return tuple(variant.plan for variant in self.variants)
+
+    @cached_property
+    def public(self) -> bytes:
+        """What a server sends to its clients."""
+        return self.stored_public or encode_public(PublicPart(self.plans, self.vocabulary))
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    version: int
+
+
+@dataclass(frozen=True)
+class _Manifest(_Versioned):
+    public_sha256: str
+    private_sha256: str
+
+
+_VERSIONED = TypeAdapter(_Versioned)
+_MANIFEST = TypeAdapter(_Manifest)
+
+
+def write_bundle(folder: Path, bundle: Bundle) -> None:
+    public = bundle.public
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder, fcntl.LOCK_EX) as descriptor:
+            try:
+                manifest = _Manifest(
+                    VERSION,
+                    _write_part(folder, "public", [public], 0o666),
+                    _write_part(folder, "private", encode_private(bundle.variants), 0o600),
+                )
+                _write_draft(folder, MANIFEST, [_MANIFEST.dump_json(manifest, indent=2)], 0o666)
+                os.fsync(descriptor)
+                (folder / _DRAFT).replace(folder / MANIFEST)
+                os.fsync(descriptor)
+            finally:
+                _remove_unused(folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. Free some space or "
+            "choose another folder; an earlier bundle there is intact."
+        ) from error
+
+
+def read_bundle(folder: Path) -> Bundle:
+    path = folder / MANIFEST
+    try:
+        with _locked(folder, fcntl.LOCK_SH):
+            manifest = _read_manifest(path)
+            path = _part(folder, "public", manifest.public_sha256)
+            stored_public = _map_checked(path, manifest.public_sha256)[:]
+            public = decode_public(stored_public)
+            path = _part(folder, "private", manifest.private_sha256)
+            variants = decode_private(_map_checked(path, manifest.private_sha256), public.plans)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Give a folder that `obliq convert` or "
+            "`Program.save` wrote, as the user who owns it."
+        ) from error
+    except FormatError as error:
+        raise InputError(
+            f"{path} is damaged: {error}. Copy the bundle again, or convert the model again."
+        ) from error
+    return Bundle(variants, public.vocabulary, stored_public)
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        # Some network file systems have no locks; checksums still catch a clash there.
+        with suppress(OSError):
+            fcntl.flock(descriptor, mode)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _part(folder: Path, kind: str, digest: str) -> Path:
+    return folder / f"{kind}-{digest[:16]}.bin"
+
+
+def _write_part(folder: Path, kind: str, pieces: Iterable[bytes | memoryview], mode: int) -> str:
+    digest = _write_draft(folder, f"{kind}-*.bin", pieces, mode)
+    (folder / _DRAFT).replace(_part(folder, kind, digest))
+    return digest
+
+
+def _write_draft(folder: Path, name: str, pieces: Iterable[bytes | memoryview], mode: int) -> str:
+    digest = hashlib.sha256()
+    draft = folder / _DRAFT
+    try:
+        draft.unlink(missing_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            for piece in pieces:
+                digest.update(piece)
+                file.write(piece)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder / name)) from error
+    return digest.hexdigest()
+
+
+def _remove_unused(folder: Path) -> None:
+    (folder / _DRAFT).unlink(missing_ok=True)
+    used = set()
+    try:
+        manifest = _read_manifest(folder / MANIFEST)
+        used.add(_part(folder, "public", manifest.public_sha256))
+        used.add(_part(folder, "private", manifest.private_sha256))
+    except FileNotFoundError:
+        pass
+    except (FormatError, InputError):
+        return  # Nothing tells which parts that manifest needs.
+    for path in folder.iterdir():
+        if _PART.fullmatch(path.name) and path not in used:
+            path.unlink()
+
+
+def _read_manifest(path: Path) -> _Manifest:
+    with path.open("rb") as file:
+        text = file.read(_MAX_MANIFEST_BYTES)
+    version = parse_json(_VERSIONED, text).version
+    if version != VERSION:
+        raise InputError(
+            f"{path} has bundle format version {version}, and this obliq reads version "
+            f"{VERSION}. Upgrade obliq, or convert the model again."
+        )
+    manifest: _Manifest = parse_json(_MANIFEST, text)
+    digests = (manifest.public_sha256, manifest.private_sha256)
+    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests):
+        raise FormatError("a checksum is malformed")
+    return manifest
+
+
+def _map_checked(path: Path, digest: str) -> mmap.mmap:
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != digest or file.tell() == 0:
+            raise FormatError(f"its checksum differs from that in {MANIFEST}")
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

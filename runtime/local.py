@@ -1,0 +1,91 @@
+"""Both parties in one process, over the real protocols."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from obliq import _kernels
+from obliq.errors import PeerError
+from obliq.runtime.batch import Batch
+from obliq.runtime.emulation import emulated, parse_link
+from obliq.runtime.encoding import Integers, bind_inputs
+from obliq.runtime.stats import Result, Stats
+from obliq.runtime.variant import Variant
+
+# A party that fails closes its socket, so this only has to outlast the longest computation.
+_TIMEOUT = 3600.0
+
+
+@contextmanager
+def connected_pair(emulate: str | None = None) -> Iterator[tuple[socket.socket, socket.socket]]:
+    """The two ends of a connection, with the bandwidth and delay that `emulate` names."""
+    link = parse_link(emulate)
+    near, far = socket.socketpair()
+    with far, emulated(near, link) as end:
+        yield end, far
+
+
+def run_locally(
+    variant: Variant,
+    inputs: Mapping[str, Any],
+    emulate: str | None = None,
+    progress: Callable[[float], Any] | None = None,
+) -> Result:
+    """The client runs in this thread, and the server in another."""
+    batch = Batch(variant.plan, bind_inputs(variant.plan, (), inputs))
+    circuit, model = variant.plan.circuit, variant.model
+    stats = Stats()
+    with connected_pair(emulate) as (client_end, server_end), ThreadPoolExecutor(1) as pool:
+        client = _kernels.Session(client_end.fileno(), server=False, timeout=_TIMEOUT)
+        server = _kernels.Session(server_end.fileno(), server=True, timeout=_TIMEOUT)
+        serving = pool.submit(_serve, server, server_end, circuit, model, len(batch.queries))
+        asked = 0
+
+        def report(fraction: float) -> None:
+            if progress:
+                progress((asked + fraction) / len(batch.queries))
+
+        def ask(query: Integers) -> Integers:
+            nonlocal asked
+            with stats.offline.timed():
+                stock, traffic = client.prepare(circuit, None, report if progress else None)
+            stats.offline.add(traffic)
+            asked += 1
+            with stats.online.timed():
+                revealed, traffic = client.run(stock, query)
+            stats.online.add(traffic)
+            return revealed
+
+        try:
+            with stats.setup.timed():
+                stats.setup.add(client.setup())
+            outputs = batch.evaluate(ask)
+        except BaseException as error:
+            server.cancel()
+            if isinstance(error, _kernels.LinkError):
+                cause = serving.exception() or error
+                raise PeerError(f"The local server failed: {cause!r}") from cause
+            raise
+        serving.result()
+    return Result(outputs, stats)
+
+
+def _serve(
+    session: _kernels.Session,
+    end: socket.socket,
+    circuit: _kernels.Circuit,
+    model: _kernels.Model,
+    queries: int,
+) -> None:
+    try:
+        session.setup()
+        for _ in range(queries):
+            stock, _ = session.prepare(circuit, model)
+            session.run(stock, [])
+    except BaseException:
+        end.shutdown(socket.SHUT_RDWR)
+        raise

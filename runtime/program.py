@@ -1,0 +1,92 @@
+"""A compiled model: the public plan and the server's weights."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from obliq.runtime.batch import Batch, choose_plan, fits
+from obliq.runtime.bundle import Bundle, read_bundle, write_bundle
+from obliq.runtime.encoding import Arrays, bind_inputs
+from obliq.runtime.local import run_locally
+from obliq.runtime.plan import Plan, Weights
+from obliq.runtime.report import Report, build_report
+from obliq.runtime.stats import Result
+from obliq.runtime.text import tokenize
+from obliq.runtime.variant import Variant
+
+
+class Program:
+    """Made by `obliq.compile` and `obliq.load`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        weights: Weights,
+        error: Mapping[str, float],
+        recompile: Callable[[Arrays], Program] | None = None,
+    ) -> None:
+        """`recompile` gives the same model's program for inputs of other shapes."""
+        self.bundle = Bundle([Variant(plan, weights, error)])
+        self._recompile = recompile
+        # Kept apart, so that what is saved does not depend on the calls made before.
+        self._recompiled: list[Variant] = []
+
+    @classmethod
+    def from_bundle(cls, bundle: Bundle) -> Program:
+        first = bundle.variants[0]
+        program = cls(first.plan, first.weights, first.error)
+        program.bundle = bundle
+        return program
+
+    @property
+    def plan(self) -> Plan:
+        return self.bundle.variants[0].plan
+
+    @property
+    def weights(self) -> Weights:
+        return self.bundle.variants[0].weights
+
+    @property
+    def error(self) -> Mapping[str, float]:
+        """By output name: the largest difference from the float model on the calibration data."""
+        return self.bundle.variants[0].error
+
+    def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
+        """Run both parties on this machine, over the real protocols."""
+        return run_locally(*self.bind(inputs, named_inputs))
+
+    def simulate(self, /, *inputs: Any, **named_inputs: Any) -> Result:
+        """The same fixed-point arithmetic in the clear. Nothing is private."""
+        variant, arrays = self.bind(inputs, named_inputs)
+        circuit = variant.plan.circuit
+        batch = Batch(variant.plan, arrays)
+        return Result(batch.evaluate(lambda query: circuit.simulate(variant.weights, query)), None)
+
+    def tokenize(self, text: str) -> Arrays:
+        """The inputs of a text model for `text`, padded to the smallest bucket that holds it."""
+        return tokenize(self.bundle.vocabulary, self.bundle.plans, text)
+
+    def report(self) -> Report:
+        """Each layer's protocol, format and cost, and what is public."""
+        return build_report(self.bundle)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a bundle. If this fails, a bundle that was there before is intact."""
+        write_bundle(Path(folder), self.bundle)
+
+    def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Variant, Arrays]:
+        """A call's inputs by name, and the variant that takes their shapes."""
+        arrays = bind_inputs(self.plan, positional, named)
+        variants = [*self.bundle.variants, *self._recompiled]
+        if self._recompile and not any(fits(variant.plan, arrays) for variant in variants):
+            self._recompiled += self._recompile(arrays).bundle.variants
+            variants = [*self.bundle.variants, *self._recompiled]
+        return variants[choose_plan([variant.plan for variant in variants], arrays)], arrays
+
+
+def load(folder: str | os.PathLike[str]) -> Program:
+    """Read a bundle that `Program.save` or `obliq convert` wrote."""
+    return Program.from_bundle(read_bundle(Path(folder)))

@@ -1,0 +1,52 @@
+"""What a query returns: its outputs, and what each phase cost."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+
+from obliq import _kernels
+from obliq.runtime.encoding import Arrays
+
+
+@dataclass
+class Phase:
+    """Wall time, bytes in both directions together, and flights that a party waited for."""
+
+    seconds: float = 0.0
+    bytes: int = 0
+    rounds: int = 0
+
+    def add(self, traffic: _kernels.Traffic | Phase) -> None:
+        self.bytes += traffic.bytes
+        self.rounds += traffic.rounds
+        if isinstance(traffic, Phase):
+            self.seconds += traffic.seconds
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Setup is paid once a connection; offline once a query, without its input."""
+
+    setup: Phase = field(default_factory=Phase)
+    offline: Phase = field(default_factory=Phase)
+    online: Phase = field(default_factory=Phase)
+
+    def to_dict(self) -> dict[str, dict[str, float]]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Result:
+    # By name, in graph order.
+    outputs: Arrays
+    # None if the query was simulated.
+    stats: Stats | None

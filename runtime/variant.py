@@ -1,0 +1,23 @@
+"""A model compiled for one set of input shapes, as the server holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from obliq import _kernels
+from obliq.runtime.plan import Plan, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    plan: Plan
+    weights: Weights
+    # By output name: the largest difference from the float model on the calibration data.
+    error: Mapping[str, float]
+
+    @cached_property
+    def model(self) -> _kernels.Model:
+        """The weights as the protocols use them. Encoded once, and shared by all sessions."""
+        return _kernels.Model(self.plan.circuit, self.weights)

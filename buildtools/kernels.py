@@ -1,0 +1,41 @@
+"""Configures and builds kernels/ with CMake.
+
+python -m buildtools.kernels BUILD_FOLDER [CMAKE_OPTION]...   only configures
+"""
+
+from __future__ import annotations
+
+import platform
+import sys
+from pathlib import Path
+
+import pybind11
+
+from buildtools.libraries import jobs, prefixes, run
+from buildtools.sources import BuildError
+
+_KERNELS = Path(__file__).resolve().parent.parent / "kernels"
+
+
+def configure(build: Path, *options: str) -> None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise BuildError("obliq runs on Linux on x86-64 only.")
+    run(
+        # Fresh, since each isolated build has its tools in another temporary folder.
+        *("cmake", "--fresh", "-S", _KERNELS, "-B", build, "-G", "Ninja"),
+        "-DCMAKE_BUILD_TYPE=Release",
+        f"-DCMAKE_PREFIX_PATH={';'.join(map(str, prefixes()))}",
+        f"-DPython_EXECUTABLE={sys.executable}",
+        f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
+        *options,
+    )
+
+
+def build_module(build: Path, output: Path) -> None:
+    """Build the extension module into the folder `output`."""
+    configure(build, f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}")
+    run("cmake", "--build", build, "--parallel", jobs(), "--target", "_kernels")
+
+
+if __name__ == "__main__":
+    configure(Path(sys.argv[1]), *sys.argv[2:])

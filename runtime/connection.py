@@ -1,0 +1,204 @@
+"""The server's side of one client, from its first byte to its last."""
+
+from __future__ import annotations
+
+import logging
+import socket
+import time
+from collections import defaultdict, deque
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+
+from obliq import _kernels
+from obliq.runtime import memory, tls, wire
+from obliq.runtime.address import readable, send_at_once
+from obliq.runtime.service import Service
+from obliq.runtime.stats import Phase
+from obliq.runtime.telemetry import log
+from obliq.runtime.tunnel import plain_end
+from obliq.runtime.wire import Kind
+
+_POLL_SECONDS = 0.1
+# While the server drains, a client has this long to go on with a query.
+_DRAIN_IDLE_SECONDS = 1.0
+_FAREWELL_SECONDS = 0.5
+_STOPPING = "It is shutting down. Connect again."
+
+
+class _Refusal(Exception):
+    """A reason for the metrics, and a message for the client."""
+
+
+class Connection:
+    def __init__(self, raw: socket.socket, peer: str, number: int, service: Service) -> None:
+        # False while the client has yet to say hello, and holds no session.
+        self.admitted = False
+        self._raw = self._socket = raw
+        self._names = {"connection": number, "peer": peer}
+        self._service = service
+        self._limits = service.limits
+        self._kernel: _kernels.Session | None = None
+        self._stock: defaultdict[int, deque[_kernels.Stock]] = defaultdict(deque)
+        self._reserved = 0
+        self._prepared = 0
+
+    def serve(self) -> None:
+        """Never raises: what one client does must not reach the others."""
+        with self._raw:
+            with ExitStack() as resources:
+                try:
+                    self._converse(resources)
+                except wire.Closed:
+                    pass
+                except _Refusal as refusal:
+                    with suppress(OSError):
+                        self._refuse(*refusal.args)
+                except Exception as error:
+                    self._service.metrics.failures.inc()
+                    cause = f"{type(error).__name__}: {error}"
+                    self._log("failed", logging.WARNING, cause=cause)
+                finally:
+                    self._release()
+            self._linger()
+
+    def abort(self) -> None:
+        """From any thread."""
+        if kernel := self._kernel:
+            kernel.cancel()
+        with suppress(OSError):
+            self._raw.shutdown(socket.SHUT_RDWR)
+
+    def _converse(self, resources: ExitStack) -> None:
+        send_at_once(self._raw)
+        self._greet(resources)
+        setup = Phase(rounds=1)
+        with setup.timed():
+            setup.bytes += self._send(Kind.OFFER, self._service.offer)
+            self._socket = resources.enter_context(plain_end(self._socket))
+            self._kernel = kernel = _kernels.Session(
+                self._socket.fileno(), server=True, timeout=self._limits.timeout
+            )
+            setup.add(kernel.setup())
+        self._record("setup", setup)
+        while True:
+            kind, index, continues = self._next_request()
+            if kind == Kind.PREPARE:
+                self._prepare(kernel, index, continues)
+            else:
+                self._run(kernel, index)
+
+    def _greet(self, resources: ExitStack) -> None:
+        timeout = self._limits.greeting_timeout
+        if context := self._service.context:
+            self._raw.settimeout(timeout)
+            first = self._raw.recv(1, socket.MSG_PEEK)
+            if not first:
+                raise wire.Closed
+            if first != tls.HANDSHAKE_RECORD:
+                raise _Refusal("tls", "It requires TLS. Give its authority with --ca (ca=).")
+            # A duplicate, so that the raw socket can still be shut down from another thread.
+            secured = context.wrap_socket(
+                self._raw.dup(), server_side=True, do_handshake_on_connect=False
+            )
+            self._socket = resources.enter_context(secured)
+            secured.do_handshake()
+        _, hello = self._receive((Kind.HELLO,), timeout)
+        theirs, ours = wire.VERSIONS.unpack_from(hello), wire.own_versions()
+        if theirs != ours:
+            raise _Refusal(
+                "version",
+                f"It speaks wire version {ours[0]}.{ours[1]}, and this client "
+                f"{theirs[0]}.{theirs[1]}. Install the same release of obliq on both.",
+            )
+        if not self._service.sessions.take(1):
+            raise _Refusal(
+                "sessions",
+                f"It is busy: all {self._limits.sessions} sessions are in use. Try again later.",
+            )
+        self.admitted = True
+
+    def _next_request(self) -> tuple[Kind, int, bool]:
+        start = time.monotonic()
+        while not readable(self._socket, _POLL_SECONDS):
+            idle = time.monotonic() - start
+            if self._service.draining.is_set() and idle > _DRAIN_IDLE_SECONDS:
+                raise _Refusal("stopping", _STOPPING)
+            if idle > self._limits.idle_timeout:
+                raise _Refusal(
+                    "idle",
+                    f"The session was idle for {self._limits.idle_timeout:g} s, and is closed. "
+                    "Connect again.",
+                )
+        kind, payload = self._receive((Kind.PREPARE, Kind.RUN), self._limits.greeting_timeout)
+        index, continues = wire.REQUEST.unpack(payload)
+        if index >= len(self._service.models) or (kind == Kind.RUN and not self._stock[index]):
+            raise _Refusal("malformed", "The request names no plan, or no prepared query.")
+        return kind, index, continues
+
+    def _prepare(self, kernel: _kernels.Session, index: int, continues: bool) -> None:
+        service = self._service
+        # A session's first query, and the rest of a batch, count as running already.
+        if service.draining.is_set() and self._prepared and not continues:
+            self._refuse("stopping", _STOPPING)
+            return
+        if not service.stock.take(service.query_bytes[index]):
+            self._refuse("memory", "It is busy: its memory for queries is full. Try again later.")
+            return
+        self._reserved += service.query_bytes[index]
+        self._prepared += 1
+        offline = Phase()
+        with offline.timed():
+            self._send(Kind.ACCEPT, b"")
+            stock, traffic = kernel.prepare(service.circuits[index], service.models[index])
+        self._stock[index].append(stock)
+        offline.add(traffic)
+        self._record("offline", offline)
+
+    def _run(self, kernel: _kernels.Session, index: int) -> None:
+        online = Phase()
+        with online.timed():
+            _, traffic = kernel.run(self._stock[index].popleft(), [])
+        self._reserved -= self._service.query_bytes[index]
+        self._service.stock.give_back(self._service.query_bytes[index])
+        self._service.metrics.queries.inc()
+        online.add(traffic)
+        self._record("online", online)
+
+    def _release(self) -> None:
+        self._kernel = None
+        self._stock.clear()
+        self._service.stock.give_back(self._reserved)
+        if self.admitted:
+            self._service.sessions.give_back(1)
+            self._log("closed")
+            memory.return_to_system()
+
+    def _linger(self) -> None:
+        """Closing over unread bytes resets the connection, which may destroy a last message."""
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        with suppress(OSError):
+            self._raw.shutdown(socket.SHUT_WR)
+            self._raw.settimeout(_FAREWELL_SECONDS)
+            while time.monotonic() < deadline and self._raw.recv(1 << 16):
+                pass
+
+    def _receive(self, expected: tuple[Kind, ...], timeout: float) -> tuple[Kind, bytes]:
+        try:
+            return wire.receive(self._socket, expected, timeout)
+        except wire.FrameError as error:
+            raise _Refusal("malformed", f"The client is refused: {error}.") from error
+
+    def _send(self, kind: Kind, payload: bytes) -> int:
+        return wire.send(self._socket, kind, payload, self._limits.timeout)
+
+    def _refuse(self, reason: str, message: str) -> None:
+        self._service.metrics.refusals.labels(reason).inc()
+        self._log("refused", logging.WARNING, reason=reason, message=message)
+        wire.send(self._socket, Kind.REFUSAL, message.encode(), _FAREWELL_SECONDS)
+
+    def _record(self, name: str, phase: Phase) -> None:
+        self._service.metrics.record(name, phase)
+        self._log(name, **asdict(phase) | {"seconds": round(phase.seconds, 4)})
+
+    def _log(self, event: str, level: int = logging.INFO, /, **fields: object) -> None:
+        log(event, level, **self._names, **fields)

@@ -1,0 +1,54 @@
+"""Limits on the memory that prepared queries take."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from obliq.runtime.plan import Plan
+
+# Even an empty query costs bookkeeping, so that no number of them is free.
+_LEAST_BYTES = 1 << 14
+
+
+def default_limit() -> int:
+    """Half of the machine's memory, or of the container's."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total // 2
+
+
+def query_bytes(plan: Plan) -> int:
+    """What a party reserves for one query, from its offline phase to its result."""
+    largest = max((register.size for register in plan.registers), default=0)
+    return max(plan.circuit.stock_bytes + 8 * largest, _LEAST_BYTES)
+
+
+def return_to_system() -> None:
+    """glibc would keep what a finished session has freed."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class Budget:
+    """An amount that threads take from and give back to."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self._lock = threading.Lock()
+
+    def take(self, amount: int) -> bool:
+        with self._lock:
+            if self.used + amount > self.limit:
+                return False
+            self.used += amount
+            return True
+
+    def give_back(self, amount: int) -> None:
+        with self._lock:
+            self.used -= amount

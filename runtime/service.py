@@ -1,0 +1,45 @@
+"""What all of a server's connections share."""
+
+from __future__ import annotations
+
+import ssl
+import threading
+from dataclasses import dataclass, field
+
+from obliq.errors import InputError
+from obliq.runtime import memory
+from obliq.runtime.bundle import Bundle
+from obliq.runtime.report import format_bytes
+from obliq.runtime.telemetry import Metrics
+
+
+@dataclass(frozen=True)
+class Limits:
+    sessions: int = 16
+    # For the prepared and running queries of all sessions together.
+    memory_bytes: int = field(default_factory=memory.default_limit)
+    # Seconds: to say hello, of silence inside a phase and between queries, and to finish up.
+    greeting_timeout: float = 5.0
+    timeout: float = 60.0
+    idle_timeout: float = 60.0
+    drain_timeout: float = 120.0
+
+
+class Service:
+    def __init__(self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits) -> None:
+        """Encodes the weights, which is the work that depends on the model alone."""
+        self.query_bytes = [memory.query_bytes(plan) for plan in bundle.plans]
+        if max(self.query_bytes) > limits.memory_bytes:
+            raise InputError(
+                f"One query needs {format_bytes(max(self.query_bytes))} of memory, and the limit "
+                f"is {format_bytes(limits.memory_bytes)}. Raise --max-memory."
+            )
+        self.offer = bundle.public
+        self.circuits = [plan.circuit for plan in bundle.plans]
+        self.models = [variant.model for variant in bundle.variants]
+        self.context = context
+        self.limits = limits
+        self.sessions = memory.Budget(limits.sessions)
+        self.stock = memory.Budget(limits.memory_bytes)
+        self.metrics = Metrics(self.sessions, self.stock)
+        self.draining = threading.Event()

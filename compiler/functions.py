@@ -49,8 +49,10 @@ def _gelu_tanh(x: Reals) -> Reals:
 _POSITIVE = (0.0, math.inf)
 
 FUNCTIONS: dict[str, Function] = {
+    "asinh": Function(np.arcsinh),
     "atan": Function(np.arctan),
     "cos": Function(np.cos),
+    "elu": Function(lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0))),
     "erf": Function(_erf),
     "exp": Function(np.exp),
     "gelu": Function(lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2)))),

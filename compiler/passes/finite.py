@@ -1,0 +1,30 @@
+"""Refuse constants that fixed point cannot hold."""
+
+from __future__ import annotations
+
+from obliq.compiler.builder import is_constant, value_of
+from obliq.compiler.graph import Graph, Node
+from obliq.errors import UnsupportedModelError
+
+# Past this a constant stands in for infinity, like the lowest float32.
+HUGE = 1e30
+
+
+def require_finite_constants(graph: Graph) -> Graph:
+    readers = [node for node in graph.nodes() if any(map(_is_unbounded, node.inputs))]
+    readers += [output.node for output in graph.outputs if _is_unbounded(output.node)]
+    if readers:
+        names = dict.fromkeys(f"  {node.origin.name} ({node.origin.op})" for node in readers)
+        raise UnsupportedModelError(
+            f"These nodes use a constant that is NaN, infinite or larger than {HUGE:g}:\n"
+            + "\n".join(names)
+            + "\nSuch a value can only be the mask of a softmax or a maximum. "
+            "Check the weights, or use a finite value."
+        )
+    return graph
+
+
+def _is_unbounded(node: Node) -> bool:
+    if not is_constant(node) or node.kind != "float":
+        return False
+    return not -HUGE < value_of(node).min() <= value_of(node).max() < HUGE

@@ -1,0 +1,229 @@
+"""Compound steps that several rules need, written in the IR's few ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_, or_
+
+import numpy as np
+import onnx
+from obliq.compiler.builder import (
+    Builder,
+    GraphError,
+    Operand,
+    broadcast_shape,
+    is_constant,
+    positive_axis,
+    public_scalar,
+    value_of,
+)
+from obliq.compiler.graph import Node
+from obliq.compiler.passes.finite import HUGE
+
+# Adding and taking away a bound beyond this would cost the operand its low bits.
+_DISTANT_BOUND = 1e3
+_LARGEST_ONE_HOT = 4096
+
+
+def negative(b: Builder, x: Node) -> Node:
+    return b.mul(x, -1)
+
+
+def absolute(b: Builder, x: Node) -> Node:
+    return b.fold(np.abs, x) if is_constant(x) else b.sub(b.mul(b.relu(x), 2), x)
+
+
+def sign(b: Builder, x: Node) -> Node:
+    return b.cast(b.sub(b.less(0, x), b.less(x, 0)), x.kind)
+
+
+def nonzero(b: Builder, x: Node) -> Node:
+    return x if x.kind == "bool" else b.negate(b.equal(x, 0))
+
+
+def both(b: Builder, first: Node, second: Node) -> Node:
+    return b.logic(and_, first, second)
+
+
+def either(b: Builder, first: Node, second: Node) -> Node:
+    return b.logic(or_, first, second)
+
+
+def maximum(b: Builder, x: Operand, y: Operand) -> Node:
+    return _extreme(b, b.lift(x), b.lift(y), 1)
+
+
+def minimum(b: Builder, x: Operand, y: Operand) -> Node:
+    return _extreme(b, b.lift(x), b.lift(y), -1)
+
+
+def clip(b: Builder, x: Node, low: Operand, high: Operand) -> Node:
+    return minimum(b, maximum(b, x, low), high)
+
+
+def _extreme(b: Builder, x: Node, y: Node, direction: int) -> Node:
+    x, y = sorted((x, y), key=is_constant)
+    shape = broadcast_shape(x.shape, y.shape)
+    if is_constant(x):
+        return b.fold(np.maximum if direction > 0 else np.minimum, x, y)
+    if not is_constant(y):
+        pair = b.concat([b.reshape(b.broadcast(z, shape), [1, *shape]) for z in (x, y)], 0)
+        return b.reshape(b.mul(b.max(b.mul(pair, direction), 0), direction), shape)
+    unbounded = HUGE if y.kind == "float" else 2**62
+    if (value_of(y).astype(np.float64) * direction <= -unbounded).all():
+        return b.broadcast(x, shape)
+    # Starting from the bound lets the range analysis see that the result respects it.
+    base, other = (x, y) if abs(public_scalar(y) or 0) > _DISTANT_BOUND else (y, x)
+    if direction > 0:
+        return b.add(b.relu(b.sub(other, base)), base)
+    return b.sub(base, b.relu(b.sub(base, other)))
+
+
+def divide(b: Builder, x: Operand, y: Node) -> Node:
+    x = b.lift(x)
+    if is_constant(x) and is_constant(y):
+        return b.fold(np.divide, x, y)
+    return b.mul(x, b.function("reciprocal", y))
+
+
+def floor_divide(b: Builder, x: Node, y: Node) -> Node:
+    """Exact for integers: the quotient is estimated, refined on the remainder, and corrected."""
+    if is_constant(x) and is_constant(y):
+        return b.fold(np.floor_divide, x, y)
+    inverse = b.function("reciprocal", y)
+    quotient = b.floor(b.mul(x, inverse))
+    quotient = b.add(quotient, b.floor(b.mul(b.sub(x, b.mul(quotient, y)), inverse)))
+    excess, step = b.mul(b.sub(x, b.mul(quotient, y)), sign(b, y)), absolute(b, y)
+    return b.sub(b.add(quotient, b.negate(b.less(excess, step))), b.less(excess, 0))
+
+
+def truncated_divide(b: Builder, x: Node, y: Node) -> Node:
+    quotient = floor_divide(b, absolute(b, x), absolute(b, y))
+    return b.mul(quotient, b.floor(b.mul(sign(b, x), sign(b, y))))
+
+
+def truncate(b: Builder, x: Node) -> Node:
+    if x.kind != "float":
+        return b.cast(x, "int")
+    if is_constant(x):
+        return b.fold(lambda value: value.astype(np.int64), x)
+    return b.sub(b.floor(b.relu(x)), b.floor(b.relu(negative(b, x))))
+
+
+def round_to_even(b: Builder, x: Node) -> Node:
+    if is_constant(x):
+        return b.fold(lambda value: np.rint(value).astype(np.int64), x)
+    shifted = b.add(x, 0.5)
+    nearest = b.floor(shifted)
+    odd = b.less(b.mul(b.floor(b.mul(nearest, 0.5)), 2), nearest)
+    return b.sub(nearest, both(b, b.equal(shifted, nearest), odd))
+
+
+def wrapped(b: Builder, x: Node, element: int) -> Node:
+    """Wrap around as an integer of 8 or 16 bits does."""
+    if x.kind != "int" or not element:
+        return x
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+    if is_constant(x):
+        return b.fold(lambda value: value.astype(dtype), x)
+    if dtype.itemsize > 2:
+        return x
+    limits = np.iinfo(dtype)
+    span = 2**limits.bits
+    return b.sub(x, b.mul(b.floor(b.mul(b.sub(x, limits.min), 1 / span)), span))
+
+
+def power(b: Builder, x: Node, exponent: float) -> Node:
+    if is_constant(x):
+        return b.fold(lambda value: value ** float(exponent), x)
+    if exponent == 0:
+        return b.full(x.shape, 1, x.kind)
+    if exponent == -0.5:
+        return b.function("rsqrt", x)
+    if exponent == 0.5:
+        return b.function("sqrt", x)
+    if exponent < 0:
+        return power(b, b.function("reciprocal", x), -exponent)
+    if exponent != int(exponent):
+        if 2 * exponent == int(2 * exponent):
+            return b.mul(power(b, x, int(exponent)), b.function("sqrt", x))
+        # The logarithm has no value at 0, where the power is 0.
+        zero = b.equal(x, 0)
+        logarithm = b.function("log", b.where(zero, 1, x))
+        return b.where(zero, 0, b.function("exp", b.mul(logarithm, exponent)))
+    if exponent == 1:
+        return x
+    half = power(b, x, exponent // 2)
+    return b.mul(b.mul(half, half), x) if exponent % 2 else b.mul(half, half)
+
+
+def merged(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    """Move `axes` to the end, and make one axis of them."""
+    axes = sorted(positive_axis(axis, len(x.shape)) for axis in axes)
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape = [*(x.shape[axis] for axis in others), math.prod(x.shape[axis] for axis in axes)]
+    return b.reshape(b.transpose(x, others + axes), shape)
+
+
+def total(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    return reduce(b.sum, axes, x)
+
+
+def mean(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    return b.mul(total(b, x, axes), 1 / math.prod(x.shape[axis] for axis in axes))
+
+
+def unsqueeze(b: Builder, x: Node, axis: int) -> Node:
+    axis = positive_axis(axis, len(x.shape) + 1)
+    return b.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
+
+
+def entry(b: Builder, x: Node, axis: int, index: int) -> Node:
+    """`x[..., index, ...]`, without that axis."""
+    axis = positive_axis(axis, len(x.shape))
+    return b.reshape(b.slice(x, axis, index, 1), x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def stack(b: Builder, parts: Sequence[Node], axis: int) -> Node:
+    return b.concat([unsqueeze(b, part, axis) for part in parts], axis)
+
+
+def chunks(b: Builder, x: Node, axis: int, lengths: Sequence[int]) -> list[Node]:
+    if sum(lengths) != x.shape[axis]:
+        raise GraphError(f"parts of {list(lengths)} do not make up an axis of {x.shape[axis]}")
+    starts = np.cumsum([0, *lengths]).tolist()
+    return [b.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def per_channel(b: Builder, values: Node, like: Node) -> Node:
+    """Shape a vector to broadcast along axis 1 of `like`."""
+    return b.reshape(values, [-1] + [1] * (len(like.shape) - 2))
+
+
+def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | None = None) -> Node:
+    """A negative amount cuts."""
+    cut_before, cut_after = max(-before, 0), max(-after, 0)
+    x = b.slice(x, axis, cut_before, x.shape[axis] - cut_before - cut_after)
+    filler = value or b.full((), 0, x.kind)
+    front, back = (
+        b.broadcast(filler, (*x.shape[:axis], max(amount, 0), *x.shape[axis + 1 :]))
+        for amount in (before, after)
+    )
+    return b.concat([front, x, back], axis)
+
+
+def one_hot(b: Builder, ids: Node, length: int) -> Node:
+    """A lookup, so that an id outside the axis is an error and not a row of zeros."""
+    if length > _LARGEST_ONE_HOT:
+        raise GraphError(
+            f"a secret index into a computed tensor may range over {_LARGEST_ONE_HOT} entries, "
+            f"not {length}; index a weight or a shorter axis"
+        )
+    return b.gather(b.lift(np.eye(length, dtype=np.int64)), ids)
+
+
+def like_kind(b: Builder, x: Node, like: Node) -> Node:
+    """Back to the kind of `like`, after arithmetic that only selected among its entries."""
+    return nonzero(b, x) if like.kind == "bool" else x

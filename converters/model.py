@@ -1,0 +1,139 @@
+"""A model's boundary: its inputs, outputs and opset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx.inliner
+from obliq.compiler.builder import Builder, GraphError
+from obliq.compiler.graph import Graph, Node, Origin, Output
+from obliq.converters.scope import Scope
+from obliq.errors import InputError, UnsupportedModelError
+
+OLDEST_OPSET = 7
+
+_TYPES = onnx.TensorProto
+# NumPy has no bfloat16.
+DTYPES: dict[int, str] = {
+    _TYPES.BFLOAT16: "float32",
+    _TYPES.FLOAT: "float32",
+    _TYPES.DOUBLE: "float64",
+    _TYPES.FLOAT16: "float16",
+    _TYPES.BOOL: "bool",
+    **{getattr(_TYPES, f"INT{bits}"): f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{getattr(_TYPES, f"UINT{bits}"): f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def convert(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+    """`shapes` fixes the inputs' dynamic axes. An open first axis defaults to 1.
+
+    Raises `UnsupportedModelError`, which lists every node that cannot be converted.
+    """
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    scope = Scope(_opsets(model))
+    inputs = []
+    for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
+        origin = Origin(info.name, "Input")
+        with scope.reporting(origin, [info.name]):
+            if 0 in shape:
+                raise GraphError("it is empty; give it at least one entry")
+            element = info.type.tensor_type.elem_type
+            inputs.append(Builder(origin).input(info.name, shape, _dtype(element)))
+            scope.define(info.name, inputs[-1], element)
+    scope.convert_graph(model.graph)
+    outputs = []
+    for info in model.graph.output:
+        with scope.reporting(Origin(info.name, "Output"), []):
+            outputs += _outputs(scope, info)
+    if scope.faults:
+        raise UnsupportedModelError(
+            "The model cannot be compiled:\n"
+            + "\n".join(f"  {fault}" for fault in scope.faults)
+            + "\nThe supported operators are listed in docs/operators.md."
+        )
+    if not inputs or not outputs:
+        raise UnsupportedModelError("The model needs at least one input and one output.")
+    return Graph(tuple(inputs), tuple(outputs))
+
+
+def client_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The graph's inputs, less the initializers that older exporters list among them."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in weights]
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in model.opset_import}
+    newest = onnx.defs.onnx_opset_version()
+    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+        raise UnsupportedModelError(
+            f"The model uses opset {opsets['']}. Export it at one from {OLDEST_OPSET} to {newest}."
+        )
+    return opsets
+
+
+def _dtype(element: int) -> str:
+    if element not in DTYPES:
+        name = _TYPES.DataType.Name(element) if element in _TYPES.DataType.values() else element
+        raise GraphError(f"it must be a tensor of floats, integers or booleans, not of {name}")
+    return DTYPES[element]
+
+
+def _input_shapes(
+    model: onnx.ModelProto, given: Mapping[str, Sequence[int]]
+) -> list[tuple[int, ...]]:
+    declared = {info.name: _declared_shape(info) for info in client_inputs(model)}
+    symbols: dict[int | str, int] = {}
+    for name, shape in given.items():
+        if name not in declared:
+            raise InputError(f"The model has no input {name!r}. Its inputs are {list(declared)}.")
+        axes = declared[name]
+        if axes is None:
+            continue
+        if len(axes) != len(shape) or any(
+            length < 0 or (isinstance(axis, int) and axis != length)
+            for axis, length in zip(axes, shape, strict=True)
+        ):
+            raise InputError(f"The input {name!r} has the shape {axes}, not {list(shape)}.")
+        symbols |= {axis: length for axis, length in zip(axes, shape, strict=True) if axis != "?"}
+    return [
+        tuple(map(int, given[name])) if name in given else _resolved(name, axes, symbols)
+        for name, axes in declared.items()
+    ]
+
+
+def _declared_shape(info: onnx.ValueInfoProto) -> list[int | str] | None:
+    if not info.type.HasField("tensor_type"):
+        return []  # Reported with the other unsupported parts.
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        axis.dim_value
+        if axis.HasField("dim_value") and axis.dim_value >= 0
+        else axis.dim_param or "?"
+        for axis in info.type.tensor_type.shape.dim
+    ]
+
+
+def _resolved(
+    name: str, axes: list[int | str] | None, symbols: Mapping[int | str, int]
+) -> tuple[int, ...]:
+    lengths = [symbols.get(axis, axis) for axis in axes or []]
+    if axes is None or any(isinstance(length, str) for length in lengths[1:]):
+        raise InputError(
+            f"The input {name!r} has the open shape {axes}. Give an example input, or fix it "
+            f"with shapes={{{name!r}: ...}} (--shape {name}=1,32 on the command line)."
+        )
+    return tuple(length if isinstance(length, int) else 1 for length in lengths)
+
+
+def _outputs(scope: Scope, info: onnx.ValueInfoProto) -> list[Output]:
+    node, element = scope.look_up(info.name)
+    if not isinstance(node, Node):
+        raise GraphError("it is a sequence; return its tensors one by one")
+    if 0 in node.shape:
+        raise GraphError("it is empty; remove it from the model")
+    return [Output(info.name, node, _dtype(info.type.tensor_type.elem_type or element))]

@@ -1,0 +1,112 @@
+"""The table of rules, and the view of an ONNX node that a rule gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from obliq.compiler.builder import Builder, GraphError, is_constant, value_of
+from obliq.compiler.evaluate import Array
+from obliq.compiler.graph import Node
+
+# A list is an ONNX sequence.
+Value = Node | list[Node]
+
+_REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An ONNX node whose inputs are converted already. `op[i]` is its input i."""
+
+    proto: onnx.NodeProto
+    opset: int
+    inputs: Sequence[Value | None]
+    # ONNX's element type of each input.
+    types: Sequence[int]
+    # Converts a graph attribute's nodes in place, on the given inputs.
+    inline: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+
+    def __getitem__(self, index: int) -> Node:
+        node = self.optional(index)
+        if node is None:
+            raise GraphError(f"its input {index} is missing")
+        return node
+
+    def optional(self, index: int) -> Node | None:
+        value = self.inputs[index] if index < len(self.inputs) else None
+        if isinstance(value, list):
+            raise GraphError(f"its input {index} is a sequence, where a tensor is needed")
+        return value
+
+    def tensors(self) -> list[Node]:
+        return [self[index] for index in range(len(self.inputs))]
+
+    def sequence(self, index: int) -> list[Node]:
+        value = self.inputs[index]
+        if not isinstance(value, list):
+            raise GraphError(f"its input {index} is no sequence")
+        return value
+
+    def wants(self, index: int) -> bool:
+        return index < len(self.proto.output) and bool(self.proto.output[index])
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                return _plain(onnx.helper.get_attribute_value(attribute))
+        if default is _REQUIRED:
+            raise GraphError(f"its attribute {name!r} is missing")
+        return default
+
+    def structure(self, index: int, name: str, default: Any = _REQUIRED) -> Any:
+        """An operand that shapes the graph, and so becomes public, as a number or nested list.
+
+        Older opsets have it as the attribute `name`.
+        """
+        node = self.optional(index)
+        return self.attribute(name, default) if node is None else fixed(node, name).tolist()
+
+    def number(self, index: int, name: str, default: Any = _REQUIRED) -> Any:
+        return np.asarray(self.structure(index, name, default)).item()
+
+
+def fixed(node: Node, name: str) -> Array:
+    if not is_constant(node):
+        raise GraphError(
+            f"its {name} depends on the input, which is secret, but fixes the form of the "
+            "computation; make it a constant"
+        )
+    return value_of(node)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(entry) for entry in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+# A tuple holds several outputs, with None for one that is not wanted.
+Outputs = Value | tuple[Value | None, ...]
+Convert = Callable[[Builder, Operator], Outputs]
+
+
+@dataclass(frozen=True)
+class Rule:
+    convert: Convert
+    # What a user should know, for docs/operators.md.
+    note: str
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str, note: str = "") -> Callable[[Convert], Convert]:
+    def register(convert: Convert) -> Convert:
+        RULES.update(dict.fromkeys(op_types, Rule(convert, note)))
+        return convert
+
+    return register

@@ -1,0 +1,100 @@
+"""Arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+from obliq.compiler.builder import Builder, broadcast_shape, compact, is_constant, value_of
+from obliq.compiler.graph import Node
+from obliq.converters import algebra
+from obliq.converters.registry import Operator, rule
+
+_UNARY: dict[str, Callable[[Builder, Node], Node]] = {
+    "Abs": algebra.absolute,
+    "Neg": algebra.negative,
+    "Sign": algebra.sign,
+    "Floor": lambda b, x: b.cast(b.floor(x), x.kind),
+    "Ceil": lambda b, x: b.cast(b.mul(b.floor(b.mul(x, -1)), -1), x.kind),
+    "Round": lambda b, x: b.cast(algebra.round_to_even(b, x), x.kind),
+    "Tan": lambda b, x: algebra.divide(b, b.function("sin", x), b.function("cos", x)),
+    "Sinh": lambda b, x: b.mul(b.sub(b.function("exp", x), b.function("exp", b.mul(x, -1))), 0.5),
+    "Cosh": lambda b, x: b.mul(b.add(b.function("exp", x), b.function("exp", b.mul(x, -1))), 0.5),
+    "Asin": lambda b, x: _arcsine(b, x),
+    "Acos": lambda b, x: b.sub(math.pi / 2, _arcsine(b, x)),
+    "Acosh": lambda b, x: b.function("log", b.add(x, b.function("sqrt", b.sub(b.mul(x, x), 1)))),
+    "Atanh": lambda b, x: b.mul(
+        b.sub(b.function("log", b.add(x, 1)), b.function("log", b.sub(1, x))), 0.5
+    ),
+}
+
+_VARIADIC: dict[str, Callable[[Builder, Node, Node], Node]] = {
+    "Add": Builder.add,
+    "Sub": Builder.sub,
+    "Mul": Builder.mul,
+    "Sum": Builder.add,
+    "Max": algebra.maximum,
+    "Min": algebra.minimum,
+}
+
+
+@rule(*_UNARY)
+def unary(b: Builder, op: Operator) -> Node:
+    return _UNARY[op.proto.op_type](b, op[0])
+
+
+@rule(*_VARIADIC)
+def variadic(b: Builder, op: Operator) -> Node:
+    return reduce(partial(_VARIADIC[op.proto.op_type], b), op.tensors())
+
+
+@rule("Asinh", "Atan", "Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", "Sqrt")
+def table_function(b: Builder, op: Operator) -> Node:
+    return b.function(op.proto.op_type.lower(), op[0])
+
+
+@rule("Mean")
+def mean(b: Builder, op: Operator) -> Node:
+    return b.mul(reduce(b.add, op.tensors()), 1 / len(op.inputs))
+
+
+@rule("Div")
+def div(b: Builder, op: Operator) -> Node:
+    return (algebra.divide if op[0].kind == "float" else algebra.truncated_divide)(b, op[0], op[1])
+
+
+@rule("Mod")
+def mod(b: Builder, op: Operator) -> Node:
+    quotient = algebra.truncated_divide if op.attribute("fmod", 0) else algebra.floor_divide
+    return b.sub(op[0], b.mul(quotient(b, op[0], op[1]), op[1]))
+
+
+@rule("Pow", note="One constant exponent becomes public. Any other needs a positive base")
+def pow_(b: Builder, op: Operator) -> Node:
+    base, exponent = op[0], op[1]
+    if is_constant(base) and is_constant(exponent):
+        result = b.fold(lambda x, y: x.astype(np.float64) ** y, base, exponent)
+    elif is_constant(exponent) and (values := compact(value_of(exponent))).size == 1:
+        shape = broadcast_shape(base.shape, exponent.shape)
+        result = b.broadcast(algebra.power(b, base, values.item()), shape)
+    else:
+        result = b.function("exp", b.mul(b.function("log", base), exponent))
+        if base.kind == exponent.kind == "int":
+            return b.floor(b.add(result, 0.25))
+    return result if base.kind == "float" else algebra.truncate(b, result)
+
+
+@rule("Clip")
+def clip(b: Builder, op: Operator) -> Node:
+    x = op[0]
+    for index, name, limit in ((1, "min", algebra.maximum), (2, "max", algebra.minimum)):
+        bound = op.optional(index) or op.attribute(name, None)
+        x = x if bound is None else limit(b, x, bound)
+    return x
+
+
+def _arcsine(b: Builder, x: Node) -> Node:
+    cosine = b.function("sqrt", b.sub(1, b.mul(x, x)))
+    return b.mul(b.function("atan", algebra.divide(b, x, b.add(cosine, 1))), 2)

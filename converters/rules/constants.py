@@ -1,0 +1,83 @@
+"""Constants and types."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx
+from obliq.compiler.builder import (
+    Builder,
+    GraphError,
+    check_size,
+    compact,
+    is_constant,
+    kind_of,
+)
+from obliq.compiler.evaluate import DTYPES
+from obliq.compiler.graph import Node
+from obliq.converters.algebra import nonzero, truncate, wrapped
+from obliq.converters.registry import Operator, rule
+from obliq.converters.tensors import read_tensor
+
+_TYPES = onnx.TensorProto
+_FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)
+
+
+@rule("Constant", note="Public if it has a single value or holds bits. Else the server's secret")
+def constant(b: Builder, op: Operator) -> Node:
+    stored = op.attribute(op.proto.attribute[0].name)
+    value = read_tensor(stored) if isinstance(stored, onnx.TensorProto) else np.asarray(stored)
+    public = kind_of(value.dtype) == "bool" or compact(value).size <= 1
+    return b.constant(value, public=public)
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(b: Builder, op: Operator) -> Node:
+    stored = op.attribute("value", None)
+    value = np.float32(0) if stored is None else read_tensor(stored).reshape(())
+    return b.broadcast(b.constant(value, public=True), op.structure(0, "shape"))
+
+
+@rule("Shape")
+def shape(b: Builder, op: Operator) -> Node:
+    lengths = op[0].shape[op.attribute("start", 0) : op.attribute("end", None)]
+    return b.lift(np.array(lengths, np.int64))
+
+
+@rule("Size")
+def size(b: Builder, op: Operator) -> Node:
+    return b.lift(math.prod(op[0].shape))
+
+
+@rule("Range", note="Constant operands")
+def range_(b: Builder, op: Operator) -> Node:
+    start, limit, delta = (op.number(i, name) for i, name in enumerate(("start", "limit", "delta")))
+    count = max(math.ceil((limit - start) / delta), 0)
+    check_size([count])
+    return b.lift(start + delta * np.arange(count))
+
+
+@rule("EyeLike")
+def eye_like(b: Builder, op: Operator) -> Node:
+    rows, columns = op[0].shape
+    ones = b.lift(np.eye(rows, columns, op.attribute("k", 0), DTYPES[op[0].kind]))
+    return _cast(b, ones, op.attribute("dtype", op.types[0]))
+
+
+@rule("Cast", "CastLike", note="Among floats of 16 bits or more, integers and booleans")
+def cast(b: Builder, op: Operator) -> Node:
+    target = op.attribute("to") if op.proto.op_type == "Cast" else op.types[1]
+    return op[0] if target == op.types[0] else _cast(b, op[0], target)
+
+
+def _cast(b: Builder, x: Node, target: int) -> Node:
+    if target in _FLOATS:
+        return b.cast(x, "float")
+    if target == _TYPES.BOOL:
+        return nonzero(b, x)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(target)
+    if dtype.kind not in "iu" or not dtype.name.endswith(("8", "16", "32", "64")):
+        raise GraphError(f"a cast to {dtype} is not supported; use a standard numeric type")
+    whole = truncate(b, x)
+    return wrapped(b, whole, target) if x.kind == "int" or is_constant(x) else whole

@@ -1,0 +1,166 @@
+"""Walks an ONNX graph, applies the rules, and collects what cannot be converted."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+
+import numpy as np
+import onnx
+from obliq.compiler.builder import Builder, GraphError, is_constant, is_public, value_of
+from obliq.compiler.graph import Node, Origin
+from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
+from obliq.converters.algebra import wrapped
+from obliq.converters.registry import RULES, Operator, Outputs, Value
+from obliq.converters.tensors import read_tensor
+
+# Counts each turn of a loop.
+MAX_OPERATORS = 100_000
+
+_TYPES = onnx.TensorProto
+_DEFAULT_TYPES = {"float": _TYPES.FLOAT, "int": _TYPES.INT64, "bool": _TYPES.BOOL}
+_KNOWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+
+
+class _AlreadyReportedError(Exception):
+    """A value is missing because the node that makes it could not be converted."""
+
+
+class Scope:
+    """The values that one graph can see. A subgraph gets a scope of its own."""
+
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self.faults: dict[str, None] = {}
+        self._opsets = opsets
+        self._values: ChainMap[str, tuple[Value, int] | None] = ChainMap()
+        self._budget = iter(range(MAX_OPERATORS))
+
+    def define(self, name: str, value: Value, element: int = 0) -> None:
+        kind = value.kind if isinstance(value, Node) else "float"
+        self._values[name] = value, element or _DEFAULT_TYPES[kind]
+
+    def look_up(self, name: str) -> tuple[Value, int]:
+        if name not in self._values:
+            raise GraphError(f"nothing before it defines {name!r}; export the model again")
+        found = self._values[name]
+        if found is None:
+            raise _AlreadyReportedError
+        return found
+
+    @contextmanager
+    def reporting(self, origin: Origin, outputs: Sequence[str]) -> Iterator[None]:
+        """Record a failure, and go on to find the others."""
+        try:
+            yield
+        except _AlreadyReportedError:
+            self._values.update(dict.fromkeys(outputs))
+        except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
+            # Rules trust their node to be valid ONNX, so anything else means that it is not.
+            reason = error if isinstance(error, GraphError) else f"it is not valid ONNX ({error!r})"
+            self.faults[f"{origin.name} ({origin.op}): {reason}"] = None
+            self._values.update(dict.fromkeys(outputs))
+
+    def convert_graph(self, graph: onnx.GraphProto) -> None:
+        for tensor in graph.initializer:
+            origin = Origin(tensor.name, "Initializer")
+            with self.reporting(origin, [tensor.name]):
+                weight = Builder(origin).constant(read_tensor(tensor), public=False)
+                self.define(tensor.name, weight, tensor.data_type)
+        for proto in graph.node:
+            origin = _origin(proto)
+            with self.reporting(origin, proto.output):
+                self._convert_node(Builder(origin), proto)
+
+    def _convert_node(self, b: Builder, proto: onnx.NodeProto) -> None:
+        if proto.domain not in _KNOWN_DOMAINS:
+            raise GraphError(
+                f"the domain {proto.domain!r} is not supported; export with standard operators"
+            )
+        try:
+            found = [self.look_up(name) if name else (None, 0) for name in proto.input]
+        except _AlreadyReportedError:
+            if proto.op_type in RULES:
+                raise
+            raise _no_rule() from None
+        if next(self._budget, None) is None:
+            self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
+            raise _AlreadyReportedError
+        inputs, types = [value for value, _ in found], [element for _, element in found]
+        op = Operator(proto, self._opsets.get("", 0), inputs, types, self._inline)
+        rule = RULES.get(proto.op_type)
+        results = rule.convert(b, op) if rule else self._fold(b, op)
+        results = results if isinstance(results, tuple) else (results,)
+        for index, name in enumerate(proto.output):
+            result = results[index] if index < len(results) else None
+            if name and result is None:
+                raise GraphError(f"its output {index} is not supported; leave it out")
+            if name and result is not None:
+                element = self._output_type(op, index)
+                if proto.op_type in _CAN_OVERFLOW and isinstance(result, Node):
+                    result = wrapped(b, result, element)
+                self.define(name, result, element)
+
+    def _inline(self, graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        inner = copy(self)
+        inner._values = self._values.new_child()
+        for info, value in zip(graph.input, inputs, strict=True):
+            inner.define(info.name, value, info.type.tensor_type.elem_type)
+        inner.convert_graph(graph)
+        return [inner.look_up(info.name)[0] for info in graph.output]
+
+    def _fold(self, b: Builder, op: Operator) -> Outputs:
+        """An operator without a rule can still be computed if all its inputs are constants."""
+        named = {name: op[index] for index, name in enumerate(op.proto.input) if name}
+        random = op.proto.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        if random or not all(map(is_constant, named.values())):
+            raise _no_rule()
+        from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
+
+        feeds = {
+            name: value_of(node).astype(onnx.helper.tensor_dtype_to_np_dtype(self.look_up(name)[1]))
+            for name, node in named.items()
+        }
+        try:
+            values = ReferenceEvaluator(op.proto, opsets=dict(self._opsets)).run(None, feeds)
+        except Exception as error:
+            raise _no_rule() from error
+        public = all(map(is_public, named.values()))
+        return tuple(b.constant(np.asarray(value), public=public) for value in values)
+
+    def _output_type(self, op: Operator, index: int) -> int:
+        """The element type, where it is not the default of its kind. 0 otherwise."""
+        match op.proto.op_type:
+            case "Cast":
+                return int(op.attribute("to"))
+            case "Constant" | "ConstantOfShape":
+                return int(getattr(op.attribute("value", None), "data_type", 0))
+        if not onnx.defs.has(op.proto.op_type):
+            return 0
+        schema = onnx.defs.get_schema(op.proto.op_type)
+        wanted = schema.outputs[min(index, len(schema.outputs) - 1)].type_str
+        pairs = zip(schema.inputs, op.types, strict=False)
+        return next((element for formal, element in pairs if formal.type_str == wanted), 0)
+
+
+_CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum", "BitShift", "BitwiseNot"})
+
+
+def _no_rule() -> GraphError:
+    return GraphError(
+        "this operator is not supported; replace it, or move it out of the model and run it "
+        "on the client"
+    )
+
+
+def _origin(proto: onnx.NodeProto) -> Origin:
+    """Named after the torch module that made the node, where the exporter recorded it."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            # The enclosing modules' paths, then the name of the call.
+            *modules, call = re.findall(r"'([^']*)'", entry.value) or [proto.name]
+            path = re.sub(r"^wrapped_module_\.?", "", modules[-1]) if modules else ""
+            return Origin(path or call, proto.op_type)
+    return Origin(proto.name or next(iter(proto.output), ""), proto.op_type)

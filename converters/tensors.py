@@ -1,0 +1,24 @@
+"""Reads the tensors stored in a model."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from obliq.compiler.builder import MAX_CONSTANT_SIZE, GraphError, check_size, kind_of
+from obliq.compiler.evaluate import Array
+
+
+def read_tensor(tensor: onnx.TensorProto) -> Array:
+    check_size(tensor.dims, MAX_CONSTANT_SIZE)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise GraphError("its data is in another file; pass the model's path, or load that data")
+    array = onnx.numpy_helper.to_array(tensor)
+    if kind_of(array.dtype) == "float" and np.isnan(array).any():
+        raise GraphError("it holds NaN; repair the weights")
+    if array.dtype == np.uint64 and (array >> np.uint64(63)).any():
+        raise GraphError("it holds an integer of more than 63 bits; use smaller values")
+    if array.dtype == np.float16:
+        # The lowest float16 is a mask that absorbs a score, like the lowest float32.
+        lowest = array == np.finfo(np.float16).min
+        return np.where(lowest, np.finfo(np.float32).min, array.astype(np.float32))
+    return array

@@ -1,0 +1,5 @@
+"""Everything that needs torch: `wrap`, the `torch.compile` backend, and the export to ONNX."""
+
+from obliq.torch_plugin.exporting import export
+
+__all__ = ["export"]

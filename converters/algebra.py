@@ -204,14 +204,13 @@ def per_channel(b: Builder, values: Node, like: Node) -> Node:
 
 def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | None = None) -> Node:
     """A negative amount cuts."""
-    cut_before, cut_after = max(-before, 0), max(-after, 0)
-    x = b.slice(x, axis, cut_before, x.shape[axis] - cut_before - cut_after)
+    length = before + x.shape[axis] + after
     filler = value or b.full((), 0, x.kind)
     front, back = (
         b.broadcast(filler, (*x.shape[:axis], max(amount, 0), *x.shape[axis + 1 :]))
         for amount in (before, after)
     )
-    return b.concat([front, x, back], axis)
+    return b.slice(b.concat([front, x, back], axis), axis, max(-before, 0), length)
 
 
 def one_hot(b: Builder, ids: Node, length: int) -> Node:

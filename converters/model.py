@@ -12,6 +12,8 @@ from obliq.converters.scope import Scope
 from obliq.errors import InputError, UnsupportedModelError
 
 OLDEST_OPSET = 7
+# A later opset may give an operator a new attribute, which its rule would overlook.
+NEWEST_OPSET = 29
 
 _TYPES = onnx.TensorProto
 # NumPy has no bfloat16.
@@ -67,10 +69,10 @@ def client_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 def _opsets(model: onnx.ModelProto) -> dict[str, int]:
     opsets = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in model.opset_import}
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+    if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
         raise UnsupportedModelError(
-            f"The model uses opset {opsets['']}. Export it at one from {OLDEST_OPSET} to {newest}."
+            f"The model uses opset {opsets['']}. "
+            f"Export it at one from {OLDEST_OPSET} to {NEWEST_OPSET}."
         )
     return opsets
 
@@ -107,7 +109,7 @@ def _input_shapes(
 
 def _declared_shape(info: onnx.ValueInfoProto) -> list[int | str] | None:
     if not info.type.HasField("tensor_type"):
-        return []  # Reported with the other unsupported parts.
+        raise UnsupportedModelError(f"The input {info.name!r} is no tensor. Make it one.")
     if not info.type.tensor_type.HasField("shape"):
         return None
     return [

@@ -145,7 +145,7 @@ class Scope:
         return next((element for formal, element in pairs if formal.type_str == wanted), 0)
 
 
-_CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum", "BitShift", "BitwiseNot"})
+_CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum"})
 
 
 def _no_rule() -> GraphError:

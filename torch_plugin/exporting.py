@@ -6,7 +6,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -25,10 +25,11 @@ def export(module: torch.nn.Module, example_inputs: Any) -> onnx.ModelProto:
 
     `example_inputs` is a tensor, a tuple of arguments, or a dict of keyword arguments.
     """
-    return export_flat(FlatModule(module, example_inputs))
+    flat = FlatModule(module, example_inputs)
+    return export_flat(flat, flat.example)
 
 
-def export_flat(flat: FlatModule) -> onnx.ModelProto:
+def export_flat(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> onnx.ModelProto:
     size = sum(weight.nbytes for weight in (*flat.parameters(), *flat.buffers()))
     if size > MAX_WEIGHT_BYTES:
         raise UnsupportedModelError(
@@ -38,7 +39,7 @@ def export_flat(flat: FlatModule) -> onnx.ModelProto:
         with flat.evaluating(), _quiet():
             program = torch.onnx.export(
                 flat,
-                tuple(flat.example.values()),
+                tuple(example.values()),
                 dynamo=True,
                 opset_version=OPSET,
                 # The optimiser turns literals into initializers, which would count as secrets.

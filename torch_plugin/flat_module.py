@@ -171,7 +171,7 @@ def _named_leaves(tree: Any, unnamed: str) -> tuple[dict[str, Any], pytree.TreeS
     entries, structure = pytree.tree_flatten_with_path(tree)
     leaves: dict[str, Any] = {}
     for path, leaf in entries:
-        steps = [str(next(iter(vars(step).values()))) for step in path]
+        steps = [str(step).strip(".[]'") for step in path]
         if not steps or steps[0].isdigit():
             steps.insert(0, unnamed)
         leaves[_fresh("_".join(steps), leaves)] = leaf

@@ -1,25 +1,7 @@
-"""One small rule per ONNX operator, in one file per family."""
+"""One small rule per ONNX operator, in one file per family. Importing a file registers them."""
 
-from obliq.converters.rules import (
-    activations,
-    arithmetic,
-    comparison,
-    constants,
-    indexing,
-    layout,
-    linear,
-    normalization,
-    reductions,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "comparison",
-    "constants",
-    "indexing",
-    "layout",
-    "linear",
-    "normalization",
-    "reductions",
-]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

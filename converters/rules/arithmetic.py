@@ -19,6 +19,8 @@ _UNARY: dict[str, Callable[[Builder, Node], Node]] = {
     "Floor": lambda b, x: b.cast(b.floor(x), x.kind),
     "Ceil": lambda b, x: b.cast(b.mul(b.floor(b.mul(x, -1)), -1), x.kind),
     "Round": lambda b, x: b.cast(algebra.round_to_even(b, x), x.kind),
+    "Expm1": lambda b, x: b.sub(b.function("exp", x), 1),
+    "Log1p": lambda b, x: b.function("log", b.add(x, 1)),
     "Tan": lambda b, x: algebra.divide(b, b.function("sin", x), b.function("cos", x)),
     "Sinh": lambda b, x: b.mul(b.sub(b.function("exp", x), b.function("exp", b.mul(x, -1))), 0.5),
     "Cosh": lambda b, x: b.mul(b.add(b.function("exp", x), b.function("exp", b.mul(x, -1))), 0.5),

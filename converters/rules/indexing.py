@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from obliq.compiler.builder import Builder, GraphError, is_constant, positive_axis, value_of
@@ -10,6 +11,14 @@ from obliq.compiler.evaluate import Array
 from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, fixed, rule
+
+_UPDATES: dict[str, Callable[[Builder, Node, Node], Node]] = {
+    "none": lambda b, old, update: update,
+    "add": Builder.add,
+    "mul": Builder.mul,
+    "max": algebra.maximum,
+    "min": algebra.minimum,
+}
 
 
 @rule("Gather", note="Secret ids into a weight are a private lookup")
@@ -69,13 +78,10 @@ def scatter(b: Builder, op: Operator) -> Node:
         targets = _tuple_positions(data, ids, 0).reshape(-1)
     else:
         targets = _element_positions(data, ids, op.attribute("axis", 0)).reshape(-1)
-    combine = {
-        "none": lambda b, old, update: update,
-        "add": Builder.add,
-        "mul": Builder.mul,
-        "max": algebra.maximum,
-        "min": algebra.minimum,
-    }[op.attribute("reduction", "none")]
+    reduction = op.attribute("reduction", "none")
+    if reduction not in _UPDATES:
+        raise GraphError(f"its reduction {reduction!r} is not supported; use {list(_UPDATES)}")
+    combine = _UPDATES[reduction]
     result, updates = b.reshape(data, [-1]), b.reshape(op[2], [targets.size])
     pending = np.arange(targets.size)
     while pending.size:  # Each turn writes a place at most once.

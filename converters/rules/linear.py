@@ -31,14 +31,15 @@ def product(b: Builder, left: Node, right: Node) -> Node:
 
 @rule("Gemm")
 def gemm(b: Builder, op: Operator) -> Node:
-    left = b.transpose(op[0], [1, 0]) if op.attribute("transA", 0) else op[0]
+    flips = op.attribute("transA", 0) and len(op[0].shape) > 1
+    left = b.move_axis(op[0], -1, -2) if flips else op[0]
     right = b.transpose(op[1], [1, 0]) if op.attribute("transB", 0) else op[1]
 
     def scaled(x: Node, name: str) -> Node:
         factor = op.attribute(name, 1.0)
         return b.mul(x, int(factor) if factor == int(factor) else factor)
 
-    result = scaled(b.matmul(left, right), "alpha")
+    result = scaled(product(b, left, right), "alpha")
     bias = op.optional(2)
     return b.add(result, scaled(bias, "beta")) if bias else result
 

@@ -54,8 +54,10 @@ def batch_normalization(b: Builder, op: Operator) -> Node:
 
 @rule("MeanVarianceNormalization")
 def mean_variance_normalization(b: Builder, op: Operator) -> Node:
-    mean, variance = _moments(b, op[0], op.attribute("axes", [0, 2, 3]))
-    return b.mul(b.sub(op[0], mean), b.function("rsqrt", variance))
+    axes = op.attribute("axes", [0, 2, 3]) or list(range(len(op[0].shape)))
+    mean, variance = _moments(b, op[0], axes)
+    spread = b.add(b.function("sqrt", variance), op.attribute("epsilon", 1e-9))
+    return share_of(b, b.sub(op[0], mean), spread)
 
 
 @rule("LpNormalization")

@@ -1,0 +1,33 @@
+"""Losses, for scoring a model on the client's secret labels."""
+
+from __future__ import annotations
+
+from obliq.compiler.builder import Builder
+from obliq.compiler.graph import Node
+from obliq.converters import algebra
+from obliq.converters.registry import Operator, Outputs, rule
+from obliq.converters.rules.activations import log_softmax
+
+
+@rule("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(b: Builder, op: Operator) -> Node:
+    return _loss(b, op, b.move_axis(op[0], 1, -1))
+
+
+@rule("SoftmaxCrossEntropyLoss")
+def softmax_cross_entropy(b: Builder, op: Operator) -> Outputs:
+    log_shares = log_softmax(b, b.move_axis(op[0], 1, -1))
+    return _loss(b, op, log_shares), b.move_axis(log_shares, -1, 1)
+
+
+def _loss(b: Builder, op: Operator, log_shares: Node) -> Node:
+    labels, ignored = op[1], op.attribute("ignore_index", None)
+    counted = b.lift(True) if ignored is None else b.negate(b.equal(labels, ignored))
+    chosen = algebra.one_hot(b, b.where(counted, labels, 0), log_shares.shape[-1])
+    weights = b.where(algebra.unsqueeze(b, counted, -1), b.mul(chosen, op.optional(2) or 1), 0)
+    losses = b.mul(b.mul(weights, log_shares), -1)
+    reduction = op.attribute("reduction", "mean")
+    if reduction == "none":
+        return b.reshape(b.sum(losses, -1), labels.shape)
+    total, weight = (b.reshape(b.sum(b.reshape(x, [-1]), 0), ()) for x in (losses, weights))
+    return total if reduction == "sum" else algebra.divide(b, total, weight)

@@ -1,0 +1,191 @@
+"""`obliq.compile`: from a model to a `Program`, checked against the float model."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from obliq.compiler.builder import MAX_TENSOR_SIZE
+from obliq.compiler.graph import Graph
+from obliq.compiler.passes.masks import mask_inputs
+from obliq.compiler.pipeline import compile_graph
+from obliq.converters import convert
+from obliq.converters.agreement import Source, is_rowwise, measured_errors
+from obliq.converters.source import OnnxSource
+from obliq.errors import InputError, UnsupportedModelError
+from obliq.runtime.encoding import Arrays, as_array
+from obliq.runtime.plan import Link
+from obliq.runtime.program import Program
+
+if TYPE_CHECKING:
+    import torch
+
+Ranges = Mapping[str, tuple[float, float]]
+Shapes = Mapping[str, Sequence[int]]
+Progress = Callable[[str], None]
+
+# `compile_graph` measures its error on all samples. A few suffice to catch a faulty conversion.
+_CHECKED_SAMPLES = 2
+
+
+def compile(
+    source: torch.nn.Module | onnx.ModelProto | str | os.PathLike[str],
+    example_inputs: Any = None,
+    *,
+    calibration: Iterable[Any] | None = None,
+    input_ranges: Ranges | None = None,
+    shapes: Shapes | None = None,
+    link: Link = "lan",
+    progress: Progress | None = None,
+) -> Program:
+    """Compile a model for private inference.
+
+    Args:
+        source: A torch module, an ONNX model, or the path of an ONNX file.
+        example_inputs: An array, a tuple of them, or a dict by input name. It fixes the shapes
+            and is the first calibration sample.
+        calibration: More inputs in that form. Together they set each value's range.
+        input_ranges: `{name: (low, high)}`, in place of the ranges that the samples suggest.
+        shapes: `{name: shape}`, for an ONNX model with dynamic axes.
+        link: `"lan"` for the least time on a fast link, `"wan"` for the fewest bytes and rounds.
+        progress: Called with a line of text as each long step starts.
+
+    Raises:
+        UnsupportedModelError: Lists every node that cannot be compiled.
+        InputError: The file, a sample or an option is unusable.
+    """
+    return compile_source(
+        _open(source, example_inputs),
+        example_inputs,
+        calibration=calibration,
+        input_ranges=input_ranges,
+        shapes=shapes,
+        link=link,
+        progress=progress,
+    )
+
+
+def compile_source(
+    source: Source,
+    example_inputs: Any,
+    *,
+    calibration: Iterable[Any] | None = None,
+    input_ranges: Ranges | None = None,
+    shapes: Shapes | None = None,
+    link: Link = "lan",
+    progress: Progress | None = None,
+) -> Program:
+    if link not in ("lan", "wan"):
+        raise InputError(f"link is {link!r}; it must be 'lan' or 'wan'.")
+    ranges, report = _checked_ranges(input_ranges or {}), progress or (lambda step: None)
+    examples = [] if example_inputs is None else [example_inputs]
+    examples += [] if calibration is None else list(calibration)
+    samples = [_finite_arrays(source.named_inputs(example)) for example in examples]
+
+    def compile_for(wanted: Shapes) -> Program:
+        report("Converting the model")
+        example = _fitted(samples[0], wanted)[0] if samples else None
+        graph = convert(source.to_onnx(example), wanted)
+        fitted = [_typed(graph, piece) for sample in samples for piece in _fitted(sample, wanted)]
+        compiled = compile_graph(graph, fitted, _all_ranges(graph, ranges), link, progress)
+        report("Checking against the float model")
+        program = Program(compiled.plan, compiled.weights, compiled.error)
+        error = dict(compiled.error)
+        for sample in fitted[:_CHECKED_SAMPLES]:
+            outputs = program.simulate(**sample).outputs
+            for name, found in measured_errors(source, sample, outputs, compiled.error).items():
+                error[name] = max(error.get(name, 0.0), found)
+        bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
+        plan = replace(compiled.plan, rowwise=is_rowwise(source, graph, bounds))
+        # Only the call's shapes are used: its values are the client's secret.
+        return Program(plan, compiled.weights, error, lambda call: compile_for(_shapes_of(call)))
+
+    return compile_for((_shapes_of(samples[0]) if samples else {}) | dict(shapes or {}))
+
+
+def _open(source: Any, example_inputs: Any) -> Source:
+    if isinstance(source, onnx.ModelProto | str | os.PathLike):
+        return OnnxSource(source)
+    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
+        from obliq.torch_plugin.source import ModuleSource
+
+        return ModuleSource(source, example_inputs)
+    raise InputError(
+        f"A {type(source).__name__} cannot be compiled. Give a torch module, an onnx.ModelProto "
+        "or the path of an ONNX file."
+    )
+
+
+def _shapes_of(arrays: Arrays) -> dict[str, Sequence[int]]:
+    return {name: array.shape for name, array in arrays.items()}
+
+
+def _finite_arrays(inputs: Mapping[str, Any]) -> Arrays:
+    arrays = {name: as_array(name, value) for name, value in inputs.items()}
+    for name, array in arrays.items():
+        if not array.size:
+            raise InputError(f"A sample of the input {name!r} is empty; give it some entries.")
+        if not np.isfinite(array).all():
+            raise InputError(f"A sample of the input {name!r} holds NaN or infinity; remove it.")
+    return arrays
+
+
+def _typed(graph: Graph, sample: Arrays) -> Arrays:
+    typed = {}
+    for node in graph.inputs:
+        name, dtype = node.attributes["name"], node.attributes["dtype"]
+        typed[name] = sample[name].astype(dtype)
+        if node.kind != "float" and (typed[name] != sample[name]).any():
+            raise InputError(f"The input {name!r} is {dtype}, but a sample holds other numbers.")
+    return typed
+
+
+def _fitted(sample: Arrays, shapes: Shapes) -> list[Arrays]:
+    """A sample in the given shapes: cut into batches, with other axes repeated or shortened."""
+    pieces = 1
+    for name, array in sample.items():
+        if array.ndim != len(shapes[name]) or 0 in shapes[name]:
+            raise InputError(
+                f"The input {name!r} has the shape {array.shape} in one place and "
+                f"{tuple(shapes[name])} in another. Give it the same axes throughout, none empty."
+            )
+        if math.prod(shapes[name]) > MAX_TENSOR_SIZE:
+            raise UnsupportedModelError(
+                f"The input {name!r} has more than {MAX_TENSOR_SIZE:,} entries; make it smaller."
+            )
+        pieces = max(pieces, -(-len(array) // shapes[name][0]) if array.ndim else 1)
+
+    def piece(array: NDArray[Any], shape: Sequence[int], number: int) -> NDArray[Any]:
+        for axis, length in enumerate(shape):
+            first = number * length if axis == 0 else 0
+            array = array.take(np.arange(first, first + length), axis, mode="wrap")
+        return array
+
+    return [{name: piece(x, shapes[name], i) for name, x in sample.items()} for i in range(pieces)]
+
+
+def _checked_ranges(ranges: Ranges) -> Ranges:
+    checked = {}
+    for name, bounds in ranges.items():
+        try:
+            low, high = map(float, bounds)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -math.inf < low <= high < math.inf:
+            raise InputError(f"The range of {name!r} is {bounds}; give a finite (low, high).")
+        checked[name] = low, high
+    return checked
+
+
+def _all_ranges(graph: Graph, ranges: Ranges) -> Ranges:
+    names = [node.attributes["name"] for node in graph.inputs]
+    if unknown := ranges.keys() - names:
+        raise InputError(f"input_ranges names {sorted(unknown)}, but the inputs are {names}.")
+    return {**ranges, **dict.fromkeys(mask_inputs(graph), (0.0, 1.0))}

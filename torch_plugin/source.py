@@ -1,0 +1,41 @@
+"""A torch module as something to compile."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import torch
+from obliq.compiler.evaluate import Array
+from obliq.errors import InputError
+from obliq.torch_plugin.exporting import export_flat
+from obliq.torch_plugin.flat_module import FlatModule, split_example
+
+
+class ModuleSource:
+    def __init__(self, module: torch.nn.Module, example_inputs: Any) -> None:
+        if example_inputs is None:
+            raise InputError("A torch module needs example_inputs, which fix its shapes.")
+        self.flat = FlatModule(module, example_inputs)
+        self.flat.warn_if_training()
+        tensors = (*module.parameters(), *self.flat.example.values())
+        self.is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
+
+    def named_inputs(self, example: Any) -> dict[str, Any]:
+        return self.flat.inputs_of(*split_example(example))
+
+    def to_onnx(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
+        return export_flat(self.flat, self.flat.tensors(example) if example else self.flat.example)
+
+    def accepts_batch(self, size: int) -> bool:
+        return True
+
+    def float_outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
+        try:
+            return self.flat.float_outputs(inputs)
+        except Exception:  # The module's own code refuses these inputs.
+            return None
+
+    def second_opinion(self, inputs: Mapping[str, Array]) -> None:
+        """The module itself has the last word."""

@@ -59,6 +59,11 @@ class _Manifest(_Versioned):
     public_sha256: str
     private_sha256: str
 
+    def files(self) -> dict[str, str]:
+        """The checksums by file name, the public part first."""
+        digests = {"public": self.public_sha256, "private": self.private_sha256}
+        return {_file_name(kind, digest): digest for kind, digest in digests.items()}
+
 
 _VERSIONED = TypeAdapter(_Versioned)
 _MANIFEST = TypeAdapter(_Manifest)
@@ -89,15 +94,32 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
 
 
 def read_bundle(folder: Path) -> Bundle:
-    path = folder / MANIFEST
+    (public_path, public_data), (private_path, private_data) = _map_parts(folder)
+    with _reading(public_path):
+        public = decode_public(public_data[:])
+    with _reading(private_path):
+        variants = decode_private(private_data, public.plans)
+    return Bundle(variants, public.vocabulary, public_data[:])
+
+
+def verify_bundle(folder: Path) -> None:
+    """Raises InputError unless the files match their checksums."""
+    _map_parts(folder)
+
+
+def _map_parts(folder: Path) -> list[tuple[Path, mmap.mmap]]:
+    parts = []
+    with _reading(folder / MANIFEST), _locked(folder, fcntl.LOCK_SH):
+        for name, digest in _read_manifest(folder / MANIFEST).files().items():
+            with _reading(folder / name):
+                parts.append((folder / name, _map_checked(folder / name, digest)))
+    return parts
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with _locked(folder, fcntl.LOCK_SH):
-            manifest = _read_manifest(path)
-            path = _part(folder, "public", manifest.public_sha256)
-            stored_public = _map_checked(path, manifest.public_sha256)[:]
-            public = decode_public(stored_public)
-            path = _part(folder, "private", manifest.private_sha256)
-            variants = decode_private(_map_checked(path, manifest.private_sha256), public.plans)
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Give a folder that `obliq convert` or "
@@ -107,7 +129,6 @@ def read_bundle(folder: Path) -> Bundle:
         raise InputError(
             f"{path} is damaged: {error}. Copy the bundle again, or convert the model again."
         ) from error
-    return Bundle(variants, public.vocabulary, stored_public)
 
 
 @contextmanager
@@ -122,13 +143,13 @@ def _locked(folder: Path, mode: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _part(folder: Path, kind: str, digest: str) -> Path:
-    return folder / f"{kind}-{digest[:16]}.bin"
+def _file_name(kind: str, digest: str) -> str:
+    return f"{kind}-{digest[:16]}.bin"
 
 
 def _write_part(folder: Path, kind: str, pieces: Iterable[bytes | memoryview], mode: int) -> str:
     digest = _write_draft(folder, f"{kind}-*.bin", pieces, mode)
-    (folder / _DRAFT).replace(_part(folder, kind, digest))
+    (folder / _DRAFT).replace(folder / _file_name(kind, digest))
     return digest
 
 
@@ -150,17 +171,14 @@ def _write_draft(folder: Path, name: str, pieces: Iterable[bytes | memoryview], 
 
 def _remove_unused(folder: Path) -> None:
     (folder / _DRAFT).unlink(missing_ok=True)
-    used = set()
     try:
-        manifest = _read_manifest(folder / MANIFEST)
-        used.add(_part(folder, "public", manifest.public_sha256))
-        used.add(_part(folder, "private", manifest.private_sha256))
+        used = _read_manifest(folder / MANIFEST).files()
     except FileNotFoundError:
-        pass
+        used = {}
     except (FormatError, InputError):
         return  # Nothing tells which parts that manifest needs.
     for path in folder.iterdir():
-        if _PART.fullmatch(path.name) and path not in used:
+        if _PART.fullmatch(path.name) and path.name not in used:
             path.unlink()
 
 
@@ -174,8 +192,7 @@ def _read_manifest(path: Path) -> _Manifest:
             f"{VERSION}. Upgrade obliq, or convert the model again."
         )
     manifest: _Manifest = parse_json(_MANIFEST, text)
-    digests = (manifest.public_sha256, manifest.private_sha256)
-    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in digests):
+    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in manifest.files().values()):
         raise FormatError("a checksum is malformed")
     return manifest
 

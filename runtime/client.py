@@ -22,7 +22,7 @@ from obliq.runtime.emulation import EmulatedLink, emulated, parse_link
 from obliq.runtime.encoding import Arrays, Integers, bind_inputs
 from obliq.runtime.report import format_bytes, printable
 from obliq.runtime.stats import Phase, Result, Stats
-from obliq.runtime.text import bucket_of, choose_bucket, tokenize
+from obliq.runtime.text import plan_for_tokens, tokenize
 from obliq.runtime.tunnel import plain_end
 from obliq.runtime.wire import Kind
 
@@ -102,6 +102,10 @@ class Session:
             self._setup.add(self._kernel.setup())
 
     @property
+    def input_names(self) -> list[str]:
+        return [spec.name for spec in self._public.plans[0].inputs]
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """A text classifier's names for its logits."""
         return self._public.vocabulary.labels if self._public.vocabulary else ()
@@ -117,8 +121,7 @@ class Session:
         """
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"Cannot prepare {count!r} queries; give a whole number from 0.")
-        buckets = [bucket_of(plan) for plan in self._public.plans]
-        index = 0 if tokens is None else buckets.index(choose_bucket(buckets, tokens))
+        index = plan_for_tokens(self._public.plans, tokens)
         with self._lock:
             self._check_memory(index, count)
             for done in range(count):

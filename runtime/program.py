@@ -54,6 +54,15 @@ class Program:
         """By output name: the largest difference from the float model on the calibration data."""
         return self.bundle.variants[0].error
 
+    @property
+    def input_names(self) -> list[str]:
+        return [spec.name for spec in self.plan.inputs]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A text classifier's names for its logits."""
+        return self.bundle.vocabulary.labels if self.bundle.vocabulary else ()
+
     def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """Run both parties on this machine, over the real protocols."""
         return run_locally(*self.bind(inputs, named_inputs))

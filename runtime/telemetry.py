@@ -67,7 +67,7 @@ class Metrics:
 
 @contextmanager
 def serve_metrics(
-    address: Address, metrics: Metrics, healthy: Callable[[], bool]
+    address: Address, metrics: Metrics, draining: threading.Event
 ) -> Iterator[Address]:
     """Answer GET /health and GET /metrics over plain HTTP. Yields the bound address."""
 
@@ -79,7 +79,7 @@ def serve_metrics(
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 status, body = HTTPStatus.OK, prometheus.generate_latest(metrics.registry)
-            elif path in ("/health", "/healthz") and healthy():
+            elif path in ("/health", "/healthz") and not draining.is_set():
                 status, body = HTTPStatus.OK, b"ok\n"
             elif path in ("/health", "/healthz"):
                 status, body = HTTPStatus.SERVICE_UNAVAILABLE, b"stopping\n"

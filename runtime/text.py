@@ -68,13 +68,23 @@ def bucket_of(plan: Plan) -> int:
 
 
 def choose_bucket(buckets: Sequence[int], tokens: int) -> int:
-    if tokens == 0:
+    if tokens < 1:
         raise InputError("The text has no tokens, and this model needs at least 1.")
     if tokens > max(buckets):
         raise InputError(
             f"The text has {tokens} tokens, and the limit is {max(buckets)}. Shorten or split it."
         )
     return min(bucket for bucket in buckets if bucket >= tokens)
+
+
+def plan_for_tokens(plans: Sequence[Plan], tokens: int | None) -> int:
+    """The index of the plan with the smallest bucket for that many tokens; 0 for None."""
+    if tokens is None:
+        return 0
+    buckets = [bucket_of(plan) for plan in plans]
+    if not any(buckets):
+        raise InputError("This is no text model, so leave out the number of tokens.")
+    return buckets.index(choose_bucket(buckets, tokens))
 
 
 def tokenize(vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str) -> Arrays:
@@ -84,6 +94,7 @@ def tokenize(vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str) ->
             "convert a Hugging Face model by its name or folder."
         )
     ids = vocabulary.ids(text)
-    arrays = vocabulary.pad(ids, choose_bucket([bucket_of(plan) for plan in plans], len(ids)))
-    names = {spec.name for spec in plans[0].inputs}
+    plan = plans[plan_for_tokens(plans, len(ids))]
+    arrays = vocabulary.pad(ids, bucket_of(plan))
+    names = {spec.name for spec in plan.inputs}
     return {name: array for name, array in arrays.items() if name in names}

@@ -1,0 +1,5 @@
+"""`python -m obliq`."""
+
+from obliq.cli.main import main
+
+main()

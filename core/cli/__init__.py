@@ -1,0 +1,1 @@
+"""The `obliq` command. Each module imports what is slow only when its command runs."""

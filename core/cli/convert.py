@@ -1,0 +1,190 @@
+"""`obliq convert`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import numpy as np
+import typer
+from obliq.cli import options
+from obliq.cli.files import read_arrays
+from obliq.cli.terminal import say, step
+from obliq.errors import InputError
+from obliq.models.text_model import TextModel
+from obliq.runtime.bundle import Bundle, write_bundle
+from obliq.runtime.encoding import Arrays
+from obliq.runtime.plan import Link
+from obliq.runtime.report import build_report, format_bytes
+
+DEFAULT_BUCKETS = (16, 32, 64, 128)
+
+_Number = TypeVar("_Number", int, float)
+_Shapes = Mapping[str, tuple[int, ...]]
+
+
+def convert(
+    model: Annotated[
+        str, typer.Argument(help="An ONNX file, or a Hugging Face model's name or folder.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where the bundle goes.")
+    ],
+    calibration: Annotated[
+        Path | None,
+        typer.Option(metavar="X.npz", help="Typical inputs. The first axis counts samples."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=1,32", help="Fix an input's dynamic axes.")
+    ] = None,
+    input_range: Annotated[
+        list[str] | None,
+        typer.Option("--range", metavar="NAME=LOW,HIGH", help="Declare an input's range."),
+    ] = None,
+    tokens: Annotated[
+        str | None,
+        typer.Option(metavar="N,N", help="A text model's length buckets. Default: 16,32,64,128."),
+    ] = None,
+    link: options.LinkChoice = "lan",
+) -> None:
+    """Compile a model into a bundle."""
+    shapes = _named(shape, _length, "--shape", "x=1,32")
+    ranges = {}
+    for name, bounds in _named(input_range, _bound, "--range", "x=-1,1").items():
+        if len(bounds) != 2 or bounds[0] > bounds[1]:
+            raise InputError(f"The range of {name!r} needs a low and then a high end: x=-1,1.")
+        ranges[name] = (bounds[0], bounds[1])
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file. Give -o a folder for the bundle.")
+    if Path(model).is_file() or model.endswith(".onnx"):
+        if tokens:
+            raise InputError("--tokens is for Hugging Face models. For an ONNX file use --shape.")
+        bundle = _from_onnx(Path(model), calibration, shapes, ranges, link)
+    else:
+        bundle = _from_hugging_face(model, calibration, shapes, ranges, tokens, link)
+    write_bundle(output, bundle)
+    report = build_report(bundle)
+    say(
+        f"Wrote {output}. A query moves {format_bytes(report.totals.offline_bytes)} offline and "
+        f"{format_bytes(report.totals.online_bytes)} online."
+    )
+    say("\n".join(report.facts()))
+
+
+def _from_onnx(
+    path: Path,
+    calibration: Path | None,
+    shapes: _Shapes,
+    ranges: Mapping[str, tuple[float, float]],
+    link: Link,
+) -> Bundle:
+    from obliq.compilation import compile
+    from obliq.models.onnx_file import input_shapes
+
+    samples = _samples(calibration, {**input_shapes(path), **shapes}) if calibration else []
+    with step("Compiling") as progress:
+        return compile(
+            path,
+            samples[0] if samples else None,
+            calibration=samples[1:] or None,
+            input_ranges=ranges or None,
+            shapes=shapes or None,
+            link=link,
+            progress=progress,
+        ).bundle
+
+
+def _from_hugging_face(
+    name: str,
+    calibration: Path | None,
+    shapes: _Shapes,
+    ranges: Mapping[str, tuple[float, float]],
+    tokens: str | None,
+    link: Link,
+) -> Bundle:
+    with step(f"Loading {name}"):
+        model = TextModel(name)
+        vocabulary, names = model.vocabulary, model.input_names
+    if unknown := sorted({*shapes, *ranges} - set(names)):
+        raise InputError(f"{name} has no input {unknown[0]!r}. Its inputs are {names}.")
+    if any(len(shape) != 2 or shape[0] != 1 for shape in shapes.values()):
+        raise InputError("A text model's inputs have the shape 1,TOKENS; larger batches fit it.")
+    own = _samples(calibration, dict.fromkeys(names, (1, None))) if calibration else []
+    lengths = [shape[1] for shape in shapes.values()]
+    lengths += [array.shape[-1] for sample in own[:1] for array in sample.values()]
+    if tokens is not None:
+        lengths += _numbers(tokens, _length, "--tokens", "32,128")
+    defaults = [n for n in DEFAULT_BUCKETS if n <= (model.max_tokens or n)]
+    variants = []
+    for length in sorted(set(lengths or defaults or [model.max_tokens or 1])):
+        extra = [sample for sample in own if sample["input_ids"].shape[-1] == length]
+        with step(f"Compiling for {length} tokens") as progress:
+            variants.append(model.compile(length, link, progress, extra, ranges))
+    return Bundle(variants, vocabulary)
+
+
+def _samples(path: Path, shapes: Mapping[str, Sequence[int | None]]) -> list[Arrays]:
+    """A sample is a whole input, or one row of its batch axis."""
+    arrays = read_arrays(path, list(shapes))
+    if set(arrays) != set(shapes):
+        raise InputError(
+            f"{path} holds {list(arrays)}, but the model's inputs are {list(shapes)}. Save one "
+            "array for each with numpy.savez."
+        )
+    counts = {len(array) if array.ndim else 0 for array in arrays.values()}
+    if len(counts) != 1 or 0 in counts:
+        raise InputError(
+            f"The first axis of each array in {path} counts samples, so all need the same "
+            "length, of 1 or more."
+        )
+    count = counts.pop()
+    batches = {
+        name: shapes[name][0] or 1
+        for name, array in arrays.items()
+        if array.ndim == len(shapes[name])
+    }
+    stride = min(batches.values()) if len(batches) == len(arrays) else 1
+    return [
+        {
+            name: array[np.arange(start, start + batches[name]) % count]
+            if name in batches
+            else np.asarray(array[start])
+            for name, array in arrays.items()
+        }
+        for start in range(0, count, stride)
+    ]
+
+
+def _named(
+    items: list[str] | None, parse: Callable[[str], _Number], option: str, example: str
+) -> dict[str, tuple[_Number, ...]]:
+    named = {}
+    for item in items or []:
+        name, _, numbers = item.rpartition("=")
+        if not name or name in named:
+            raise InputError(f"Give {option} once for each input, as in {option} {example}.")
+        named[name] = _numbers(numbers, parse, option, example)
+    return named
+
+
+def _numbers(
+    text: str, parse: Callable[[str], _Number], option: str, example: str
+) -> tuple[_Number, ...]:
+    try:
+        return tuple(map(parse, text.split(",")))
+    except ValueError as error:
+        raise InputError(f"Cannot use {text!r} in {option}. Write {option} {example}.") from error
+
+
+def _length(text: str) -> int:
+    if not 0 < int(text) < 2**31:
+        raise ValueError(text)
+    return int(text)
+
+
+def _bound(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError(text)
+    return float(text)

@@ -1,0 +1,38 @@
+"""`obliq inspect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from obliq.cli import options
+from obliq.cli.files import replacing
+from obliq.cli.terminal import print_json, say
+from obliq.runtime.bundle import read_bundle
+from obliq.runtime.page import render_page
+from obliq.runtime.report import build_report
+from obliq.runtime.text import plan_for_tokens
+
+
+def inspect(
+    folder: options.Folder,
+    json: options.Json = False,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a page with a chart.")
+    ] = None,
+    tokens: Annotated[
+        int | None, typer.Option(min=1, help="Of a text model: the bucket for this many tokens.")
+    ] = None,
+) -> None:
+    """Show each layer's protocol, format and cost, and what is public."""
+    bundle = read_bundle(folder)
+    report = build_report(bundle, plan_for_tokens(bundle.plans, tokens))
+    if html:
+        with replacing(html) as file:
+            file.write(render_page(report, folder.resolve().name).encode())
+        say(f"Wrote {html}")
+    if json:
+        print_json(report.to_dict())
+    else:
+        print(report)

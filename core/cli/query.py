@@ -1,0 +1,123 @@
+"""`obliq run` and `obliq query`: one call, with both parties here or against a server."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from obliq.cli import options
+from obliq.cli.files import read_arrays, replacing, write_arrays
+from obliq.cli.terminal import format_stats, print_json, say, step
+from obliq.errors import InputError
+from obliq.runtime.client import Session, connect
+from obliq.runtime.encoding import Arrays
+from obliq.runtime.local import run_locally
+from obliq.runtime.program import Program, load
+from obliq.runtime.report import printable
+from obliq.runtime.stats import Result
+
+_Input = Annotated[
+    Path | None, typer.Option("--input", metavar="X.npz", help="One array for each input name.")
+]
+_Text = Annotated[str | None, typer.Option(help="A text, for a model that has a tokenizer.")]
+_Output = Annotated[Path | None, typer.Option(metavar="Y.npz", help="Save the outputs here.")]
+
+
+def run(
+    folder: options.Folder,
+    input_file: _Input = None,
+    text: _Text = None,
+    output: _Output = None,
+    simulate: options.Simulate = False,
+    json: options.Json = False,
+) -> None:
+    """Run a bundle with both parties on this machine."""
+    _check_one_source(input_file, text)
+    with _delivering(output, json) as deliver:
+        with step("Running") as progress:
+            program = load(folder)
+            inputs = _inputs(program, input_file, text)
+            if simulate:
+                result = program.simulate(**inputs)
+            else:
+                result = run_locally(*program.bind((), inputs), progress=progress)
+        deliver(result, program.labels)
+
+
+def query(
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where `obliq serve` is.")],
+    input_file: _Input = None,
+    text: _Text = None,
+    output: _Output = None,
+    ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust this authority (PEM).")
+    ] = None,
+    cert: options.Certificate = None,
+    key: options.Key = None,
+    insecure: options.Insecure = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="S", help="Seconds that the server may stay silent.")
+    ] = 60,
+    fingerprint: Annotated[
+        str | None, typer.Option(metavar="HEX", help="Refuse any other plan. See `obliq inspect`.")
+    ] = None,
+    max_memory: options.MaxMemory = None,
+    json: options.Json = False,
+) -> None:
+    """Ask a server, which sees neither the input nor the result."""
+    _check_one_source(input_file, text)
+    limit = None if max_memory is None else options.parse_size(max_memory)
+    with _delivering(output, json) as deliver:
+        with (
+            step("Querying") as progress,
+            connect(
+                address, ca, cert, key, insecure, timeout, fingerprint=fingerprint, max_memory=limit
+            ) as session,
+        ):
+            session.progress = progress
+            result = session.run(**_inputs(session, input_file, text))
+        deliver(result, session.labels)
+
+
+def _check_one_source(input_file: Path | None, text: str | None) -> None:
+    if (input_file is None) == (text is None):
+        raise InputError("Give either --input X.npz or --text TEXT.")
+
+
+def _inputs(model: Program | Session, input_file: Path | None, text: str | None) -> Arrays:
+    if input_file is None:
+        return model.tokenize(text or "")
+    return read_arrays(input_file, model.input_names)
+
+
+@contextmanager
+def _delivering(
+    output: Path | None, json: bool
+) -> Iterator[Callable[[Result, Sequence[str]], None]]:
+    """Opens the output first, so that a bad path does not cost a finished query."""
+    with replacing(output) if output else nullcontext() as file:
+
+        def deliver(result: Result, labels: Sequence[str]) -> None:
+            if file:
+                write_arrays(file, result.outputs)
+            _print(result, labels, json)
+
+        yield deliver
+
+
+def _print(result: Result, labels: Sequence[str], json: bool) -> None:
+    if json:
+        outputs = {name: array.tolist() for name, array in result.outputs.items()}
+        print_json({"outputs": outputs, "stats": result.stats and result.stats.to_dict()})
+        return
+    for name, array in result.outputs.items():
+        print(f"{printable(name)} {array.shape}:")
+        print(np.array2string(array, precision=4, suppress_small=True, threshold=200))
+        if name == "logits" and len(labels) > 1 and array.shape[1:] == (len(labels),):
+            print("label:", *(printable(labels[index]) for index in array.argmax(-1)))
+    if result.stats:
+        say(format_stats(result.stats))

@@ -1,0 +1,1 @@
+"""Ready text models from Hugging Face, compiled by the general route."""

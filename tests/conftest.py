@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def mlp_bundle(tmp_path_factory):
+    """The folder of `support.tiny`'s MLP, compiled for a batch of one."""
+    from support import tiny
+
+    folder = tmp_path_factory.mktemp("mlp")
+    tiny.compile_mlp().save(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def mlp_program(mlp_bundle):
+    import obliq
+
+    return obliq.load(mlp_bundle)
+
+
+@pytest.fixture(scope="session")
+def text_bundle(tmp_path_factory):
+    """The folder of `support.tiny`'s text model, with buckets of 4 and 8 tokens."""
+    from support import tiny
+    from support.servers import cli
+
+    source = tiny.save_text_model(tmp_path_factory.mktemp("text-source"))
+    folder = tmp_path_factory.mktemp("text")
+    cli("convert", source, "-o", folder, "--tokens", "4,8")
+    return folder

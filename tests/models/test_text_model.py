@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import obliq
+import pytest
+import torch
+import transformers
+from obliq.models.calibration import calibration_ids
+from obliq.models.text_model import TextModel
+from obliq.runtime.bundle import Bundle
+from obliq.runtime.text import Vocabulary
+from support import tiny
+
+TEXT, IDS = "good bad film", torch.tensor([[2, 3, 4, 5]])
+
+
+def save_bert(folder, architecture):
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=len(tiny.WORDS),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=32,
+        max_position_embeddings=16,
+        initializer_range=0.2,
+    )
+    model = architecture(config).eval()
+    model.save_pretrained(folder)
+    (folder / "tokenizer.json").write_text(tiny.tokenizer_json())
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return model
+
+
+def add_stages(folder, *stages):
+    listed = [{"path": stage, "type": f"sentence_transformers.models.{stage}"} for stage in stages]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "Pooling").mkdir()
+    settings = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}
+    (folder / "Pooling" / "config.json").write_text(json.dumps(settings))
+
+
+def private_outputs(folder):
+    model = TextModel(str(folder))
+    program = obliq.Program.from_bundle(Bundle([model.compile(8, "lan")], model.vocabulary))
+    return program.run(**program.tokenize(TEXT)).outputs
+
+
+def test_a_classifier(tmp_path):
+    model = save_bert(tmp_path, transformers.BertForSequenceClassification)
+    expected = model(IDS).logits.detach()
+    np.testing.assert_allclose(private_outputs(tmp_path)["logits"], expected, atol=0.02)
+
+
+def test_a_sentence_model_is_pooled_without_its_padding(tmp_path):
+    model = save_bert(tmp_path, transformers.BertModel)
+    add_stages(tmp_path, "Transformer", "Pooling", "Normalize")
+    mean = model(IDS).last_hidden_state.mean(1).detach()
+    embedding = private_outputs(tmp_path)["embedding"]
+    np.testing.assert_allclose(embedding, mean / mean.norm(), atol=0.01)
+
+
+def test_an_unknown_stage_is_not_skipped(tmp_path):
+    save_bert(tmp_path, transformers.BertModel)
+    add_stages(tmp_path, "Transformer", "Pooling", "Dense")
+    with pytest.raises(obliq.UnsupportedModelError, match="more than mean"):
+        private_outputs(tmp_path)
+
+
+def test_pickled_weights_are_not_read(tmp_path):
+    save_bert(tmp_path, transformers.BertModel)
+    (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    with pytest.raises(obliq.InputError, match="pickled"):
+        TextModel(str(tmp_path))
+
+
+def test_a_bucket_beyond_the_model_is_refused(tmp_path):
+    with pytest.raises(obliq.InputError, match="at most 32 tokens"):
+        TextModel(str(tiny.save_text_model(tmp_path))).compile(64, "lan")
+
+
+@pytest.mark.parametrize("tokens", [4, 64, 512])
+def test_calibration_fills_the_bucket_and_no_more(tokens):
+    lengths = [len(ids) for ids in calibration_ids(Vocabulary(tiny.tokenizer_json(), 0), tokens)]
+    assert (min(lengths), max(lengths)) == (1, tokens)

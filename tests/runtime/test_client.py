@@ -1,0 +1,157 @@
+import socket
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import obliq
+import pytest
+from obliq.runtime import memory, wire
+from obliq.runtime.address import Address
+from support import tiny
+from support.relay import Relay
+from support.servers import free_port, serving, wait_until
+
+
+@contextmanager
+def impostor(answer):
+    """Answers a client's hello with those bytes."""
+
+    def respond():
+        with listener.accept()[0] as connection:
+            connection.recv(1024)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=respond, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def frame(kind, payload, length=None):
+    return wire.HEADER.pack(wire.MAGIC, kind, length or len(payload)) + payload
+
+
+def test_stats_count_every_byte_and_the_setup_once(server):
+    with Relay(server.address) as relay, obliq.connect(relay.address) as session:
+        results = [session.run(tiny.rows(seed=seed)) for seed in range(3)]
+        counted = sum(phase["bytes"] for r in results for phase in r.stats.to_dict().values())
+        wait_until(lambda: relay.moved >= counted)
+        assert relay.moved == counted
+    assert [result.stats.setup.bytes > 0 for result in results] == [True, False, False]
+    assert all(tiny.is_right(r.outputs["y"], tiny.rows(seed=i)) for i, r in enumerate(results))
+
+
+def test_a_prepared_query_moves_only_its_online_phase(server):
+    with Relay(server.address) as relay, obliq.connect(relay.address) as session:
+        session.prepare(3)
+        session.run(tiny.rows())
+        for seed, prepared in [(1, True), (2, True), (3, False)]:
+            before, x = relay.moved, tiny.rows(seed=seed)
+            result = session.run(x)
+            assert tiny.is_right(result.outputs["y"], x)
+            assert (relay.moved - before == result.stats.online.bytes) == prepared
+
+
+def test_a_batch_reports_its_progress(server):
+    fractions, x = [], tiny.rows(4)
+    with obliq.connect(server.address) as session:
+        session.progress = fractions.append
+        assert tiny.is_right(session.run(x).outputs["y"], x)
+    assert fractions == sorted(fractions)
+    assert 0.75 <= fractions[-1] <= 1
+
+
+def test_the_tokenizer_comes_from_the_server(text_bundle):
+    with serving(obliq.load(text_bundle)) as server, obliq.connect(server.address) as session:
+        session.prepare(1, tokens=5)
+        for text in ["good", "bad bad bad film"]:
+            logits = session.run(**session.tokenize(text)).outputs["logits"]
+            np.testing.assert_allclose(logits, tiny.text_result(text), atol=tiny.TOLERANCE)
+        assert session.labels == ("NO", "YES")
+        wait_until(lambda: server.service.stock.used == 0)
+
+
+def test_the_server_cannot_tell_a_range_error_from_a_result():
+    seen = []
+    with serving(tiny.gate_program()) as server:
+        for first in (1.0, -1.0):
+            with Relay(server.address) as relay, obliq.connect(relay.address) as session:
+                if first > 0:
+                    session.run([[first], [1.0], [1.0]])
+                else:
+                    with pytest.raises(obliq.RangeError):
+                        session.run([[first], [1.0], [1.0]])
+                assert session.run([[0.5]]).outputs["y"] == pytest.approx(1, abs=0.01)
+            seen.append((len(relay.to_server), len(relay.to_client)))
+    assert seen[0] == seen[1]
+
+
+def test_bad_input_sends_nothing_and_keeps_the_stock(server):
+    with Relay(server.address) as relay, obliq.connect(relay.address) as session:
+        session.prepare(2)
+        session.run(tiny.rows())
+        before = relay.moved
+        with pytest.raises(obliq.RangeError):
+            session.run(np.concatenate([tiny.rows(), tiny.rows() * 1000]))
+        assert session.run(tiny.rows()).stats.online.bytes == relay.moved - before
+
+
+def test_the_stock_has_a_memory_limit(server, mlp_program):
+    each = memory.query_bytes(mlp_program.plan)
+    with obliq.connect(server.address, max_memory=2 * each) as session:
+        session.prepare(1)
+        with pytest.raises(obliq.InputError, match="room for 1 more"):
+            session.prepare(2)
+        session.run(tiny.rows())
+        session.prepare(2)
+    with (
+        obliq.connect(server.address, max_memory=each - 1) as session,
+        pytest.raises(obliq.PeerError, match="plan needs"),
+    ):
+        session.run(tiny.rows())
+
+
+def test_the_plan_can_be_pinned(server, mlp_program, still_serves):
+    still_serves(server.address, fingerprint=mlp_program.report().fingerprint)
+    with pytest.raises(obliq.PeerError, match="another model"):
+        obliq.connect(server.address, fingerprint="0" * 64)
+
+
+def test_a_closed_session_says_so(server):
+    with obliq.connect(server.address) as session:
+        session.prepare(1)
+    with pytest.raises(obliq.PeerError, match="closed"):
+        session.run(tiny.rows())
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (b"", "gone"),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak"),
+        (frame(wire.Kind.OFFER, b"", 2**32 - 1), "impossible length"),
+        (frame(wire.Kind.OFFER, b"short", 1000), "cut off"),
+        (frame(wire.Kind.OFFER, b"no plan"), "plan is invalid"),
+        (frame(wire.Kind.ACCEPT, b""), "out of turn"),
+        (frame(wire.Kind.REFUSAL, b"\x1b[2J\xff"), r"says: \\x1b\[2J"),
+    ],
+)
+def test_a_false_server_is_refused(answer, words):
+    with impostor(answer) as address, pytest.raises(obliq.PeerError, match=words):
+        obliq.connect(address)
+
+
+def test_an_unreachable_server():
+    with pytest.raises(obliq.PeerError, match=r"Cannot reach.*obliq serve"):
+        obliq.connect(f"127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize("text", ["", "host", ":1", "host:", "host:65536", "http://host:1"])
+def test_a_malformed_address(text):
+    with pytest.raises(obliq.InputError, match="HOST:PORT"):
+        Address.parse(text)
+
+
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), float("inf"), None])
+def test_a_timeout_must_be_usable(server, timeout):
+    with pytest.raises(obliq.InputError, match="timeout"):
+        obliq.connect(server.address, timeout=timeout)

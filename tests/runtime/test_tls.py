@@ -1,0 +1,156 @@
+import datetime
+import os
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+import obliq
+import pytest
+import trustme
+from obliq.runtime import tls
+from obliq.runtime.address import Address
+from obliq.runtime.server import check_exposure
+from obliq.runtime.tunnel import plain_end
+from support.relay import Relay, cut, inside
+from support.servers import dial, serving, wait_until
+
+PAST = datetime.datetime(2001, 1, 1, tzinfo=datetime.UTC)
+
+
+class Authority:
+    def __init__(self, folder):
+        folder.mkdir()
+        self._ca, self._folder, self.pem = trustme.CA(), folder, folder / "ca.pem"
+        self._ca.cert_pem.write_to_path(self.pem)
+
+    def issue(self, name="127.0.0.1", **options):
+        """The paths of a certificate and its key."""
+        issued = self._ca.issue_cert(name, **options)
+        paths = self._folder / f"{name}.pem", self._folder / f"{name}.key"
+        issued.cert_chain_pems[0].write_to_path(paths[0])
+        issued.private_key_pem.write_to_path(paths[1])
+        return paths
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path / "ours")
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    return Authority(tmp_path / "theirs")
+
+
+@pytest.fixture
+def secure(mlp_program, authority):
+    with serving(mlp_program, tls.server_context(*authority.issue(), None)) as running:
+        yield running
+
+
+def test_nothing_travels_in_the_clear(secure, authority, mlp_program, still_serves):
+    with Relay(secure.address) as relay:
+        still_serves(relay.address, ca=authority.pem)
+    assert b"OBLQ\x01" not in relay.to_server
+    assert mlp_program.bundle.public[:32] not in relay.to_client
+    wait_until(secure.is_empty)
+
+
+def test_tls_over_an_emulated_link(secure, authority, still_serves):
+    still_serves(secure.address, ca=authority.pem, emulate="lan")
+
+
+@pytest.mark.parametrize("phase", ["setup", "offline", "online"])
+def test_a_lost_peer(secure, authority, clean_stats, still_serves, phase):
+    with (
+        Relay(secure.address, cut, inside(clean_stats, phase)) as relay,
+        pytest.raises(obliq.PeerError),
+    ):
+        still_serves(relay.address, ca=authority.pem)
+    wait_until(secure.is_empty)
+    still_serves(secure.address, ca=authority.pem)
+
+
+def test_both_directions_at_once_do_not_deadlock(authority):
+    data = os.urandom(20_000_000)
+
+    def exchange(context, end, **side):
+        with context.wrap_socket(end, **side) as secured, plain_end(secured) as plain:
+            sending = pool.submit(plain.sendall, data)
+            received = plain.recv(len(data), socket.MSG_WAITALL)
+            sending.result()
+        return received
+
+    near, far = socket.socketpair()
+    with ThreadPoolExecutor(3) as pool:
+        context = tls.server_context(*authority.issue(), None)
+        at_server = pool.submit(exchange, context, far, server_side=True)
+        context = tls.client_context(authority.pem, None, None)
+        assert exchange(context, near, server_hostname="127.0.0.1") == data
+        assert at_server.result() == data
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"name": "other.invalid"}, "mismatch"),
+        ({"not_before": PAST, "not_after": PAST + datetime.timedelta(1)}, "expired"),
+    ],
+)
+def test_a_wrong_server_certificate(mlp_program, authority, options, words):
+    context = tls.server_context(*authority.issue(**options), None)
+    with serving(mlp_program, context) as server, pytest.raises(obliq.PeerError, match=words):
+        obliq.connect(server.address, ca=authority.pem)
+
+
+def test_another_authority_is_not_trusted_even_with_insecure(secure, stranger):
+    with pytest.raises(obliq.PeerError, match="not trusted"):
+        obliq.connect(secure.address, ca=stranger.pem, insecure=True)
+
+
+def test_client_certificates(mlp_program, authority, stranger, still_serves):
+    with serving(mlp_program, tls.server_context(*authority.issue(), authority.pem)) as server:
+        with pytest.raises(obliq.PeerError, match="requires a client certificate"):
+            obliq.connect(server.address, authority.pem)
+        with pytest.raises(obliq.PeerError, match="refused the client certificate"):
+            obliq.connect(server.address, authority.pem, *stranger.issue("client"))
+        cert, key = authority.issue("client")
+        still_serves(server.address, ca=authority.pem, cert=cert, key=key)
+
+
+def test_parties_that_disagree_on_tls_say_so(server, secure, authority):
+    with pytest.raises(obliq.PeerError, match="requires TLS"):
+        obliq.connect(secure.address)
+    with pytest.raises(obliq.PeerError, match="does not speak TLS"):
+        obliq.connect(server.address, ca=authority.pem)
+
+
+def test_tls_1_2_is_refused(secure, authority):
+    context = ssl.create_default_context(cafile=authority.pem)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with dial(secure.address) as plain, pytest.raises(ssl.SSLError, match="PROTOCOL_VERSION"):
+        context.wrap_socket(plain, server_hostname="127.0.0.1")
+
+
+def test_beyond_loopback_a_client_needs_tls_or_insecure(server, monkeypatch, still_serves):
+    monkeypatch.setattr(Address, "is_loopback", False)
+    with pytest.raises(obliq.PeerError, match=r"does not speak TLS.*--insecure"):
+        obliq.connect(server.address)
+    still_serves(server.address, insecure=True)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::"])
+def test_beyond_loopback_a_server_needs_tls_or_insecure(host):
+    check_exposure(Address("localhost", 1), None, insecure=False)
+    check_exposure(Address(host, 1), None, insecure=True)
+    with pytest.raises(obliq.InputError, match="--insecure"):
+        check_exposure(Address(host, 1), None, insecure=False)
+
+
+def test_unusable_files_are_named(authority, stranger, tmp_path):
+    with pytest.raises(obliq.InputError, match=r"missing\.pem"):
+        tls.client_context(tmp_path / "missing.pem", None, None)
+    with pytest.raises(obliq.InputError, match="matching PEM"):
+        tls.server_context(authority.issue()[0], stranger.issue()[1], None)
+    with pytest.raises(obliq.InputError, match="--cert and --key"):
+        tls.server_context(None, None, authority.pem)

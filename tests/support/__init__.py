@@ -1,0 +1,1 @@
+"""Small models, servers and faulty links that tests share."""

@@ -1,0 +1,199 @@
+// The Python module. core/_kernels.pyi describes it.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <future>
+#include <variant>
+
+#include "base/threads.h"
+#include "executor/session.h"
+#include "simd/dispatch.h"
+
+namespace py = pybind11;
+
+namespace obliq {
+namespace {
+
+using Integers = py::array_t<i64, py::array::c_style | py::array::forcecast>;
+
+std::shared_ptr<Circuit> make_circuit(const py::sequence& registers,
+                                      const py::sequence& instructions, bool few_bytes) {
+  using Attribute = std::variant<i64, std::vector<i64>>;
+  using Indices = std::vector<size_t>;
+  using Entry = std::tuple<std::string, Indices, Indices, py::object>;
+  std::vector<Register> values;
+  std::vector<Statement> statements;
+  try {
+    for (const auto& [size, ring] : registers.cast<std::vector<std::pair<size_t, unsigned>>>()) {
+      values.push_back({size, ring});
+    }
+    for (auto& [op, inputs, outputs, attributes] : instructions.cast<std::vector<Entry>>()) {
+      auto& statement = statements.emplace_back(Statement{op, inputs, outputs, {}});
+      for (auto& [name, value] : py::dict(attributes).cast<std::map<std::string, Attribute>>()) {
+        statement.attributes[name] =
+            value.index() == 0 ? std::vector{std::get<0>(value)} : std::move(std::get<1>(value));
+      }
+    }
+  } catch (const py::cast_error&) {
+    throw PlanError("a register or an instruction holds something other than 64-bit integers");
+  }
+  const py::gil_scoped_release release;
+  return std::make_shared<Circuit>(std::move(values), std::move(statements), few_bytes);
+}
+
+template <class T>
+std::span<const T> span_of(const py::array& array) {
+  return {static_cast<const T*>(array.data()), static_cast<size_t>(array.size())};
+}
+
+// The arrays are borrowed, not copied.
+std::vector<Weight> weights_of(const std::vector<py::array>& arrays) {
+  std::vector<Weight> weights;
+  for (const py::array& array : arrays) {
+    const bool aligned = reinterpret_cast<size_t>(array.data()) % array.itemsize() == 0;
+    if (aligned && py::isinstance<py::array_t<i16, py::array::c_style>>(array)) {
+      weights.push_back({span_of<i16>(array), {}});
+    } else if (aligned && py::isinstance<py::array_t<i64, py::array::c_style>>(array)) {
+      weights.push_back({{}, span_of<i64>(array)});
+    } else {
+      throw PlanError("weights must be aligned, contiguous arrays of int16 or int64");
+    }
+  }
+  return weights;
+}
+
+std::vector<std::span<const i64>> spans_of(const std::vector<Integers>& arrays) {
+  std::vector<std::span<const i64>> spans(arrays.size());
+  std::ranges::transform(arrays, spans.begin(), span_of<i64>);
+  return spans;
+}
+
+py::list arrays_of(const std::vector<std::vector<i64>>& outputs) {
+  py::list arrays;
+  for (const auto& output : outputs) {
+    arrays.append(Integers(static_cast<py::ssize_t>(output.size()), output.data()));
+  }
+  return arrays;
+}
+
+// Runs a phase on a thread of its own, so that this one can take Ctrl-C and report progress.
+template <class Phase>
+auto supervised(Session& session, const py::object& progress, Phase phase) {
+  auto result = std::async(std::launch::async, std::move(phase));
+  const auto wait = [&] {
+    const py::gil_scoped_release release;
+    return result.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+  };
+  try {
+    while (!wait()) {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      if (!progress.is_none()) progress(std::min(session.progress(), 1.0));
+    }
+  } catch (const py::error_already_set&) {
+    session.cancel();
+    while (!wait()) {
+    }
+    throw;
+  }
+  return result.get();
+}
+
+void bind_circuit(py::module_& module) {
+  py::class_<transport::Traffic>(module, "Traffic")
+      .def_readonly("bytes", &transport::Traffic::bytes)
+      .def_readonly("rounds", &transport::Traffic::rounds);
+  py::class_<Cost>(module, "Cost")
+      .def_readonly("protocol", &Cost::protocol)
+      .def_readonly("offline_bytes", &Cost::offline_bytes)
+      .def_readonly("online_bytes", &Cost::online_bytes)
+      .def_readonly("rounds", &Cost::rounds);
+  py::class_<Circuit, std::shared_ptr<Circuit>>(module, "Circuit")
+      .def(py::init(&make_circuit), py::arg("registers"), py::arg("instructions"), py::kw_only(),
+           py::arg("few_bytes"))
+      .def_property_readonly("costs", &Circuit::costs)
+      .def_property_readonly("offline",
+                             [](const Circuit& self) { return self.offline().traffic(); })
+      .def_property_readonly("online", &Circuit::online)
+      .def_property_readonly("stock_bytes", &Circuit::stock_bytes)
+      .def_property_readonly("input_sizes", &Circuit::input_sizes)
+      .def_property_readonly("output_sizes", &Circuit::output_sizes)
+      .def(
+          "simulate",
+          [](const Circuit& self, const std::vector<py::array>& arrays,
+             const std::vector<Integers>& inputs) {
+            const auto weights = weights_of(arrays);
+            const auto spans = spans_of(inputs);
+            Party party{Role::kServer, weights, spans};
+            {
+              const py::gil_scoped_release release;
+              self.simulate(party);
+            }
+            if (party.placement_failed) throw PlacementError();
+            return arrays_of(party.outputs);
+          },
+          py::arg("weights"), py::arg("inputs"));
+  py::class_<Model, std::shared_ptr<Model>>(module, "Model")
+      .def(py::init([](std::shared_ptr<Circuit> circuit, const std::vector<py::array>& arrays) {
+             const std::shared_ptr<const void> owner(new std::vector(arrays), [](auto* kept) {
+               const py::gil_scoped_acquire acquire;
+               delete kept;
+             });
+             auto weights = weights_of(arrays);
+             const py::gil_scoped_release release;
+             return std::make_shared<Model>(std::move(circuit), std::move(weights), owner);
+           }),
+           py::arg("circuit").none(false), py::arg("weights"));
+}
+
+void bind_session(py::module_& module) {
+  const py::class_<Stock> stock_class(module, "Stock");
+  py::class_<Session>(module, "Session")
+      .def(py::init([](int socket, bool server, double timeout) {
+             if (!(timeout > 0)) throw std::invalid_argument("the timeout must be positive");
+             return std::make_unique<Session>(std::make_unique<transport::SocketStream>(socket),
+                                              server ? Role::kServer : Role::kClient,
+                                              std::chrono::duration<double>(timeout));
+           }),
+           py::arg("fd"), py::kw_only(), py::arg("server"), py::arg("timeout"))
+      .def("setup",
+           [](Session& self) {
+             supervised(self, py::none(), [&] { self.setup(); });
+             return self.traffic();
+           })
+      .def(
+          "prepare",
+          [](Session& self, const std::shared_ptr<Circuit>& circuit,
+             const std::shared_ptr<Model>& model, const py::object& progress) {
+            Stock stock = supervised(self, progress, [&] { return self.prepare(circuit, model); });
+            if (!progress.is_none()) progress(1.0);
+            return std::pair(std::move(stock), self.traffic());
+          },
+          py::arg("circuit").none(false), py::arg("model"), py::arg("progress") = py::none())
+      .def(
+          "run",
+          [](Session& self, Stock& stock, const std::vector<Integers>& inputs) {
+            const auto spans = spans_of(inputs);
+            Stock taken = std::exchange(stock, {});
+            const auto outputs =
+                supervised(self, py::none(), [&] { return self.run(std::move(taken), spans); });
+            return std::pair(arrays_of(outputs), self.traffic());
+          },
+          py::arg("stock"), py::arg("inputs"))
+      .def("cancel", &Session::cancel);
+}
+
+}  // namespace
+}  // namespace obliq
+
+PYBIND11_MODULE(_kernels, module) {
+  module.attr("WIRE_VERSION") = obliq::kWireVersion;
+  py::register_exception<obliq::PlanError>(module, "PlanError", PyExc_ValueError);
+  py::register_exception<obliq::LinkError>(module, "LinkError", PyExc_RuntimeError);
+  py::register_exception<obliq::PlacementError>(module, "PlacementError", PyExc_RuntimeError);
+  obliq::bind_circuit(module);
+  obliq::bind_session(module);
+  module.def("instruction_sets", &obliq::simd::instruction_sets);
+  module.def("use_instruction_set", &obliq::simd::use_instruction_set, py::arg("name"));
+  module.def("set_threads", &obliq::set_thread_count, py::arg("count"));
+}

@@ -1,0 +1,263 @@
+#include "protocols/fable.h"
+
+#include "correlations/shared_or.h"
+#include "primitives/buckets.h"
+#include "primitives/random.h"
+#include "rlwe/modular.h"
+#include "rlwe/product.h"
+#include "simd/dispatch.h"
+
+namespace obliq {
+namespace {
+
+// It has slots at degrees 2048 and 4096, and an offset 16-bit entry stays below half of it.
+constexpr u32 kSlotPrime = 147457;
+constexpr u32 kEntryOffset = 1U << 15;
+constexpr size_t kMaxRows = size_t{1} << 24;
+constexpr size_t kMaxBuckets = 2048;
+
+class Fable : public Instruction {
+ public:
+  explicit Fable(Operands& operands)
+      : weight_(operands.number("weight", 0)),
+        groups_(operands.number("groups", 1)),
+        rows_(operands.number("rows", 1, kMaxRows)),
+        columns_(operands.number("columns", 1)),
+        buckets_(rows_, operands.number("buckets", 3, kMaxBuckets)) {
+    operands.require_counts(1, 2);
+    const Register& ids = operands.in[0];
+    require(!ids.holders.server, "the ids must be the client's own");
+    require(ids.size % groups_ == 0 &&
+                operands.out[0].size == checked_product({groups_, buckets_.count(), columns_}) &&
+                operands.out[1].size == checked_product({ids.size, buckets_.count()}),
+            "wrong size");
+    checked_product({rows_, columns_});
+    id_ring_ = ids.ring;
+    ring_ = operands.out[0].ring;
+    operands.out[1].holders = {true, false};
+    choose_layout();
+  }
+
+  const char* protocol() const override { return "fable"; }
+  size_t rounds() const override { return 4; }
+  size_t direct_bytes() const override { return request_bytes() + groups_ * layout_.reply_bytes(); }
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(SharedOr(groups_ * layout_.outputs * degree(), 64));
+    needed.add(SharedOr(groups_ * buckets_.count() * columns_, ring_));
+    return needed;
+  }
+
+  void check(std::span<const Weight> weights) const override { table(weights); }
+
+  std::any encode(std::span<const Weight> weights) const override {
+    const i16* entries = table(weights);
+    return std::make_shared<rlwe::EncodedMatrix>(
+        layout_, [&](size_t output, size_t position, i64* out) {
+          Buffer<u32> slots(degree(), 0);
+          const size_t used = std::min(width_, columns_ - output * width_);
+          for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
+            const auto& rows = buckets_.rows_in(bucket);
+            if (position >= rows.size()) continue;
+            const i16* row = entries + rows[position] * columns_ + output * width_;
+            for (size_t i = 0; i < used; ++i) slots[bucket * width_ + i] = row[i] + kEntryOffset;
+          }
+          to_coefficients(slots.data());
+          simd::for_each(degree(), [out, in = slots.data()](size_t i) {
+            out[i] = i64{in[i]} - (in[i] > kSlotPrime / 2 ? kSlotPrime : 0);
+          });
+        });
+  }
+
+  void simulate(Frame& frame) const override {
+    const std::vector<size_t> served = route(frame);
+    const i16* entries = table(frame.party.weights);
+    Words rows(served.size() * columns_, 0 - u64{kEntryOffset});
+    for (size_t i = 0; i < served.size(); ++i) {
+      if (served[i] == Buckets::kEmpty) continue;
+      std::copy_n(entries + served[i] * columns_, columns_, &rows[i * columns_]);
+    }
+    *frame.out[0] = std::move(rows);
+  }
+
+  Task run(Frame& frame) const override {
+    Flight& flight = *frame.flight;
+    const size_t per_group = layout_.outputs * degree();
+    Words fractions(groups_ * per_group);
+    if (frame.is_client()) {
+      const rlwe::Querier querier = send_queries(flight, route(frame));
+      co_await Exchange{};
+      flight.expect_bytes(groups_ * layout_.reply_bytes());
+      co_await Exchange{};
+      for (size_t group = 0; group < groups_; ++group) {
+        std::copy_n(querier.read_reply(flight.next(layout_.reply_bytes())).data(), per_group,
+                    &fractions[group * per_group]);
+      }
+    } else {
+      *frame.out[1] = Words(frame.in[0]->size() * buckets_.count(), 0);
+      flight.expect_bytes(request_bytes());
+      co_await Exchange{};
+      const auto& encoded = *std::any_cast<std::shared_ptr<rlwe::EncodedMatrix>>(*frame.encoded);
+      rlwe::Evaluator evaluator(layout_, flight.next(layout_.key_bytes()));
+      for (size_t group = 0; group < groups_; ++group) {
+        const u8* query = flight.next(layout_.query_bytes());
+        std::copy_n(evaluator.answer(encoded, query, flight.append(layout_.reply_bytes())).data(),
+                    per_group, &fractions[group * per_group]);
+      }
+      co_await Exchange{};
+    }
+
+    Buffer<u32> shares = split_fractions(fractions, frame.is_client());
+    auto carry = frame.stock.take<SharedOr>();
+    carry.send(flight, fractions.data(), 63);
+    co_await Exchange{};
+    add_carries(shares, std::move(carry).finish(flight), frame.is_client());
+
+    // An entry is below p / 2, so its shares wrap exactly when either is above that.
+    Words rows = rows_of(shares);
+    Words large(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) large[i] = static_cast<u64>(rows[i] > kSlotPrime / 2);
+    auto wrap = frame.stock.take<SharedOr>();
+    wrap.send(flight, large.data(), 0);
+    co_await Exchange{};
+    const Words wraps = std::move(wrap).finish(flight);
+    const u64 offset = frame.is_client() ? kEntryOffset : 0;
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] -= wraps[i] * kSlotPrime + offset;
+    *frame.out[0] = std::move(rows);
+  }
+
+ private:
+  size_t degree() const { return layout_.moduli.degree; }
+  size_t request_bytes() const { return layout_.key_bytes() + groups_ * layout_.query_bytes(); }
+  const i16* table(std::span<const Weight> weights) const {
+    return narrow_weight(weights, weight_, rows_ * columns_).data();
+  }
+
+  void choose_layout() {
+    for (const size_t degree : {2048, 4096}) {
+      const rlwe::NoiseBudget budget{degree, kSlotPrime, kSlotPrime / 2.0,
+                                     degree * buckets_.capacity()};
+      if (!rlwe::modulus_bits(budget)) continue;
+      width_ = degree / buckets_.count();
+      layout_ = {rlwe::Moduli::choose(budget),
+                 buckets_.capacity(),
+                 ceil_div(columns_, width_),
+                 1,
+                 degree,
+                 degree,
+                 {0, degree, 1, degree}};
+      return;
+    }
+    throw PlanError("a table is too large for secure RLWE parameters");
+  }
+
+  void to_coefficients(u32* slots) const {
+    simd::kernels().inverse_ntt(rlwe::ntt_tables(degree(), kSlotPrime), slots,
+                                rlwe::inverse_mod(degree(), kSlotPrime));
+  }
+
+  // Sets the routing matrix, and returns the row that each bucket of each group serves.
+  std::vector<size_t> route(Frame& frame) const {
+    const Words& ids = *frame.in[0];
+    const size_t count = buckets_.count();
+    const size_t per_group = ids.size() / groups_;
+    std::vector<size_t> wanted(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const auto id = static_cast<size_t>(sign_extend(ids[i], id_ring_));
+      wanted[i] = std::min({id, id + rows_, rows_ - 1});
+    }
+    std::vector<size_t> served;
+    for (size_t group = 0; group < groups_; ++group) {
+      const auto placed = buckets_.place(std::span(wanted).subspan(group * per_group, per_group));
+      frame.party.placement_failed |= !placed;
+      if (placed) served.insert(served.end(), placed->begin(), placed->end());
+      served.resize((group + 1) * count, Buckets::kEmpty);
+    }
+    Words& routing = *frame.out[1] = Words(ids.size() * count);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      for (size_t bucket = 0; bucket < count; ++bucket) {
+        routing[i * count + bucket] =
+            static_cast<u64>(served[i / per_group * count + bucket] == wanted[i]);
+      }
+    }
+    return served;
+  }
+
+  rlwe::Querier send_queries(Flight& flight, const std::vector<size_t>& served) const {
+    u8* request = flight.append(request_bytes());
+    rlwe::Querier querier(layout_, request);
+    const auto one = static_cast<u32>(rlwe::Querier::message_factor(layout_.moduli));
+    for (size_t group = 0; group < groups_; ++group) {
+      // Empty positions do the same work as selected ones, so time does not show the repeats.
+      const auto fill = [&](size_t position, i64* out) {
+        Buffer<u32> slots(degree(), 0);
+        for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
+          const auto& rows = buckets_.rows_in(bucket);
+          if (position >= rows.size()) continue;
+          const bool selected = rows[position] == served[group * buckets_.count() + bucket];
+          std::fill_n(&slots[bucket * width_], width_, one * static_cast<u32>(selected));
+        }
+        to_coefficients(slots.data());
+        // Lifting at random makes the rounding error's mean 0, as the noise bound assumes.
+        const auto dice = Prg().draw<u32>(degree());
+        simd::for_each(degree(), [out, in = slots.data(), die = dice.data()](size_t i) {
+          out[i] = i64{in[i]} - ((u64{die[i]} * kSlotPrime) >> 32 < in[i] ? kSlotPrime : 0);
+        });
+      };
+      querier.write_query(fill, request + layout_.key_bytes() + group * layout_.query_bytes());
+    }
+    return querier;
+  }
+
+  // Multiplies by p, returns the whole parts and leaves the rest. The client adds a quarter, so
+  // that the rests sum to less than a half and carry exactly when either's top bit is set.
+  static Buffer<u32> split_fractions(Words& fractions, bool client) {
+    Buffer<u32> whole(fractions.size());
+    for (size_t i = 0; i < fractions.size(); ++i) {
+      const u128 scaled = u128{fractions[i]} * kSlotPrime + (client ? u64{1} << 62 : 0);
+      whole[i] = static_cast<u32>(scaled >> 64);
+      fractions[i] = static_cast<u64>(scaled);
+    }
+    return whole;
+  }
+
+  // Random 64-bit shares of a bit sum to that bit + 2^64, except with probability 2^-63.
+  static void add_carries(Buffer<u32>& shares, const Words& carries, bool client) {
+    const u64 excess = client ? kSlotPrime - static_cast<u64>((u128{1} << 64) % kSlotPrime) : 0;
+    for (size_t i = 0; i < shares.size(); ++i) {
+      shares[i] = static_cast<u32>((shares[i] + carries[i] % kSlotPrime + excess) % kSlotPrime);
+    }
+  }
+
+  // From coefficients to slots, and from [group][output][bucket][width] to [group][bucket][column].
+  Words rows_of(Buffer<u32>& shares) const {
+    Words rows(groups_ * buckets_.count() * columns_);
+    for (size_t polynomial = 0; polynomial < groups_ * layout_.outputs; ++polynomial) {
+      u32* slots = &shares[polynomial * degree()];
+      simd::kernels().ntt(rlwe::ntt_tables(degree(), kSlotPrime), slots);
+      const size_t first = polynomial % layout_.outputs * width_;
+      for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
+        const size_t row = polynomial / layout_.outputs * buckets_.count() + bucket;
+        std::copy_n(slots + bucket * width_, std::min(width_, columns_ - first),
+                    &rows[row * columns_ + first]);
+      }
+    }
+    return rows;
+  }
+
+  size_t weight_;
+  size_t groups_;
+  size_t rows_;
+  size_t columns_;
+  Buckets buckets_;
+  unsigned id_ring_;
+  unsigned ring_;
+  size_t width_ = 0;  // columns in one reply
+  rlwe::Layout layout_{};
+};
+
+}  // namespace
+
+Factories fable_instructions() { return {{"fable", make<Fable>}}; }
+
+}  // namespace obliq

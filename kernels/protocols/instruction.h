@@ -1,0 +1,144 @@
+// One step of a plan. Each has one definition of its meaning, its cost and its correlations.
+//
+// Only `reveal` sends anything unmasked, and only to the client. So a plan that passes its
+// constructors' checks is safe to run, whoever wrote it.
+#pragma once
+
+#include <any>
+#include <coroutine>
+#include <exception>
+#include <map>
+#include <string>
+
+#include "correlations/correlation.h"
+
+namespace obliq {
+
+// A flat tensor, shared additively modulo 2^ring. Bits above the ring are arbitrary.
+struct Register {
+  static constexpr size_t kMaxSize = size_t{1} << 28;
+  size_t size;
+  unsigned ring;
+  Parties holders = kBoth;
+};
+
+// An instruction as the plan states it. Nothing in it is trusted.
+struct Operands {
+  std::vector<Register> in;
+  std::vector<Register> out;  // a constructor narrows the holders where it can
+  std::map<std::string, std::vector<i64>> attributes;
+  size_t index;  // in the plan
+
+  void require_counts(size_t inputs, size_t outputs) const;
+  // All inputs and outputs have one size, which this returns.
+  size_t common_size() const;
+  const std::vector<i64>& list(const std::string& name) const;
+  size_t number(const std::string& name, size_t least, size_t most = Register::kMaxSize) const;
+};
+
+// Throws PlanError.
+void require(bool condition, const char* problem);
+size_t checked_product(std::initializer_list<size_t> factors);
+
+struct Weight {
+  std::span<const i16> narrow;
+  std::span<const i64> wide;
+};
+
+// One party's secrets and results for one query. The simulator has those of both.
+struct Party {
+  Role role;
+  std::span<const Weight> weights;
+  std::span<const std::span<const i64>> inputs;
+  std::vector<std::vector<i64>> outputs{};
+  bool placement_failed = false;
+};
+
+// What one instruction works on.
+struct Frame {
+  Party& party;
+  Flight* flight;
+  std::vector<const Words*> in;
+  std::vector<Words*> out;
+  Correlations stock{};
+  const std::any* encoded = nullptr;  // the result of `encode`, for the server
+
+  bool is_client() const { return party.role == Role::kClient; }
+};
+
+// A protocol is a coroutine that suspends for each exchange, so that independent ones share it.
+class Task {
+ public:
+  struct promise_type {
+    Task get_return_object() { return Task(Handle::from_promise(*this)); }
+    std::suspend_always initial_suspend() noexcept { return {}; }
+    std::suspend_always final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { failure = std::current_exception(); }
+    std::exception_ptr failure;
+  };
+
+  Task(Task&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  ~Task() {
+    if (handle_) handle_.destroy();
+  }
+
+  // Runs up to the next exchange. Returns whether the protocol has ended instead.
+  bool advance() {
+    handle_.resume();
+    if (handle_.promise().failure) std::rethrow_exception(handle_.promise().failure);
+    return handle_.done();
+  }
+
+ private:
+  using Handle = std::coroutine_handle<promise_type>;
+  explicit Task(Handle handle) : handle_(handle) {}
+  Handle handle_;
+};
+
+using Exchange = std::suspend_always;
+
+class Instruction {
+ public:
+  virtual ~Instruction() = default;
+
+  virtual const char* protocol() const { return "local"; }
+  virtual size_t rounds() const { return 0; }
+  // `encoded` is null for the client, and where only the costs matter.
+  virtual Correlations correlations(const std::any* /*encoded*/) const { return {}; }
+  // Online traffic besides that of the correlations.
+  virtual size_t direct_bytes() const { return 0; }
+
+  // Throws PlanError unless the weights fit.
+  virtual void check(std::span<const Weight> /*weights*/) const {}
+  // The server's work that depends on the weights alone.
+  virtual std::any encode(std::span<const Weight> /*weights*/) const { return {}; }
+
+  // On the values themselves.
+  virtual void simulate(Frame& frame) const = 0;
+  // On shares. By default the same, which is right for a linear map.
+  virtual Task run(Frame& frame) const {
+    simulate(frame);
+    co_return;
+  }
+};
+
+using Factory = std::unique_ptr<Instruction> (*)(Operands&);
+using Factories = std::map<std::string, Factory>;
+
+template <class Kind>
+std::unique_ptr<Instruction> make(Operands& operands) {
+  return std::make_unique<Kind>(operands);
+}
+
+// Stands in for the client's random share, so that the simulator rounds as the protocols do.
+constexpr u64 simulated_share(size_t instruction, size_t element) {
+  u64 x = ((u64{instruction} << 32) + element + 1) * 0x9e3779b97f4a7c15;
+  x = (x ^ (x >> 31)) * 0xbf58476d1ce4e5b9;
+  return x ^ (x >> 29);
+}
+
+// The weight that an instruction names, which must have `size` entries of 16 bits.
+std::span<const i16> narrow_weight(std::span<const Weight> weights, size_t index, size_t size);
+
+}  // namespace obliq

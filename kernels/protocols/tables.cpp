@@ -1,0 +1,231 @@
+#include "protocols/tables.h"
+
+#include "correlations/bit_and.h"
+#include "correlations/one_hot.h"
+#include "correlations/ot_product.h"
+#include "simd/dispatch.h"
+
+namespace obliq {
+namespace {
+
+Words bit_plane(const Bytes& values, unsigned bit) {
+  Words plane(values.size());
+  simd::for_each(values.size(), [bit, in = values.data(), out = plane.data()](size_t i) {
+    out[i] = (in[i] >> bit) & 1;
+  });
+  return plane;
+}
+
+Words field_of(const Words& values, unsigned shift, unsigned bits) {
+  Words field(values.size());
+  simd::for_each(values.size(),
+                 [shift, mask = low_mask(bits), in = values.data(), out = field.data()](size_t i) {
+                   out[i] = (in[i] >> shift) & mask;
+                 });
+  return field;
+}
+
+class Flute : public Instruction {
+ public:
+  explicit Flute(Operands& operands) : table_(operands.list("table")), bits_(operands.in.size()) {
+    require(bits_ >= 1 && bits_ <= OneHot::kMaxBits, "a table has 2 to 4096 entries");
+    require(!operands.out.empty() && operands.out.size() <= 64, "a table has 1 to 64 outputs");
+    require(table_.size() == size_t{1} << bits_, "wrong number of entries");
+    for (const Register& output : operands.out) require(output.ring == 1, "the results are bits");
+    size_ = operands.common_size();
+  }
+  const char* protocol() const override { return "flute+"; }
+  size_t rounds() const override { return 1; }
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(OneHot(size_, bits_, OneHot::Index::kXor));
+    return needed;
+  }
+
+  void simulate(Frame& frame) const override {
+    Words entries = index_of(frame);
+    for (size_t i = 0; i < size_; ++i) entries[i] = static_cast<u64>(table_[entries[i]]);
+    for (unsigned bit = 0; bit < frame.out.size(); ++bit)
+      *frame.out[bit] = field_of(entries, bit, 1);
+  }
+
+  Task run(Frame& frame) const override {
+    auto one_hot = frame.stock.take<OneHot>();
+    one_hot.set_index(0, index_of(frame).data(), size_, 0);
+    one_hot.send(*frame.flight);
+    co_await Exchange{};
+    const Selector selector = std::move(one_hot).finish(*frame.flight);
+    std::vector<u8> column(table_.size());
+    for (unsigned bit = 0; bit < frame.out.size(); ++bit) {
+      for (size_t i = 0; i < column.size(); ++i) column[i] = (table_[i] >> bit) & 1;
+      *frame.out[bit] = bit_plane(selector.look_up(column), 0);
+    }
+  }
+
+ private:
+  Words index_of(const Frame& frame) const {
+    Words index(size_, 0);
+    for (unsigned bit = 0; bit < bits_; ++bit) {
+      simd::for_each(size_, [bit, in = frame.in[bit]->data(), out = index.data()](size_t i) {
+        out[i] |= (in[i] & 1) << bit;
+      });
+    }
+    return index;
+  }
+
+  std::vector<i64> table_;
+  size_t bits_;
+  size_t size_;
+};
+
+class Spline : public Instruction {
+ public:
+  explicit Spline(Operands& operands)
+      : coefficients_(operands.list("coefficients")),
+        top_bits_(operands.number("top_bits", 0, OneHot::kMaxBits)),
+        cell_bits_(operands.number("cell_bits", 1, OneHot::kMaxBits - (bounded() ? 1 : 0))),
+        shift_(operands.number("shift", 0, 32)),
+        degree_(operands.number("degree", 0, shift_ > 0 ? 3 : 0)),
+        index_(operands.index) {
+    operands.require_counts(1, bounded() ? 3 : 1);
+    size_ = operands.common_size();
+    ring_ = operands.out[0].ring;
+    require(operands.in[0].ring >= shift_ + cell_bits_ + top_bits_,
+            "the operand's ring is too narrow");
+    require(ring_ >= 2 && (degree_ == 0 || ring_ >= shift_), "the result's ring is too narrow");
+    require(!bounded() || (operands.out[1].ring == 1 && operands.out[2].ring == 1),
+            "flags are bits");
+    require(coefficients_.size() == (degree_ + 1) << cell_bits_, "wrong number of coefficients");
+  }
+  const char* protocol() const override { return "rotl"; }
+  size_t rounds() const override { return 2 + degree_; }
+
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(OneHot(size_, cell_bits_ + (bounded() ? 1 : 0), OneHot::Index::kAdditive));
+    if (bounded()) needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive));
+    for (size_t step = 0; step < degree_; ++step) needed.add(OtProduct({size_, 1, shift_, ring_}));
+    if (bounded()) needed.add(BitAnd(size_, 2));
+    needed.add(Mux(size_, ring_ - 1));
+    return needed;
+  }
+
+  void simulate(Frame& frame) const override {
+    for (Words* output : frame.out) *output = Words(size_);
+    for (size_t i = 0; i < size_; ++i) {
+      const u64 first = simulated_share(index_, i) & low_mask(shift_);
+      const u64 second = (*frame.in[0])[i] - first;
+      const u64 distance = first + (second & low_mask(shift_));
+      u64 value = 0;
+      for (size_t power = degree_ + 1; power-- > 0;) {
+        value = value * distance + row(power)[(second >> shift_) & low_mask(cell_bits_)];
+      }
+      (*frame.out[0])[i] = value;
+      if (!bounded()) continue;
+      const u8 flags = flags_of(second >> (shift_ + cell_bits_));
+      (*frame.out[1])[i] = flags & 1;
+      (*frame.out[2])[i] = flags >> 1;
+    }
+  }
+
+  Task run(Frame& frame) const override {
+    Flight& flight = *frame.flight;
+    const Role role = frame.party.role;
+    const Words& x = *frame.in[0];
+    auto cell = frame.stock.take<OneHot>();
+    cell.set_index(0, field_of(x, shift_, cell_bits_).data(), size_, 0);
+    cell.send(flight);
+    std::optional<OneHot> top;
+    if (bounded()) {
+      top.emplace(frame.stock.take<OneHot>());
+      top->set_index(0, x.data(), size_, shift_ + cell_bits_);
+      top->send(flight);
+    }
+    co_await Exchange{};
+
+    Selector selector = std::move(cell).finish(flight);
+    Bytes flags;
+    Bytes flag_operands;
+    if (top) {
+      const Selector top_selector = std::move(*top).finish(flight);
+      flags = top_selector.look_up(flag_table());
+      flag_operands = selector.look_up(carry_table());
+      simd::for_each(size_, [in = flags.data(), out = flag_operands.data()](size_t i) {
+        out[i] |= (in[i] >> 1) & 6;
+      });
+      selector.halve();
+    }
+
+    // Horner's rule. Every coefficient has the same unknown sign, so it is fixed once at the end.
+    Words value = selector.look_up_signed(role, row(degree_));
+    for (size_t power = degree_; power-- > 0;) {
+      auto product = frame.stock.take<OtProduct>();
+      product.send(flight, x.data(), value.data());
+      co_await Exchange{};
+      value = std::move(product).finish(flight);
+      const Words term = selector.look_up_signed(role, row(power));
+      simd::for_each(size_, [in = term.data(), out = value.data()](size_t i) { out[i] += in[i]; });
+    }
+
+    std::optional<BitAnd> carried;
+    if (bounded()) {
+      carried.emplace(frame.stock.take<BitAnd>());
+      carried->send(flight, std::move(flag_operands));
+    }
+    const Words flipped = bit_plane(selector.flipped(role), 0);
+    auto sign = frame.stock.take<Mux>();
+    sign.send(flight, flipped.data(), value.data());
+    co_await Exchange{};
+
+    if (carried) {
+      const Bytes change = std::move(*carried).finish(flight);
+      simd::for_each(size_,
+                     [in = change.data(), out = flags.data()](size_t i) { out[i] ^= in[i]; });
+      *frame.out[1] = bit_plane(flags, 0);
+      *frame.out[2] = bit_plane(flags, 1);
+    }
+    *frame.out[0] = std::move(sign).finish(flight);
+    simd::for_each(size_, [in = value.data(), out = frame.out[0]->data()](size_t i) {
+      out[i] = in[i] - 2 * out[i];
+    });
+  }
+
+ private:
+  bool bounded() const { return top_bits_ > 0; }
+  std::span<const i64> row(size_t power) const {
+    return std::span(coefficients_).subspan(power << cell_bits_, size_t{1} << cell_bits_);
+  }
+  // Bit 0: below the table. Bit 1: inside it.
+  u8 flags_of(u64 top) const {
+    const i64 value = sign_extend(top, top_bits_);
+    return (value < 0 ? 1 : 0) | (value == 0 ? 2 : 0);
+  }
+  // The flags without the cell's carry, and above them what that carry changes.
+  std::vector<u8> flag_table() const {
+    std::vector<u8> table(size_t{1} << top_bits_);
+    for (size_t top = 0; top < table.size(); ++top) {
+      table[top] = static_cast<u8>(flags_of(top) | ((flags_of(top) ^ flags_of(top + 1)) << 2));
+    }
+    return table;
+  }
+  std::vector<u8> carry_table() const {
+    std::vector<u8> table(size_t{1} << cell_bits_, 0);
+    table.resize(2 * table.size(), 1);
+    return table;
+  }
+
+  std::vector<i64> coefficients_;
+  unsigned top_bits_;
+  unsigned cell_bits_;
+  unsigned shift_;
+  size_t degree_;
+  size_t index_;
+  size_t size_;
+  unsigned ring_;
+};
+
+}  // namespace
+
+Factories table_instructions() { return {{"flute", make<Flute>}, {"spline", make<Spline>}}; }
+
+}  // namespace obliq

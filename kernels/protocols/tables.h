@@ -1,0 +1,25 @@
+// Public tables at secret indices, from "ROTL: Faster Lookup Table Evaluation".
+//
+// flute   FLUTE+.
+//         Takes:   k shared bits.
+//         Gives:   the bits of `table` at that index, one output for each.
+//         Costs:   a OneHot of 2^k entries; 1 round.
+// spline  ROTL, with a polynomial in each entry.
+//         Takes:   x, whose shares each party cuts into `shift` low bits, `cell_bits` bits and
+//                  `top_bits` bits. The low parts sum to d, which spans two cells; the middle
+//                  parts sum to the cell, which is floor(x / 2^shift) or one less.
+//         Gives:   the sum of coefficients[j][cell] * d^j, the cell taken cyclically. With top
+//                  bits also two bits: whether the cell is below the table, and whether inside.
+//         Costs:   a OneHot for the cell; an OtProduct of `shift` bits for each degree; one Mux
+//                  for ROTL's sign. With top bits, one more index bit for the cell's carry, a
+//                  OneHot and a BitAnd. 2 + degree rounds.
+// Reveals: nothing beyond those correlations' masked values.
+#pragma once
+
+#include "protocols/instruction.h"
+
+namespace obliq {
+
+Factories table_instructions();
+
+}  // namespace obliq

@@ -1,0 +1,66 @@
+// Arithmetic modulo a prime below 2^30, written so that loops over it vectorise.
+#pragma once
+
+#include <algorithm>
+
+#include "base/types.h"
+
+namespace obliq::rlwe {
+
+constexpr u32 product_mod(u64 a, u64 b, u32 prime) {
+  return static_cast<u32>(a % prime * (b % prime) % prime);
+}
+
+constexpr u32 inverse_mod(u64 value, u32 prime) {
+  u32 result = 1;
+  for (u32 exponent = prime - 2; exponent > 0; exponent /= 2) {
+    if (exponent % 2 == 1) result = product_mod(result, value, prime);
+    value = product_mod(value, value, prime);
+  }
+  return result;
+}
+
+// From below 2 * prime to below prime.
+constexpr u32 reduce_once(u32 value, u32 prime) { return std::min(value, value - prime); }
+
+// Shoup's multiplication of any 32-bit value by a constant.
+class Factor {
+ public:
+  Factor(u64 factor, u32 prime)
+      : factor_(static_cast<u32>(factor % prime)),
+        quotient_(static_cast<u32>((u64{factor_} << 32) / prime)),
+        prime_(prime) {}
+  u32 operator()(u32 value) const {
+    const auto estimate = static_cast<u32>((u64{value} * quotient_) >> 32);
+    return reduce_once(value * factor_ - estimate * prime_, prime_);
+  }
+  u32 quotient() const { return quotient_; }
+
+ private:
+  u32 factor_;
+  u32 quotient_;
+  u32 prime_;
+};
+
+// The same for any signed 64-bit value.
+class WideFactor {
+ public:
+  WideFactor(u64 factor, u32 prime)
+      : low_(factor, prime),
+        high_(product_mod(factor, u64{1} << 32, prime), prime),
+        offset_(prime - product_mod(factor, u64{1} << 63, prime)),
+        prime_(prime) {}
+  u32 operator()(i64 value) const {
+    const u64 shifted = static_cast<u64>(value) ^ (u64{1} << 63);
+    const u32 sum = low_(static_cast<u32>(shifted)) + high_(static_cast<u32>(shifted >> 32));
+    return reduce_once(reduce_once(sum, prime_) + offset_, prime_);
+  }
+
+ private:
+  Factor low_;
+  Factor high_;
+  u32 offset_;
+  u32 prime_;
+};
+
+}  // namespace obliq::rlwe

@@ -1,0 +1,99 @@
+// A matrix of plaintext polynomials times a vector of encrypted ones, left as shares.
+//
+// Takes:   the querier's polynomials, and the evaluator's encoded matrix.
+// Gives:   for each wanted coefficient m of the product, two 64-bit fractions whose sum modulo 1
+//          is m / plain_modulus plus noise.
+// Costs:   a public key, then one seeded polynomial for each input; back, one polynomial at the
+//          smaller modulus for each output.
+// Reveals: nothing. The query is under a key that is used once. A reply is c1 alone, made uniform
+//          by a fresh encryption of zero. The evaluator keeps c0 as its share, so the querier
+//          never sees the noise, which depends on the weights.
+#pragma once
+
+#include <functional>
+
+#include "rlwe/ring.h"
+
+namespace obliq::rlwe {
+
+// The wanted coefficients of each output: `runs` runs of `length`, `stride` apart.
+struct Window {
+  size_t first;
+  size_t stride;
+  size_t runs;
+  size_t length;
+  size_t size() const { return runs * length; }
+};
+
+struct Layout {
+  Moduli moduli;
+  size_t inputs;
+  size_t outputs;
+  // Weights are polynomials in X^spacing, so their NTT has only degree / spacing distinct values.
+  // It is 1, or a multiple of simd::kChunk.
+  size_t spacing;
+  size_t filled;  // the leading coefficients of an input that carry its message
+  size_t sent;    // the leading coefficients of an input on which the window depends
+  Window window;
+
+  size_t key_bytes() const;
+  size_t query_bytes() const { return inputs * moduli.bytes(sent, moduli.primes.size()); }
+  size_t reply_bytes() const { return outputs * moduli.bytes(moduli.degree, moduli.kept); }
+  size_t multiplications() const {
+    return 2 * inputs * outputs * moduli.primes.size() * moduli.degree;
+  }
+};
+
+class EncodedMatrix {
+ public:
+  // fill(output, input, coefficients) sets the non-zero ones of degree / spacing coefficients.
+  EncodedMatrix(const Layout& layout, const std::function<void(size_t, size_t, i64*)>& fill);
+  // The weights that meet one chunk of coefficients.
+  const u32* chunk(size_t prime, size_t index) const;
+
+ private:
+  size_t chunks_per_slot_;
+  size_t slot_words_;
+  size_t prime_words_;
+  Buffer<u32> values_;
+};
+
+class Querier {
+ public:
+  // Makes a fresh secret, and writes the public key.
+  Querier(const Layout& layout, u8* key);
+
+  // -q modulo the plain modulus t. A message m is given as any small integer that equals
+  // m * message_factor modulo t; that integer over t is the encoding's rounding error.
+  static u64 message_factor(const Moduli& moduli);
+  // fill(input, coefficients) sets the non-zero ones of `filled` coefficients.
+  void write_query(const std::function<void(size_t, i64*)>& fill, u8* query);
+  // Throws LinkError if a coefficient is out of range.
+  Words read_reply(const u8* reply) const;
+
+ private:
+  void encrypt(u64 stream, std::span<const i64> message, size_t sent, u8* out) const;
+
+  const Layout& layout_;
+  Buffer<u32> negated_secret_;  // times 2^32
+  Block seed_;
+  u64 streams_ = 1;
+};
+
+class Evaluator {
+ public:
+  Evaluator(const Layout& layout, const u8* key);
+  // Answers the querier's next query. Throws LinkError if a coefficient is out of range.
+  Words answer(const EncodedMatrix& matrix, const u8* query, u8* reply);
+
+ private:
+  void read_ciphertext(u64 stream, const u8* in, size_t sent, u32* out) const;
+  void finish_output(u32* ciphertext, u64* fractions, u8* reply) const;
+
+  const Layout& layout_;
+  Block seed_{};
+  Buffer<u32> public_key_;  // [prime][component][degree], times 2^32
+  u64 streams_ = 1;
+};
+
+}  // namespace obliq::rlwe

@@ -1,0 +1,178 @@
+#include "rlwe/ring.h"
+
+#include <seal/context.h>
+#include <seal/keygenerator.h>
+#include <seal/util/ntt.h>
+
+#include <bit>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "base/parameters.h"
+#include "rlwe/modular.h"
+
+namespace obliq::rlwe {
+namespace {
+
+constexpr unsigned kLargestPrimeBits = 30;
+constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
+// Primes lie below the power of two that names their size, which can cost a bit in each part.
+constexpr unsigned kSpareBits = 2;
+
+template <class Key, class Value>
+class Memo {
+ public:
+  template <class Make>
+  const Value& get(const Key& key, Make make) {
+    const std::lock_guard lock(mutex_);
+    auto found = values_.find(key);
+    if (found == values_.end()) found = values_.emplace(key, make()).first;
+    return found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, Value> values_;
+};
+
+double needed_bits(const NoiseBudget& budget, double variance) {
+  return std::log2(16 * parameters::kNoiseDeviations * std::sqrt(variance) *
+                   static_cast<double>(budget.plain_modulus));
+}
+
+// Each weight meets fresh noise and the encoding's rounding; then come u * e and e * s.
+double query_bits(const NoiseBudget& budget) {
+  constexpr double kFresh = parameters::kNoiseCoins / 2.0;
+  return needed_bits(budget, (kFresh + 0.25) * static_cast<double>(budget.terms) *
+                                     budget.weight_bound * budget.weight_bound +
+                                 2 * kFresh * static_cast<double>(budget.degree));
+}
+
+// Each coefficient's rounding meets the secret.
+double reply_bits(const NoiseBudget& budget) {
+  return needed_bits(budget, static_cast<double>(budget.degree) / 12);
+}
+
+void split_into_primes(unsigned bits, std::vector<int>& sizes) {
+  const size_t count = ceil_div(bits, kLargestPrimeBits);
+  for (size_t i = 0; i < count; ++i) {
+    sizes.push_back(static_cast<int>(std::max<size_t>((bits + i) / count, kSmallestPrimeBits)));
+  }
+}
+
+double log_product(std::span<const u32> primes) {
+  double bits = 0;
+  for (const u32 prime : primes) bits += std::log2(prime);
+  return bits;
+}
+
+unsigned total_bits(unsigned bits) {
+  return std::max<unsigned>(bits, ceil_div(bits, kLargestPrimeBits) * kSmallestPrimeBits);
+}
+
+struct Tables {
+  std::array<std::vector<u32>, 4> storage;
+  simd::NttTables view;
+};
+
+Tables make_tables(size_t degree, u32 prime) {
+  const seal::util::NTTTables reference(std::countr_zero(degree), prime);
+  Tables tables{};
+  auto& [roots, quotients, inverses, inverse_quotients] = tables.storage;
+  for (size_t i = 0; i < degree; ++i) {
+    roots.push_back(static_cast<u32>(reference.get_from_root_powers(i).operand));
+  }
+  for (size_t i = 0; i < degree; ++i) {
+    // In bit-reversed order, a root's inverse is minus its mirror image in the same level.
+    inverses.push_back(i == 0 ? 1 : prime - roots[3 * std::bit_floor(i) - 1 - i]);
+    quotients.push_back(Factor(roots[i], prime).quotient());
+    inverse_quotients.push_back(Factor(inverses[i], prime).quotient());
+  }
+  u32 inverse = prime;
+  for (int step = 0; step < 4; ++step) inverse *= 2 - prime * inverse;
+  tables.view = {prime,
+                 0 - inverse,
+                 static_cast<u32>((u64{1} << 32) % prime),
+                 degree,
+                 roots.data(),
+                 quotients.data(),
+                 inverses.data(),
+                 inverse_quotients.data()};
+  return tables;
+}
+
+}  // namespace
+
+std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget) {
+  const unsigned reply = total_bits(static_cast<unsigned>(std::ceil(reply_bits(budget))));
+  const auto product = static_cast<unsigned>(std::ceil(query_bits(budget)));
+  const unsigned query = reply + total_bits(std::max(product, reply + 1) - reply);
+  const auto limit = seal::CoeffModulus::MaxBitCount(budget.degree, seal::sec_level_type::tc128);
+  if (query + kSpareBits > static_cast<unsigned>(limit)) return std::nullopt;
+  return ModulusBits{query, reply};
+}
+
+Moduli Moduli::choose(const NoiseBudget& budget) {
+  static auto* memo = new Memo<std::pair<size_t, std::vector<int>>, std::vector<u32>>;
+  const auto bits = modulus_bits(budget);
+  if (!bits) throw std::logic_error("no secure modulus fits this product");
+  unsigned reply = bits->reply;
+  unsigned dropped = bits->query - bits->reply;
+  for (;;) {
+    std::vector<int> sizes;
+    split_into_primes(reply, sizes);
+    const size_t kept = sizes.size();
+    split_into_primes(dropped, sizes);
+    const auto& primes = memo->get({budget.degree, sizes}, [&] {
+      std::vector<u32> values;
+      for (const auto& prime : seal::CoeffModulus::Create(budget.degree, sizes)) {
+        values.push_back(static_cast<u32>(prime.value()));
+      }
+      return values;
+    });
+    if (log_product(std::span(primes).first(kept)) < reply_bits(budget)) {
+      ++reply;
+    } else if (log_product(primes) < query_bits(budget)) {
+      ++dropped;
+    } else {
+      return {budget.degree, budget.plain_modulus, primes, kept};
+    }
+  }
+}
+
+size_t Moduli::bytes(size_t count, size_t prime_count) const {
+  size_t total = 0;
+  for (size_t i = 0; i < prime_count; ++i) total += packed_bytes(count, std::bit_width(primes[i]));
+  return total;
+}
+
+const simd::NttTables& ntt_tables(size_t degree, u32 prime) {
+  static auto* memo = new Memo<std::pair<size_t, u32>, Tables>;
+  return memo->get({degree, prime}, [&] { return make_tables(degree, prime); }).view;
+}
+
+const seal::SEALContext& seal_context(const Moduli& moduli) {
+  static auto* memo = new Memo<std::pair<size_t, std::vector<u32>>, seal::SEALContext>;
+  return memo->get({moduli.degree, moduli.primes}, [&] {
+    // CKKS is SEAL's scheme without a plain modulus of its own. Only its ring is used.
+    seal::EncryptionParameters settings(seal::scheme_type::ckks);
+    settings.set_poly_modulus_degree(moduli.degree);
+    settings.set_coeff_modulus({moduli.primes.begin(), moduli.primes.end()});
+    seal::SEALContext context(settings, false, seal::sec_level_type::tc128);
+    if (!context.parameters_set()) {
+      throw PlanError(std::string("SEAL refused the RLWE parameters: ") +
+                      context.parameter_error_message());
+    }
+    return context;
+  });
+}
+
+Buffer<u32> secret_key(const Moduli& moduli) {
+  const seal::KeyGenerator generator(seal_context(moduli));
+  Buffer<u32> key(moduli.primes.size() * moduli.degree);
+  std::copy_n(generator.secret_key().data().data(), key.size(), key.data());
+  return key;
+}
+
+}  // namespace obliq::rlwe

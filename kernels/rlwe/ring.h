@@ -1,0 +1,54 @@
+// RLWE parameters. SEAL picks the primes and their roots, checks the security level, and makes
+// the secret keys. Our vector loops work on its layout, in 32-bit words.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/buffer.h"
+#include "simd/kernels.h"
+
+namespace seal {
+class SEALContext;
+}
+
+namespace obliq::rlwe {
+
+// Public facts about one product, from which its noise is bounded.
+struct NoiseBudget {
+  size_t degree;
+  u64 plain_modulus;
+  double weight_bound;
+  size_t terms;  // non-zero weight coefficients that meet in one reply
+};
+
+struct ModulusBits {
+  unsigned query;
+  unsigned reply;
+};
+
+// The sizes that keep the noise of the product, and that of switching the reply's modulus, each
+// below a sixteenth of a plaintext step. Empty if that would be insecure at this degree.
+std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget);
+
+struct Moduli {
+  size_t degree;
+  u64 plain_modulus;
+  std::vector<u32> primes;
+  size_t kept;  // a reply has the first `kept` primes
+
+  // `modulus_bits(budget)` must not be empty.
+  static Moduli choose(const NoiseBudget& budget);
+  // For `count` coefficients modulo the first `prime_count` primes.
+  size_t bytes(size_t count, size_t prime_count) const;
+};
+
+// Cached for the life of the process.
+const simd::NttTables& ntt_tables(size_t degree, u32 prime);
+const seal::SEALContext& seal_context(const Moduli& moduli);
+
+// A fresh ternary secret in NTT form, one polynomial for each prime.
+Buffer<u32> secret_key(const Moduli& moduli);
+
+}  // namespace obliq::rlwe

@@ -1,0 +1,24 @@
+// Compiled once for each instruction set, with OBLIQ_KERNELS naming the table.
+#include "simd/kernels.h"
+
+#include "simd/aes.h"
+#include "simd/gemm.h"
+#include "simd/ntt.h"
+
+namespace obliq::simd {
+
+const Kernels OBLIQ_KERNELS{
+    .aes_counter = aes_counter,
+    .tweaked_hash = tweaked_hash,
+    .circular_hash = circular_hash,
+    .transpose_tile = transpose_tile,
+    .ntt = ntt,
+    .inverse_ntt = inverse_ntt,
+    .ntt_columns = ntt_columns,
+    .multiply_pointwise = multiply_pointwise,
+    .multiply_accumulate = multiply_accumulate,
+    .gemm_narrow = gemm<i16>,
+    .gemm_wide = gemm<u64>,
+};
+
+}  // namespace obliq::simd

@@ -1,0 +1,82 @@
+// The hand-vectorised loops. kernels.cpp is compiled once for each instruction set, and all
+// versions give the same bits, so the two parties may have different processors.
+#pragma once
+
+#include "base/types.h"
+
+namespace obliq::simd {
+
+struct AesKey {
+  Block rounds[11];
+};
+
+// A prime below 2^30, and the powers of its NTT root in SEAL's bit-reversed order.
+struct NttTables {
+  u32 prime;
+  u32 negated_inverse;  // -1/prime mod 2^32
+  u32 word;             // 2^32 mod prime
+  size_t degree;
+  const u32* roots;
+  const u32* root_quotients;  // floor(root * 2^32 / prime)
+  const u32* inverse_roots;
+  const u32* inverse_root_quotients;
+};
+
+// Coefficients that multiply_accumulate handles at once.
+inline constexpr size_t kChunk = 16;
+
+// One chunk of a matrix of plaintexts times a vector of ciphertexts, in NTT form.
+struct ChunkProduct {
+  const u32* ciphertexts;  // [inputs][2][kChunk]
+  const u32* weights;      // [outputs][inputs], or [outputs][inputs][kChunk]; times 2^32
+  bool shared_weights;     // one weight serves the whole chunk
+  size_t inputs;
+  size_t outputs;
+  u32* results;  // component c of output o is at o * output_stride + c * degree
+  size_t output_stride;
+};
+
+// result += left * right, exact in the low `bits` bits. All are row-major.
+template <class Right>
+struct Gemm {
+  const u64* left;
+  const Right* right;
+  u64* result;
+  size_t rows;
+  size_t inner;
+  size_t columns;
+  size_t stride;  // between the rows of right, and of result
+  unsigned bits;
+};
+
+// A bit matrix has 128 rows of this many blocks.
+inline constexpr size_t kTileBlocks = 16;
+
+struct Kernels {
+  // out[i] = AES(counter + i, nonce)
+  void (*aes_counter)(const AesKey&, u64 nonce, u64 counter, Block* out, size_t count);
+  // out[i] = AES(y ^ (tweak + i, nonce)) ^ y, for y = AES(in[i] ^ offset)
+  void (*tweaked_hash)(const AesKey&, const Block* in, Block offset, u64 nonce, u64 tweak,
+                       Block* out, size_t count);
+  // out[i] = AES(y) ^ y, for y a linear orthomorphism of in[i]
+  void (*circular_hash)(const AesKey&, const Block* in, Block* out, size_t count);
+  // Transposes each column of blocks, as a 128 x 128 bit matrix, in place.
+  void (*transpose_tile)(Block* tile);
+
+  // Values are below the prime before and after each of these.
+  void (*ntt)(const NttTables&, u32* values);
+  // `factor` multiplies the result, and includes 1/degree.
+  void (*inverse_ntt)(const NttTables&, u32* values, u32 factor);
+  // The NTT of size `rows` down each column; `columns` is a multiple of kChunk.
+  void (*ntt_columns)(const NttTables&, u32* values, size_t rows, size_t columns);
+  // out = a * b / 2^32
+  void (*multiply_pointwise)(const NttTables&, const u32* a, const u32* b, u32* out);
+  void (*multiply_accumulate)(const NttTables&, const ChunkProduct&);
+
+  void (*gemm_narrow)(const Gemm<i16>&);
+  void (*gemm_wide)(const Gemm<u64>&);
+};
+
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, vaes_kernels;
+
+}  // namespace obliq::simd

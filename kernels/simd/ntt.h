@@ -1,0 +1,254 @@
+// Lazy NTTs and delayed-reduction products over 30-bit primes. For kernels.cpp alone.
+#pragma once
+
+#include "simd/kernels.h"
+#include "simd/vector.h"
+
+namespace obliq::simd {
+namespace {
+
+// From below 2 * bound to below bound.
+inline V32 reduce(V32 x, u32 bound) {
+  const V32 less = x - bound;
+  return x < less ? x : less;
+}
+
+struct Twiddle {
+  V32 value;
+  V32 quotient;
+  V64 odd_quotient;
+};
+
+inline Twiddle same_twiddle(u32 value, u32 quotient) {
+  return {V32{} + value, V32{} + quotient, (V64)(V32{} + quotient)};
+}
+
+template <size_t kPeriod>
+constexpr size_t periodic_source(size_t lane) {
+  return lane % kPeriod;
+}
+
+template <size_t kPeriod>
+Twiddle periodic_twiddle(const u32* values, const u32* quotients) {
+  const V32 quotient = shuffle<periodic_source<kPeriod>>(load<V32>(quotients), V32{});
+  return {shuffle<periodic_source<kPeriod>>(load<V32>(values), V32{}), quotient,
+          (V64)quotient >> 32};
+}
+
+// Shoup's product, below 2 * prime.
+inline V32 multiply(V32 x, const Twiddle& w, u32 prime) {
+  const V32 estimate = high_halves(multiply_low((V64)x, (V64)w.quotient),
+                                   multiply_low((V64)x >> 32, w.odd_quotient));
+  return x * w.value - estimate * prime;
+}
+
+// Values stay below 4 * prime.
+inline void butterfly(V32& x, V32& y, const Twiddle& w, u32 prime) {
+  const V32 kept = reduce(x, 2 * prime);
+  const V32 product = multiply(y, w, prime);
+  x = kept + product;
+  y = kept - product + 2 * prime;
+}
+
+// Values stay below 2 * prime.
+inline void inverse_butterfly(V32& x, V32& y, const Twiddle& w, u32 prime) {
+  const V32 difference = x - y + 2 * prime;
+  x = reduce(x + y, 2 * prime);
+  y = multiply(difference, w, prime);
+}
+
+template <auto kButterfly>
+void wide_stage(u32* values, size_t groups, size_t stride, const u32* roots, const u32* quotients,
+                u32 prime) {
+  for (size_t group = 0; group < groups; ++group) {
+    const Twiddle w = same_twiddle(roots[groups + group], quotients[groups + group]);
+    u32* first = values + 2 * group * stride;
+    for (u32* at = first; at < first + stride; at += kLanes32) {
+      auto x = load<V32>(at);
+      auto y = load<V32>(at + stride);
+      kButterfly(x, y, w, prime);
+      store(at, x);
+      store(at + stride, y);
+    }
+  }
+}
+
+inline void wide_stages(const NttTables& tables, u32* values, size_t rows, size_t columns) {
+  for (size_t groups = 1; groups < rows; groups *= 2) {
+    wide_stage<butterfly>(values, groups, rows / (2 * groups) * columns, tables.roots,
+                          tables.root_quotients, tables.prime);
+  }
+}
+
+template <size_t kHalf>
+constexpr size_t zip_source(size_t lane) {
+  return kHalf * kLanes32 / 2 + lane / 2 + lane % 2 * kLanes32;
+}
+
+template <size_t kHalf>
+constexpr size_t unzip_source(size_t lane) {
+  return 2 * lane + kHalf;
+}
+
+// The stages within a pair of vectors. Each zip rotates the index bits by one, which brings the
+// next stage's partners into the same lane, and the last one restores the order. Four pairs are in
+// flight because each stage waits for the one before.
+inline constexpr size_t kPairs = 4;
+
+template <size_t kPeriod = 1>
+[[gnu::always_inline]] inline void narrow_stages(const NttTables& tables, V32 (&x)[kPairs],
+                                                 V32 (&y)[kPairs], size_t node) {
+  for (size_t i = 0; i < kPairs; ++i) {
+    const size_t at = (node + i) * kPeriod;
+    butterfly(x[i], y[i], periodic_twiddle<kPeriod>(tables.roots + at, tables.root_quotients + at),
+              tables.prime);
+    const V32 low = shuffle<zip_source<0>>(x[i], y[i]);
+    y[i] = shuffle<zip_source<1>>(x[i], y[i]);
+    x[i] = low;
+  }
+  if constexpr (kPeriod < kLanes32) narrow_stages<2 * kPeriod>(tables, x, y, node);
+}
+
+template <size_t kPeriod = kLanes32>
+[[gnu::always_inline]] inline void inverse_narrow_stages(const NttTables& tables, V32 (&x)[kPairs],
+                                                         V32 (&y)[kPairs], size_t node) {
+  for (size_t i = 0; i < kPairs; ++i) {
+    const size_t at = (node + i) * kPeriod;
+    const V32 even = shuffle<unzip_source<0>>(x[i], y[i]);
+    y[i] = shuffle<unzip_source<1>>(x[i], y[i]);
+    x[i] = even;
+    inverse_butterfly(
+        x[i], y[i],
+        periodic_twiddle<kPeriod>(tables.inverse_roots + at, tables.inverse_root_quotients + at),
+        tables.prime);
+  }
+  if constexpr (kPeriod > 1) inverse_narrow_stages<kPeriod / 2>(tables, x, y, node);
+}
+
+template <bool kInverse>
+void narrow_pass(const NttTables tables, u32* values) {
+  const size_t pairs = tables.degree / (2 * kLanes32);
+  for (size_t pair = 0; pair < pairs; pair += kPairs) {
+    u32* at = values + 2 * pair * kLanes32;
+    V32 x[kPairs];
+    V32 y[kPairs];
+    for (size_t i = 0; i < kPairs; ++i) {
+      x[i] = load<V32>(at + 2 * i * kLanes32);
+      y[i] = load<V32>(at + (2 * i + 1) * kLanes32);
+    }
+    if constexpr (kInverse) {
+      inverse_narrow_stages(tables, x, y, pairs + pair);
+    } else {
+      narrow_stages(tables, x, y, pairs + pair);
+      for (V32& value : x) value = reduce(reduce(value, 2 * tables.prime), tables.prime);
+      for (V32& value : y) value = reduce(reduce(value, 2 * tables.prime), tables.prime);
+    }
+    for (size_t i = 0; i < kPairs; ++i) {
+      store(at + 2 * i * kLanes32, x[i]);
+      store(at + (2 * i + 1) * kLanes32, y[i]);
+    }
+  }
+}
+
+inline void ntt(const NttTables& tables, u32* values) {
+  wide_stages(tables, values, tables.degree / (2 * kLanes32), 2 * kLanes32);
+  narrow_pass<false>(tables, values);
+}
+
+inline void ntt_columns(const NttTables& tables, u32* values, size_t rows, size_t columns) {
+  wide_stages(tables, values, rows, columns);
+  const u32 prime = tables.prime;
+  for (size_t i = 0; i < rows * columns; i += kLanes32) {
+    store(values + i, reduce(reduce(load<V32>(values + i), 2 * prime), prime));
+  }
+}
+
+inline void inverse_ntt(const NttTables& tables, u32* values, u32 factor) {
+  const u32 prime = tables.prime;
+  const size_t degree = tables.degree;
+  narrow_pass<true>(tables, values);
+  for (size_t stride = 2 * kLanes32; stride < degree; stride *= 2) {
+    wide_stage<inverse_butterfly>(values, degree / (2 * stride), stride, tables.inverse_roots,
+                                  tables.inverse_root_quotients, prime);
+  }
+  const Twiddle scale = same_twiddle(factor, static_cast<u32>((u64{factor} << 32) / prime));
+  for (size_t i = 0; i < degree; i += kLanes32) {
+    store(values + i, reduce(multiply(load<V32>(values + i), scale, prime), prime));
+  }
+}
+
+// Montgomery's reduction of sums below prime * 2^32.
+inline V32 divide_by_word(V64 even, V64 odd, const NttTables& tables) {
+  const auto clear_low = [&](V64 x) {
+    return x + multiply_low(multiply_low(x, V64{} + tables.negated_inverse), V64{} + tables.prime);
+  };
+  return reduce(high_halves(clear_low(even), clear_low(odd)), tables.prime);
+}
+
+inline void multiply_pointwise(const NttTables& shared, const u32* a, const u32* b, u32* out) {
+  const NttTables tables = shared;
+  for (size_t i = 0; i < tables.degree; i += kLanes32) {
+    const auto x = load<V64>(a + i);
+    const auto y = load<V64>(b + i);
+    store(out + i, divide_by_word(multiply_low(x, y), multiply_low(x >> 32, y >> 32), tables));
+  }
+}
+
+template <size_t kOutputs, bool kShared>
+void accumulate_tile(const NttTables& tables, const ChunkProduct& product, size_t output,
+                     size_t lane, size_t run) {
+  constexpr size_t kWeightWords = kShared ? 1 : kChunk;
+  const size_t inputs = product.inputs;
+  const u32* weights = product.weights + output * inputs * kWeightWords + (kShared ? 0 : lane);
+  V64 sums[kOutputs][4] = {};  // even and odd lanes of both components
+  for (size_t begin = 0; begin < inputs; begin += run) {
+    const size_t end = begin + run < inputs ? begin + run : inputs;
+    for (size_t i = begin; i < end; ++i) {
+      const auto c0 = load<V64>(product.ciphertexts + 2 * i * kChunk + lane);
+      const auto c1 = load<V64>(product.ciphertexts + (2 * i + 1) * kChunk + lane);
+#pragma GCC unroll 4
+      for (size_t o = 0; o < kOutputs; ++o) {
+        const u32* weight = weights + (o * inputs + i) * kWeightWords;
+        const V64 even = kShared ? (V64)(V32{} + *weight) : load<V64>(weight);
+        const V64 odd = kShared ? even : even >> 32;
+        sums[o][0] += multiply_low(c0, even);
+        sums[o][1] += multiply_low(c0 >> 32, odd);
+        sums[o][2] += multiply_low(c1, even);
+        sums[o][3] += multiply_low(c1 >> 32, odd);
+      }
+    }
+#pragma GCC unroll 4
+    for (auto& four : sums) {
+#pragma GCC unroll 4
+      for (V64& sum : four) sum = (sum & 0xffffffff) + multiply_low(sum >> 32, V64{} + tables.word);
+    }
+  }
+#pragma GCC unroll 4
+  for (size_t o = 0; o < kOutputs; ++o) {
+    u32* result = product.results + (output + o) * product.output_stride + lane;
+    store(result, divide_by_word(sums[o][0], sums[o][1], tables));
+    store(result + tables.degree, divide_by_word(sums[o][2], sums[o][3], tables));
+  }
+}
+
+template <bool kShared>
+void accumulate_all(const NttTables& tables, const ChunkProduct& product) {
+  constexpr size_t kTile = kVectorBytes == 64 ? 4 : 2;  // as many sums as the registers hold
+  const u64 prime = tables.prime;
+  const size_t run = (u64{0} - (prime << 32)) / (prime * prime);  // products before an overflow
+  for (size_t output = 0; output < product.outputs;) {
+    const bool whole = output + kTile <= product.outputs;
+    for (size_t lane = 0; lane < kChunk; lane += kLanes32) {
+      (whole ? accumulate_tile<kTile, kShared> : accumulate_tile<1, kShared>)(tables, product,
+                                                                              output, lane, run);
+    }
+    output += whole ? kTile : 1;
+  }
+}
+
+inline void multiply_accumulate(const NttTables& tables, const ChunkProduct& product) {
+  (product.shared_weights ? accumulate_all<true> : accumulate_all<false>)(tables, product);
+}
+
+}  // namespace
+}  // namespace obliq::simd

@@ -1,0 +1,34 @@
+#include "transport/flight.h"
+
+namespace obliq::transport {
+
+u8* Flight::append(size_t bytes) {
+  if (written_ + bytes > outgoing_.size()) {
+    Bytes larger(std::max(written_ + bytes, 2 * outgoing_.size()));
+    std::copy_n(outgoing_.data(), written_, larger.data());
+    outgoing_ = std::move(larger);
+  }
+  written_ += bytes;
+  return outgoing_.data() + written_ - bytes;
+}
+
+void Flight::exchange() {
+  if (consumed_ != incoming_.size()) throw std::logic_error("a protocol left a message unread");
+  incoming_ = {};
+  consumed_ = 0;
+  if (cores_ != nullptr) cores_->release();
+  incoming_ = channel_.exchange(lane_, {outgoing_.data(), written_}, expected_);
+  outgoing_ = Bytes(kHeaderBytes);
+  written_ = kHeaderBytes;
+  expected_ = 0;
+  if (cores_ != nullptr) cores_->acquire();
+}
+
+const u8* Flight::next(size_t bytes) {
+  if (bytes > incoming_.size() - consumed_)
+    throw std::logic_error("a protocol read past a message");
+  consumed_ += bytes;
+  return incoming_.data() + consumed_ - bytes;
+}
+
+}  // namespace obliq::transport

@@ -1,0 +1,55 @@
+// The messages of one round on one lane: put what goes out, say what is expected, exchange, and
+// get what came in the same order. Sizes come from the plan, never from the peer.
+#pragma once
+
+#include <semaphore>
+
+#include "simd/packing.h"
+#include "transport/channel.h"
+
+namespace obliq::transport {
+
+class Flight {
+ public:
+  // A thread that holds one of `cores` lends it out while it waits for the peer.
+  Flight(Channel& channel, size_t lane, std::counting_semaphore<>* cores = nullptr)
+      : channel_(channel), lane_(lane), cores_(cores) {}
+
+  // Valid until the next append or put.
+  u8* append(size_t bytes);
+  void expect_bytes(size_t bytes) { expected_ += bytes; }
+  void exchange();
+  // Valid until the next exchange.
+  const u8* next(size_t bytes);
+
+  template <class T>
+  void put(const T* values, size_t count, unsigned bits) {
+    simd::pack(values, count, bits, append(packed_bytes(count, bits)));
+  }
+  void expect(size_t count, unsigned bits) { expect_bytes(packed_bytes(count, bits)); }
+  template <class T = u64>
+  Buffer<T> get(size_t count, unsigned bits) {
+    Buffer<T> values(count);
+    simd::unpack(next(packed_bytes(count, bits)), count, bits, values.data());
+    return values;
+  }
+
+  // For a message that both parties send.
+  template <class T>
+  void swap(const T* values, size_t count, unsigned bits) {
+    put(values, count, bits);
+    expect(count, bits);
+  }
+
+ private:
+  Channel& channel_;
+  size_t lane_;
+  std::counting_semaphore<>* cores_;
+  Bytes outgoing_{kHeaderBytes};
+  size_t written_ = kHeaderBytes;
+  size_t expected_ = 0;
+  Bytes incoming_;
+  size_t consumed_ = 0;
+};
+
+}  // namespace obliq::transport

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -18,6 +19,8 @@ NOTE = (
     "A format is a signed width, then the bits after the binary point. Independent layers share "
     "their rounds."
 )
+# Control codes, line breaks, changes of writing direction, and lone surrogates.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ def format_bytes(count: float) -> str:
 
 def printable(text: str) -> str:
     """Text from a model or a peer, without the characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _nodes(plan: Plan, totals: Totals) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import socket
@@ -54,6 +55,9 @@ def _options(
 
 def main() -> None:
     _bound_interrupts()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A finished result must not be lost to the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
     try:
         app(prog_name="obliq")

@@ -70,9 +70,7 @@ class Program:
     def simulate(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """The same fixed-point arithmetic in the clear. Nothing is private."""
         variant, arrays = self.bind(inputs, named_inputs)
-        circuit = variant.plan.circuit
-        batch = Batch(variant.plan, arrays)
-        return Result(batch.evaluate(lambda query: circuit.simulate(variant.weights, query)), None)
+        return Result(Batch(variant.plan, arrays).evaluate(variant.simulate), None)
 
     def tokenize(self, text: str) -> Arrays:
         """The inputs of a text model for `text`, padded to the smallest bucket that holds it."""

@@ -62,7 +62,7 @@ def _windows(node: Node, x: Array) -> Array:
     axis, step, dilation = (node.attributes[key] for key in ("axis", "step", "dilation"))
     view = sliding_window_view(x, (node.shape[-1] - 1) * dilation + 1, axis)
     starts = slice(0, node.shape[axis] * step, step)
-    return view[(slice(None),) * axis + (starts,)][..., ::dilation]
+    return np.asarray(view[(slice(None),) * axis + (starts,)][..., ::dilation])
 
 
 def _matmul(node: Node, a: Array, b: Array) -> Array:

@@ -39,7 +39,7 @@ def _sigmoid(x: Reals) -> Reals:
 
 
 def _softplus(x: Reals) -> Reals:
-    return np.logaddexp(x, 0.0)
+    return np.asarray(np.logaddexp(x, 0.0))
 
 
 def _gelu_tanh(x: Reals) -> Reals:

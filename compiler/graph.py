@@ -2,33 +2,37 @@
 
 Each node is its own single result. Nodes are immutable, so a pass builds new ones.
 
-| op          | inputs          | attributes               | meaning                                      |
-|-------------|-----------------|--------------------------|----------------------------------------------|
-| `input`     |                 | `name`, `dtype`          | the client's secret                          |
-| `constant`  |                 | `value`, `public`        | the server's secret, unless `public`         |
-| `reshape`   | x               |                          | to the node's shape                          |
-| `transpose` | x               | `perm`                   |                                              |
-| `slice`     | x               | `axis`, `start`, `step`  | as many entries as the node's shape has      |
-| `broadcast` | x               |                          | to the node's shape                          |
-| `windows`   | x               | `axis`, `step`, `dilation` | `out[.., i, .., j] = x[.., i*step + j*dilation, ..]`; j is a new last axis |
-| `take`      | x               | `axis`, `indices`        | public, non-negative, one-dimensional indices |
-| `concat`    | x, ...          | `axis`                   |                                              |
-| `add`, `sub`, `mul` | a, b    |                          | with broadcasting                            |
-| `matmul`    | a, b            |                          | ranks of at least 2; batch axes broadcast    |
-| `sum`, `max` | x              | `axis`                   | the axis stays, with length 1                |
-| `relu`      | x               |                          |                                              |
-| `floor`     | x               |                          |                                              |
-| `function`  | x               | `name`                   | an entry of `functions.FUNCTIONS`            |
-| `less`, `equal` | a, b        |                          | numbers to bool, with broadcasting           |
-| `logic`     | bit, ...        | `table`                  | `table[sum(bit[i] << i)]`, with broadcasting |
-| `where`     | bit, a, b       |                          | a and b are numbers; with broadcasting       |
-| `cast`      | x               |                          | bool to a number, or int to float            |
-| `gather`    | table, ids      |                          | rows of a constant matrix at secret ids; a negative id counts from the end |
-| `softmax`   | x [, keep]      | `empty_rows`             | over the last axis, of the entries where the bool `keep` is set; a row with none is `"uniform"` or `"zero"` |
-| `normalize` | x               | `epsilon`, `center`      | over the last axis: `c / sqrt(mean(c**2) + epsilon)`, where c is x less its mean if `center`, else x |
+    op(inputs; attributes)              meaning
+    input(; name, dtype)                the client's secret
+    constant(; value, public)           the server's secret, unless `public`
+    reshape(x), broadcast(x)            to the node's shape
+    transpose(x; perm)
+    slice(x; axis, start, step)         as many entries as the node's shape has
+    windows(x; axis, step, dilation)    out[.., i, .., j] = x[.., i*step + j*dilation, ..],
+                                        where j is a new last axis
+    take(x; axis, indices)              public, non-negative, one-dimensional indices
+    concat(x, ...; axis)
+    add(a, b), sub(a, b), mul(a, b)     with broadcasting
+    matmul(a, b)                        ranks of at least 2; batch axes broadcast
+    sum(x; axis), max(x; axis)          the axis stays, with length 1
+    relu(x)
+    floor(x)                            float to int
+    function(x; name)                   an entry of `functions.FUNCTIONS`
+    less(a, b), equal(a, b)             numbers to bool, with broadcasting
+    logic(bit, ...; table)              table[sum(bit[i] << i)], with broadcasting
+    where(bit, a, b)                    a and b are numbers; with broadcasting
+    cast(x)                             bool to a number, or int to float
+    gather(table, ids)                  rows of a constant matrix at secret ids; a negative id
+                                        counts from the end, and one outside is an error
+    softmax(x [, keep]; empty_rows)     over the last axis, of the entries where the bool `keep`
+                                        is set; a row with none is "uniform" or "zero"
+    normalize(x; epsilon, center)       c / sqrt(mean(c**2) + epsilon) over the last axis, where
+                                        c is x less its mean if `center`, else x
 
 Axes are non-negative. No tensor is empty. Every node but a constant depends on an input.
-Constants are finite: a mask's huge constant must have become the `keep` of a softmax.
+The numbers that meet in one node have one kind. In `add` and `mul` a constant is the right
+operand, in `sub` the left. After `passes.simplify`, constants are finite: a mask's huge constant
+has become the `keep` of a softmax.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
@@ -36,7 +37,7 @@ def export_flat(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> onnx.M
             f"The model has {size / 2**30:.1f} GiB of weights; the limit is 2. Use a smaller model."
         )
     try:
-        with flat.evaluating(), _quiet():
+        with flat.evaluating(), _quiet(), _without_causal_detection():
             program = torch.onnx.export(
                 flat,
                 tuple(example.values()),
@@ -83,6 +84,15 @@ def _explained(error: BaseException) -> str:
             f"the `if`, loop or mask on tensor values with torch.where. torch says: {cause}"
         )
     return f"torch cannot export the model to ONNX: {cause} Replace the step that it names."
+
+
+def _without_causal_detection() -> contextlib.AbstractContextManager[object]:
+    """nn.Transformer branches on a mask's values, only to pick a faster kernel."""
+    return mock.patch.object(
+        torch.nn.modules.transformer,
+        "_detect_is_causal_mask",
+        lambda mask, is_causal=None, size=None: is_causal is True,
+    )
 
 
 @contextlib.contextmanager

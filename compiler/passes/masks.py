@@ -50,7 +50,7 @@ def recognise_masks(graph: Graph) -> Graph:
     def rule(b: Builder, node: Node, new: Replacements) -> Node | None:
         if node.op == "softmax" and len(node.inputs) == 1:
             masked = _Splitter(b).split(new[node.inputs[0]])
-            return masked and _softmax(b, masked, node)
+            return _softmax(b, masked, node) if masked else None
         if node.op == "max" and node.kind == "float":
             masked = _Splitter(b).split(new[node.inputs[0]])
             return _maximum(b, masked, node) if masked and masked.fill < -HUGE else None
@@ -147,7 +147,7 @@ class _Splitter:
         return _Masked(self.b.lift(scores), (keep,), float(fills.max()))
 
     def _sum(self, node: Node, depth: int) -> _Masked | None:
-        parts = [self.split(term, depth) for term in node.inputs]
+        parts = [self._as_additive(self.split(term, depth)) for term in node.inputs]
         masks = [part for part in parts if part]
         if not masks:
             return None
@@ -158,6 +158,13 @@ class _Splitter:
             max(mask.fill for mask in masks),
             all(mask.additive for mask in masks),
         )
+
+    def _as_additive(self, masked: _Masked | None) -> _Masked | None:
+        """What is added to a moderate fill still counts in a row that is hidden throughout."""
+        if masked is None or masked.additive or masked.fill <= _ABSORBING:
+            return masked
+        scores = self.b.where(_all(self.b, masked.keeps), masked.scores, 0.0)
+        return replace(masked, scores=scores, additive=True)
 
     def _choice(self, node: Node, depth: int) -> _Masked | None:
         b = self.b

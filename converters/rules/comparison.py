@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 from obliq.compiler.builder import Builder, broadcast_shape, is_constant, value_of
@@ -10,7 +11,12 @@ from obliq.compiler.graph import Node
 from obliq.compiler.passes.finite import HUGE
 from obliq.converters.registry import Operator, rule
 
-_GATES = {"And": operator.and_, "Or": operator.or_, "Xor": operator.xor, "Not": operator.not_}
+_GATES: dict[str, Callable[..., object]] = {
+    "And": operator.and_,
+    "Or": operator.or_,
+    "Xor": operator.xor,
+    "Not": operator.not_,
+}
 
 
 @rule(*_GATES)

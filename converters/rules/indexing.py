@@ -111,13 +111,13 @@ def one_hot(b: Builder, op: Operator) -> Node:
 
 
 def _element_positions(data: Node, ids: Array, axis: int) -> Array:
-    places = list(np.indices(ids.shape, sparse=True))
+    places: list[Array] = list(np.indices(ids.shape, sparse=True))
     places[axis] = _checked(ids, data.shape[axis])
     return np.asarray(np.ravel_multi_index(places, data.shape))
 
 
 def _tuple_positions(data: Node, ids: Array, batch_axes: int) -> Array:
-    places = list(np.indices(ids.shape[:-1], sparse=True)[:batch_axes])
+    places: list[Array] = list(np.indices(ids.shape[:-1], sparse=True)[:batch_axes])
     places += [_checked(ids[..., i], data.shape[batch_axes + i]) for i in range(ids.shape[-1])]
     return np.asarray(np.arange(math.prod(data.shape)).reshape(data.shape)[tuple(places)])
 

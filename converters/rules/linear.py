@@ -52,7 +52,8 @@ def einsum(b: Builder, op: Operator) -> Node:
     for place, (y, y_labels) in enumerate(operands[1:], 2):
         needed = wanted + "".join(later for _, later in operands[place:])
         pair = [(x, labels), (y, y_labels)]
-        x, labels = _contract(b, *sorted(pair, key=lambda item: is_constant(item[0])), needed)
+        first, second = pair[::-1] if is_constant(x) else pair
+        x, labels = _contract(b, first, second, needed)
     return _arranged(b, x, labels, wanted)
 
 

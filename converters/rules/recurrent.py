@@ -97,7 +97,7 @@ def _unrolled(b: Builder, op: Operator, x: Node, direction: int) -> list[Node]:
         b.transpose(algebra.entry(b, op[index], 0, direction), [1, 0]) for index in (1, 2)
     )
     (steps, batch, _), (size, width) = x.shape, backward.shape
-    biases = op.optional(3) or b.full(op[1].shape[:1] + (2 * width,), 0, "float")
+    biases = op.optional(3) or b.full((op[1].shape[0], 2 * width), 0, "float")
     x_bias, h_bias = algebra.chunks(b, algebra.entry(b, biases, 0, direction), 0, [width] * 2)
     activations = _activations(b, op, defaults)[direction * len(defaults) :][: len(defaults)]
     cell = _Cell(b, op, direction, activations, backward, h_bias)

@@ -58,7 +58,12 @@ def _install_sodium(source: Path, prefix: Path) -> None:
         raise BuildError("obliq needs libsodium. Install libsodium-dev, or make to build it.")
     # Libtool cannot install to a path with a space, which the cache's may have.
     staged = source / "staged"
-    options = ("--disable-shared", "--with-pic", "--disable-dependency-tracking")
+    # SEAL has functions of the same names as these internal ones, and both are linked statically.
+    clashing = [
+        f"blake2b{end}" for end in ("", "_init", "_init_key", "_init_param", "_update", "_final")
+    ]
+    renamed = "CPPFLAGS=" + " ".join(f"-D{name}=sodium_{name}" for name in clashing)
+    options = ("--disable-shared", "--with-pic", "--disable-dependency-tracking", renamed)
     run("sh", "configure", f"--prefix={staged}", f"--libdir={staged}/lib", *options, cwd=source)
     run("make", "-j", jobs(), "-C", "src", "install", cwd=source)
     shutil.copytree(staged, prefix, dirs_exist_ok=True)

@@ -161,6 +161,6 @@ def _origin(proto: onnx.NodeProto) -> Origin:
         if entry.key == "pkg.torch.onnx.name_scopes":
             # The enclosing modules' paths, then the name of the call.
             *modules, call = re.findall(r"'([^']*)'", entry.value) or [proto.name]
-            path = re.sub(r"^wrapped_module_\.?", "", modules[-1]) if modules else ""
+            path = re.sub(r"^wrapped_module(\.|$)", "", modules[-1]) if modules else ""
             return Origin(path or call, proto.op_type)
     return Origin(proto.name or next(iter(proto.output), ""), proto.op_type)

@@ -85,9 +85,12 @@ def compile_source(
     if link not in ("lan", "wan"):
         raise InputError(f"link is {link!r}; it must be 'lan' or 'wan'.")
     ranges, report = _checked_ranges(input_ranges or {}), progress or (lambda step: None)
+    if isinstance(calibration, Mapping):
+        raise InputError("calibration is a dict; give a list with one dict for each sample.")
     examples = [] if example_inputs is None else [example_inputs]
     examples += [] if calibration is None else list(calibration)
     samples = [_finite_arrays(source.named_inputs(example)) for example in examples]
+    _require_acceptable_shapes(source, samples)
 
     def compile_for(wanted: Shapes) -> Program:
         report("Converting the model")
@@ -135,6 +138,22 @@ def _finite_arrays(inputs: Mapping[str, Any]) -> Arrays:
         if not np.isfinite(array).all():
             raise InputError(f"A sample of the input {name!r} holds NaN or infinity; remove it.")
     return arrays
+
+
+def _require_acceptable_shapes(source: Source, samples: list[Arrays]) -> None:
+    """A sample may differ from the first in its batch size, or in an axis the model leaves open."""
+    seen = set()
+    for sample in samples:
+        inner = tuple(array.shape[1:] for array in sample.values())
+        if seen and inner not in seen:
+            shapes = {name: samples[0][name].shape[:1] + x.shape[1:] for name, x in sample.items()}
+            fails = source.float_outputs(_fitted(sample, shapes)[0]) is None
+            if fails and source.float_outputs(samples[0]) is not None:
+                raise InputError(
+                    f"A calibration sample has the shapes {_shapes_of(sample)}, which the model "
+                    f"does not take. Give samples like the first: {_shapes_of(samples[0])}."
+                )
+        seen.add(inner)
 
 
 def _typed(graph: Graph, sample: Arrays) -> Arrays:

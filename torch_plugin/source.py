@@ -26,7 +26,12 @@ class ModuleSource:
         return self.flat.inputs_of(*split_example(example))
 
     def to_onnx(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
-        return export_flat(self.flat, self.flat.tensors(example) if example else self.flat.example)
+        tensors = self.flat.tensors(example) if example else self.flat.example
+        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        is_new = any(shapes[name] != tensor.shape for name, tensor in self.flat.example.items())
+        if is_new and example and self.float_outputs(example) is None:
+            raise InputError(f"The module fails on inputs of the shapes {shapes}. Reshape them.")
+        return export_flat(self.flat, tensors)
 
     def accepts_batch(self, size: int) -> bool:
         return True

@@ -1,16 +1,19 @@
-"""Exports for torch operators whose usual ONNX form branches on the input."""
+"""Exports for torch operators that have no ONNX form, or one that branches on the input."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from onnxscript import ir
+from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
 from onnxscript.onnx_opset import opset21
 
 op: Any = opset21
+_aten = torch.ops.aten
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -33,9 +36,7 @@ def _embedding_bag(
         op.Reshape(op.Slice(bounds, _integers(first), _integers(first + bags)), _integers(-1, 1))
         for first in (0, 1)
     )
-    places = op.Range(
-        op.Constant(value_int=0), op.Constant(value_int=count), op.Constant(value_int=1)
-    )
+    places = op.Range(*map(_integer, (0, count, 1)))
     member = op.And(op.LessOrEqual(starts, places), op.Less(places, ends))
     if padding_idx is not None and padding_idx >= 0:
         member = op.And(member, op.Not(op.Equal(indices, op.CastLike(padding_idx, indices))))
@@ -59,16 +60,47 @@ def _embedding_bag(
     return result, op.Identity(offsets), op.Identity(offsets), op.Identity(offsets)
 
 
+def _index_put(x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
+    """`x[mask] = number` needs no list of the places where the mask is set."""
+    mask = indices[0] if len(indices) == 1 else None
+    if mask is None or mask.dtype != ir.DataType.BOOL or len(values.shape):
+        return aten_index_put(x, indices, values, accumulate)
+    mask = op.Reshape(mask, _integers(*mask.shape, *[1] * (len(x.shape) - len(mask.shape))))
+    return op.Where(mask, op.Add(x, values) if accumulate else values, x)
+
+
+def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> tuple[Any, Any]:
+    """A window that is shorter than the others repeats its last entry."""
+    shape = list(x.shape)
+    places = op.Reshape(op.Range(*map(_integer, (0, math.prod(shape), 1))), _integers(*shape))
+    places = op.Mod(places, _integer(math.prod(shape[-len(output_size) :])))
+    for axis, count in reversed(list(enumerate(output_size, len(shape) - len(output_size)))):
+        edges = np.arange(count + 1) * shape[axis] / count
+        starts, ends = np.floor(edges[:-1, None]), np.ceil(edges[1:, None])
+        picks = np.minimum(starts + np.arange((ends - starts).max()), ends - 1).astype(np.int64)
+        x, places = (
+            op.Gather(t, op.Constant(value=ir.tensor(picks)), axis=axis) for t in (x, places)
+        )
+        places = op.GatherElements(places, op.ArgMax(x, axis=axis + 1), axis=axis + 1)
+        places = op.Squeeze(places, _integers(axis + 1))
+        x = op.ReduceMax(x, _integers(axis + 1), keepdims=0)
+    return x, places
+
+
+def _integer(value: int) -> Any:
+    return op.Constant(value_int=value)
+
+
 def _integers(*values: int) -> Any:
     return op.Constant(value=ir.tensor(np.array(values, np.int64)))
 
 
-TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = dict.fromkeys(
-    (
-        torch.ops.aten.embedding_bag.default,
-        torch.ops.aten.embedding_bag.padding_idx,
-        torch.ops.aten._embedding_bag.default,
-        torch.ops.aten._embedding_bag_forward_only.default,
-    ),
-    _embedding_bag,
-)
+TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    _aten.embedding_bag.default: _embedding_bag,
+    _aten.embedding_bag.padding_idx: _embedding_bag,
+    _aten._embedding_bag.default: _embedding_bag,
+    _aten._embedding_bag_forward_only.default: _embedding_bag,
+    _aten.index_put.default: _index_put,
+    _aten.adaptive_max_pool2d.default: _adaptive_max_pool,
+    _aten.adaptive_max_pool3d.default: _adaptive_max_pool,
+}

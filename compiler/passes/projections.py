@@ -8,6 +8,8 @@ from obliq.compiler.builder import Builder, is_constant, is_public
 from obliq.compiler.graph import Graph, Node, Origin
 from obliq.compiler.passes.rewriting import Replacements, rewrite
 
+_MOST_NAMES = 4
+
 
 def fuse_projections(graph: Graph) -> Graph:
     siblings: dict[Node, list[Node]] = defaultdict(list)
@@ -37,7 +39,9 @@ def _is_projection(node: Node) -> bool:
 
 def _joint_origin(group: list[Node]) -> Origin:
     """`layer.q`, `layer.k` and `layer.v` become `layer.q+k+v`."""
-    first, *others = dict.fromkeys(member.origin.name for member in group)
-    parent = first[: first.rfind(".") + 1]
-    name = "+".join([first, *(other.removeprefix(parent) for other in others[:3])])
+    names = list(dict.fromkeys(member.origin.name for member in group))
+    parent = names[0]
+    while parent and not (parent[-1] in "./" and all(name.startswith(parent) for name in names)):
+        parent = parent[:-1]
+    name = parent + "+".join(name.removeprefix(parent) for name in names[:_MOST_NAMES])
     return Origin(name, group[0].origin.op)

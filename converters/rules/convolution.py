@@ -47,6 +47,19 @@ def conv_transpose(b: Builder, op: Operator) -> Node:
     return _with_bias(b, op, result)
 
 
+@rule("Col2Im")
+def columns_to_image(b: Builder, op: Operator) -> Node:
+    taps = op.structure(2, "block_shape")
+    windows = windows_of(op, op.structure(1, "image_shape"), taps)
+    counts = [window.count for window in windows]
+    x = b.reshape(op[0], [op[0].shape[0], -1, math.prod(taps), math.prod(counts)])
+    x = b.reshape(b.move_axis(x, 2, 3), [*x.shape[:2], *counts, *taps])
+    for window in reversed(windows):
+        targets = np.arange(window.length) + window.before
+        x = _overlap_add(b, x, window.axis, targets, window.step, window.dilation)
+    return x
+
+
 def _per_group(b: Builder, rows: Node, weights: Node) -> Node:
     """[batch, place, group, inner] by [group, inner, outer] gives [batch, place, group, outer]."""
     batch, places, groups, inner = rows.shape

@@ -71,17 +71,37 @@ def gather_nd(b: Builder, op: Operator) -> Node:
     return algebra.like_kind(b, b.reshape(rest, shape), data)
 
 
-@rule("ScatterElements", "Scatter", "ScatterND", note="Constant indices")
-def scatter(b: Builder, op: Operator) -> Node:
-    data, ids = op[0], fixed(op[1], "index")
-    if op.proto.op_type == "ScatterND":
-        targets = _tuple_positions(data, ids, 0).reshape(-1)
-    else:
-        targets = _element_positions(data, ids, op.attribute("axis", 0)).reshape(-1)
+@rule("ScatterND", note="Constant indices")
+def scatter_nd(b: Builder, op: Operator) -> Node:
+    return _scattered(b, op, _tuple_positions(op[0], fixed(op[1], "index"), 0).reshape(-1))
+
+
+@rule("ScatterElements", "Scatter")
+def scatter_elements(b: Builder, op: Operator) -> Node:
+    data, ids = op[0], op[1]
+    axis = positive_axis(op.attribute("axis", 0), len(data.shape))
+    if is_constant(ids):
+        return _scattered(b, op, _element_positions(data, value_of(ids), axis).reshape(-1))
+    rows, places, updates = (b.move_axis(x, axis, -1) for x in op.tensors())
+    if rows.shape[:-1] != places.shape[:-1]:
+        raise GraphError("secret indices must cover all of the other axes; slice the data first")
+    hits = algebra.nonzero(b, algebra.one_hot(b, places, rows.shape[-1]))
+    for turn in range(places.shape[-1]):
+        written = _update(op)(b, rows, b.slice(updates, -1, turn, 1))
+        rows = b.where(algebra.entry(b, hits, -2, turn), written, rows)
+    return b.move_axis(rows, -1, axis)
+
+
+def _update(op: Operator) -> Callable[[Builder, Node, Node], Node]:
     reduction = op.attribute("reduction", "none")
     if reduction not in _UPDATES:
         raise GraphError(f"its reduction {reduction!r} is not supported; use {list(_UPDATES)}")
-    combine = _UPDATES[reduction]
+    return _UPDATES[reduction]
+
+
+def _scattered(b: Builder, op: Operator, targets: Array) -> Node:
+    """`targets` are the flat positions in the data of the updates."""
+    data, combine = op[0], _update(op)
     result, updates = b.reshape(data, [-1]), b.reshape(op[2], [targets.size])
     pending = np.arange(targets.size)
     while pending.size:  # Each turn writes a place at most once.

@@ -11,9 +11,10 @@ from onnx.backend.test.case.node import collect_testcases
 # The inputs that fix a result's shape or layout. A case feeds them; a real model holds them.
 _STRUCTURE = {
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "Compress", "CumProd", "CumSum"), (1,)),
-    **dict.fromkeys(("Expand", "OneHot", "Reshape", "ReverseSequence", "Scatter"), (1,)),
-    **dict.fromkeys(("ScatterElements", "ScatterND", "Split", "SplitToSequence"), (1,)),
+    **dict.fromkeys(("Expand", "OneHot", "Reshape", "ReverseSequence"), (1,)),
+    **dict.fromkeys(("ScatterND", "Split", "SplitToSequence"), (1,)),
     **dict.fromkeys(("Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "Upsample"), (1,)),
+    "Col2Im": (1, 2),
     "Dropout": (1, 2),
     "Loop": (0, 1),
     "Pad": (1, 3),

@@ -120,6 +120,16 @@ def sentence_pooling():
     return Formula(forward, nn.Embedding(40, 8)), inputs
 
 
+def tensor_tricks():
+    def forward(x):
+        x = F.fold(F.unfold(x, 2), (5, 7), 2)
+        x[x < -1] = -1
+        x[:, 0] = x[:, 1].roll(1, -1)
+        return F.adaptive_max_pool2d(x, (3, 4)), torch.einsum("bcij,bckj->bik", x, x)
+
+    return Formula(forward), normal(1, 2, 5, 7)
+
+
 ZOO = [
     mlp,
     cnn,
@@ -130,4 +140,5 @@ ZOO = [
     gru,
     transformer_encoder,
     sentence_pooling,
+    tensor_tricks,
 ]

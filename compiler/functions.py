@@ -43,7 +43,7 @@ def _softplus(x: Reals) -> Reals:
 
 
 def _gelu_tanh(x: Reals) -> Reals:
-    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
 
 
 _POSITIVE = (0.0, math.inf)

@@ -16,13 +16,13 @@ from obliq.compiler.builder import (
     broadcast_shape,
     is_constant,
     positive_axis,
-    public_scalar,
     value_of,
 )
 from obliq.compiler.graph import Node
 from obliq.compiler.passes.finite import HUGE
 
-# Adding and taking away a bound beyond this would cost the operand its low bits.
+# Adding and taking away a bound beyond this would cost the operand its low bits. That a
+# bound is so large is no more than a number format tells.
 _DISTANT_BOUND = 1e3
 _LARGEST_ONE_HOT = 4096
 
@@ -75,7 +75,7 @@ def _extreme(b: Builder, x: Node, y: Node, direction: int) -> Node:
     if (value_of(y).astype(np.float64) * direction <= -unbounded).all():
         return b.broadcast(x, shape)
     # Starting from the bound lets the range analysis see that the result respects it.
-    base, other = (x, y) if abs(public_scalar(y) or 0) > _DISTANT_BOUND else (y, x)
+    base, other = (x, y) if np.abs(value_of(y)).max() > _DISTANT_BOUND else (y, x)
     if direction > 0:
         return b.add(b.relu(b.sub(other, base)), base)
     return b.sub(base, b.relu(b.sub(base, other)))

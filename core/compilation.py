@@ -142,7 +142,7 @@ def _finite_arrays(inputs: Mapping[str, Any]) -> Arrays:
 
 def _require_acceptable_shapes(source: Source, samples: list[Arrays]) -> None:
     """A sample may differ from the first in its batch size, or in an axis the model leaves open."""
-    seen = set()
+    seen: set[tuple[tuple[int, ...], ...]] = set()
     for sample in samples:
         inner = tuple(array.shape[1:] for array in sample.values())
         if seen and inner not in seen:

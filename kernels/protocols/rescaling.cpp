@@ -9,41 +9,44 @@ namespace {
 class Truncate : public Instruction {
  public:
   explicit Truncate(Operands& operands)
-      : shift_(operands.number("shift", 0, 63)), index_(operands.index) {
+      : shift_(operands.number("shift", 0, 62)), index_(operands.index) {
     operands.require_counts(1, 1);
     size_ = operands.common_size();
-    require(operands.in[0].ring >= operands.out[0].ring + shift_,
-            "the operand's ring is too narrow");
-    holders_ = operands.out[0].holders = operands.in[0].holders;
+    ring_ = operands.in[0].ring;
+    require(shift_ < ring_, "the shift leaves nothing");
+    operands.out[0].holders = operands.in[0].holders;
+    sole_holder_ = count_of(operands.in[0].holders) == 1;
+    require(sole_holder_ || ring_ >= operands.out[0].ring + shift_, "the operand's ring is too narrow");
   }
   void simulate(Frame& frame) const override {
-    const u64 below = low_mask(shift_);
-    if (count_of(holders_) == 1) {
-      divide(frame, [=](size_t) { return below / 2; });
-    } else {
-      divide(frame, [=, index = index_](size_t i) { return simulated_share(index, i) & below; });
-    }
+    divide(frame, [index = index_](size_t i) { return simulated_share(index, i); });
   }
-  // A sole holder can round to the nearest.
   Task run(Frame& frame) const override {
-    const u64 below = low_mask(shift_);
-    const u64 offset = count_of(holders_) == 1 ? below / 2 : (frame.is_client() ? below : 0);
-    divide(frame, [=](size_t) { return offset; });
+    divide(frame, [offset = spread(static_cast<u64>(frame.is_client()))](size_t) { return offset; });
     co_return;
   }
 
  private:
   template <class Offset>
   void divide(Frame& frame, Offset offset) const {
-    *frame.out[0] = Words(size_);
-    simd::for_each(size_, [=, shift = shift_, in = frame.in[0]->data(), out = frame.out[0]->data()](
-                              size_t i) { out[i] = (in[i] + offset(i)) >> shift; });
+    const u64* in = frame.in[0]->data();
+    u64* out = (*frame.out[0] = Words(size_)).data();
+    const unsigned shift = shift_;
+    const u64 below = low_mask(shift);
+    if (sole_holder_) {
+      simd::for_each(size_, [=, ring = ring_](size_t i) {
+        out[i] = static_cast<u64>(sign_extend(in[i] + below / 2, ring) >> shift);
+      });
+    } else {
+      simd::for_each(size_, [=](size_t i) { out[i] = (in[i] + (offset(i) & below)) >> shift; });
+    }
   }
 
   unsigned shift_;
   size_t index_;
   size_t size_;
-  Parties holders_;
+  unsigned ring_;
+  bool sole_holder_;
 };
 
 class Rescale : public Instruction {

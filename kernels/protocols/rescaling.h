@@ -2,7 +2,8 @@
 // 2^shift is divided exactly, and a larger error cannot occur.
 //
 // truncate  Each party shifts its own share. The ring shrinks by `shift`, which drops the wrap.
-//           Costs and reveals nothing.
+//           A sole holder rounds to the nearest instead, into a ring of any width. Costs and
+//           reveals nothing.
 // rescale   Takes:   x with -2^(bits-2) <= x <= 2^(bits-2) - 2^shift, modulo 2^bits.
 //           Gives:   the quotient in a wider ring. For any other x, some value whose magnitude
 //                    is at most 3 * 2^(bits-2-shift).

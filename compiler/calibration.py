@@ -1,0 +1,219 @@
+"""What the float model's values look like on sample inputs.
+
+Calibration sets precision, and the limits of range checks. It never stands in for a proof: a
+value that leaves what it saw is either still right or caught.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.compiler.evaluate import DTYPES, evaluate
+from obliq.compiler.graph import Graph, Node
+from obliq.errors import InputError
+
+Sample = dict[str, NDArray[Any]]
+
+# Without a declared range, an input may be this many times the largest sample.
+_INPUT_MARGIN = 4
+# Stands in for the samples of an input that has none, or only zeros.
+_ORDINARY_INPUT = 4.0
+# Fewer samples than this are joined by made-up ones, so that luck does not set the limits.
+_ENOUGH_SAMPLES = 4
+_LAYOUT_OPS = frozenset({"reshape", "transpose", "broadcast"})
+
+
+def exponent_above(value: float) -> int:
+    """The least e with value <= 2**e."""
+    mantissa, exponent = math.frexp(max(value, 2.0**-200))
+    return exponent - 1 if mantissa == 0.5 else exponent
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Magnitudes. All are positive, even if every value was 0."""
+
+    smallest: float
+    typical: float
+    largest: float
+    has_zero: bool = False
+
+    @staticmethod
+    def assumed(magnitude: float) -> Seen:
+        magnitude = magnitude or 1.0
+        return Seen(magnitude / 16, magnitude / 4, magnitude)
+
+
+class InputRange(NamedTuple):
+    low: float
+    high: float
+    is_id: bool = False
+
+
+@dataclass(frozen=True)
+class Calibration:
+    inputs: Mapping[str, InputRange]
+    values: Mapping[Node, Seen]
+    # For each `normalize` node, of the root mean squares of its rows.
+    deviations: Mapping[Node, Seen]
+    # Inputs with the float model's outputs, to measure the error on.
+    references: Sequence[tuple[Sample, Sample]]
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.smallest, self.largest, self.has_zero = math.inf, 0.0, False
+        self.scales: dict[bool, list[float]] = {True: [], False: []}
+
+    def add(self, values: NDArray[Any], *, given: bool) -> None:
+        sizes = np.abs(values.astype(np.float32, copy=False)).reshape(-1)
+        usable = sizes[(sizes > 0) & (sizes < math.inf)]
+        self.has_zero |= given and not sizes.all()
+        if usable.size:
+            largest = float(usable.max())
+            self.largest = max(self.largest, largest)
+            self.smallest = min(self.smallest, float(usable.min()))
+            scaled = usable / largest
+            self.scales[given].append(largest * math.sqrt(float(scaled @ scaled) / usable.size))
+
+    def seen(self) -> Seen:
+        scales = self.scales[True] or self.scales[False]
+        if not scales:
+            return Seen(1.0, 1.0, 1.0, self.has_zero)
+        return Seen(self.smallest, float(np.quantile(scales, 0.25)), self.largest, self.has_zero)
+
+
+def calibrate(
+    graph: Graph, samples: Sequence[Sample], declared: Mapping[str, tuple[float, float]]
+) -> Calibration:
+    ranges = _input_ranges(graph, samples, declared)
+    values: dict[Node, _Tally] = defaultdict(_Tally)
+    deviations: dict[Node, _Tally] = defaultdict(_Tally)
+    normalisers: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "normalize":
+            normalisers[node.inputs[0]].append(node)
+
+    def run(sample: Sample, given: bool) -> Sample:
+        def observe(node: Node, value: NDArray[Any]) -> None:
+            values[node].add(value, given=given)
+            for reader in normalisers.get(node, ()):
+                rows = (
+                    value - value.mean(-1, keepdims=True) if reader.attributes["center"] else value
+                )
+                deviations[reader].add(np.sqrt(np.square(rows, dtype=float).mean(-1)), given=given)
+
+        with np.errstate(all="ignore"):
+            return evaluate(graph, sample, observe)
+
+    references = [(sample, run(sample, True)) for sample in samples]
+    for _, outputs in references:
+        for name, output in outputs.items():
+            if not np.isfinite(output.astype(np.float64)).all():
+                raise InputError(
+                    f"On a sample the float model's output {name!r} holds NaN or infinity, which "
+                    "fixed point cannot express. Calibrate on inputs that give finite outputs."
+                )
+    for sample in _made_up_samples(graph, samples, declared, ranges):
+        try:
+            outputs = run(sample, False)
+        except InputError:
+            if samples:
+                continue  # ids that were computed from it left their table
+            raise
+        if not samples and all(np.isfinite(x.astype(np.float64)).all() for x in outputs.values()):
+            references.append((sample, outputs))
+    return Calibration(
+        ranges,
+        {node: tally.seen() for node, tally in values.items()},
+        {node: tally.seen() for node, tally in deviations.items()},
+        references,
+    )
+
+
+def _table_rows(graph: Graph) -> dict[Node, int]:
+    """For each input that is used as ids, the rows of its smallest table."""
+    rows: dict[Node, int] = {}
+    for node in graph.nodes():
+        if node.op == "gather":
+            table, ids = node.inputs
+            while ids.op in _LAYOUT_OPS:
+                ids = ids.inputs[0]
+            rows[ids] = min(rows.get(ids, table.shape[0]), table.shape[0])
+    return rows
+
+
+def _input_ranges(
+    graph: Graph, samples: Sequence[Sample], declared: Mapping[str, tuple[float, float]]
+) -> dict[str, InputRange]:
+    tables = _table_rows(graph)
+    ranges = {}
+    for node in graph.inputs:
+        name = node.attributes["name"]
+        arrays = [sample[name].astype(np.float64) for sample in samples]
+        if node.kind == "bool":
+            found = InputRange(0.0, 1.0)
+        elif node in tables:
+            found = InputRange(-float(tables[node]), tables[node] - 1.0, is_id=True)
+        elif name in declared:
+            found = InputRange(*declared[name])
+        else:
+            largest = max((float(np.abs(array).max()) for array in arrays), default=0.0)
+            # Public, so no finer than a power of two.
+            reach = 2.0 ** exponent_above(_INPUT_MARGIN * (largest or _ORDINARY_INPUT))
+            found = InputRange(-reach, reach)
+        if any(array.min() < found.low or array.max() > found.high for array in arrays):
+            raise InputError(
+                f"A sample of the input {name!r} lies outside its range [{found.low:g}, "
+                f"{found.high:g}]. Widen the range, or leave that sample out."
+            )
+        ranges[name] = found
+    return ranges
+
+
+def _made_up_samples(
+    graph: Graph,
+    samples: Sequence[Sample],
+    declared: Mapping[str, tuple[float, float]],
+    ranges: Mapping[str, InputRange],
+) -> list[Sample]:
+    """Samples like the given ones, and samples that reach the ends of each declared range."""
+    generator = np.random.default_rng(0)
+
+    def make(node: Node, number: int, *, extreme: bool) -> NDArray[Any]:
+        name = node.attributes["name"]
+        low, high, is_id = ranges[name]
+        given = samples[number % len(samples)][name] if samples else np.zeros(node.shape)
+        if node.kind == "float" and name in declared and (extreme or not given.any()):
+            ends = [low, high, generator.choice([low, high], node.shape)] if extreme else []
+            value = ends[number] if number < len(ends) else generator.uniform(low, high, node.shape)
+        elif node.kind == "float" and given.any():
+            value = given * generator.uniform(0.5, 1.5, node.shape)
+            value = generator.permuted(value, axis=0) if value.ndim > 1 else value
+        elif node.kind == "float":
+            value = generator.normal(size=node.shape)
+        elif is_id:
+            value = generator.integers(0, int(high) + 1, node.shape)
+        elif samples:
+            value = given
+        else:
+            value = generator.integers(max(low, 0), max(min(high, 4), low, 0) + 1, node.shape) | (
+                high == 1
+            )
+        return np.broadcast_to(np.clip(value, low, high), node.shape).astype(DTYPES[node.kind])
+
+    floats = [node.attributes["name"] for node in graph.inputs if node.kind == "float"]
+    blank = any(not any(sample[name].any() for sample in samples) for name in floats)
+    ordinary = _ENOUGH_SAMPLES if blank else max(_ENOUGH_SAMPLES - len(samples), 0)
+    extremes = _ENOUGH_SAMPLES if declared.keys() & floats else 0
+    return [
+        {node.attributes["name"]: make(node, number, extreme=extreme) for node in graph.inputs}
+        for extreme, count in ((False, ordinary), (True, extremes))
+        for number in range(count)
+    ]

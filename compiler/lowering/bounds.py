@@ -1,0 +1,138 @@
+"""Proved bounds on a tensor's values, rounding included.
+
+Intervals alone grow by the square root of the width at each matrix product. So each row (the last
+axis) also lies in a ball, which a product stretches only by the matrix's spectral norm.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from obliq.compiler.functions import Reals
+from obliq.compiler.graph import Shape
+
+# Beyond this side the Frobenius norm stands in for the spectral one.
+_LARGEST_GRAM = 2048
+
+
+@dataclass(frozen=True)
+class Ball:
+    center: Reals
+    radius: float
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """All arrays have the tensor's shape."""
+
+    low: Reals
+    high: Reals
+    known_ball: Ball | None = None
+    # Of the magnitudes in a row, where known.
+    row_sum: float = math.inf
+
+    @staticmethod
+    def between(low: ArrayLike, high: ArrayLike, shape: Shape) -> Bounds:
+        return Bounds(*(np.broadcast_to(np.asarray(x, np.float64), shape) for x in (low, high)))
+
+    @cached_property
+    def magnitude(self) -> float:
+        return max(-float(self.low.min()), float(self.high.max()), 0.0)
+
+    @cached_property
+    def ball(self) -> Ball:
+        boxed = Ball((self.low + self.high) / 2, _row_norm((self.high - self.low) / 2))
+        if self.known_ball is not None and self.known_ball.radius < boxed.radius:
+            return self.known_ball
+        return boxed
+
+    @property
+    def row_norm(self) -> float:
+        boxed = _row_norm(np.maximum(-self.low, self.high))
+        return min(boxed, _row_norm(self.ball.center) + self.ball.radius)
+
+    @property
+    def _width(self) -> int:
+        return int(self.low.shape[-1]) if self.low.ndim else 1
+
+    def moved(self, move: Callable[[Reals], Reals], *, within_rows: bool) -> Bounds:
+        """After a change of layout. `within_rows`: each new row is part of one old row."""
+        if not within_rows:
+            return Bounds(move(self.low), move(self.high))
+        ball = self.known_ball and Ball(move(self.known_ball.center), self.known_ball.radius)
+        return Bounds(move(self.low), move(self.high), ball, self.row_sum)
+
+    def widened(self, error: float) -> Bounds:
+        ball = self.known_ball and replace(
+            self.known_ball, radius=self.known_ball.radius + error * math.sqrt(self._width)
+        )
+        return Bounds(self.low - error, self.high + error, ball, self.row_sum + error * self._width)
+
+    def rounded(self, step: float) -> Bounds:
+        """After rounding to a neighbouring multiple of `step`."""
+        low, high = np.floor(self.low / step) * step, np.ceil(self.high / step) * step
+        return replace(self.widened(step), low=low, high=high)
+
+    def clipped(self, low: float, high: float) -> Bounds:
+        """Given that no value is outside these limits."""
+        return replace(self, low=self.low.clip(low, high), high=self.high.clip(low, high))
+
+    def __add__(self, other: Bounds) -> Bounds:
+        ball = None
+        if self.known_ball or other.known_ball:
+            ball = Ball(self.ball.center + other.ball.center, self.ball.radius + other.ball.radius)
+        return Bounds(self.low + other.low, self.high + other.high, ball)
+
+    def __neg__(self) -> Bounds:
+        ball = self.known_ball and Ball(-self.known_ball.center, self.known_ball.radius)
+        return Bounds(-self.high, -self.low, ball, self.row_sum)
+
+    def __mul__(self, other: Bounds) -> Bounds:
+        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        return Bounds(np.minimum.reduce(corners), np.maximum.reduce(corners))
+
+    def scaled(self, factors: Reals) -> Bounds:
+        ends = self.low * factors, self.high * factors
+        ball = self.known_ball and Ball(
+            self.known_ball.center * factors, self.known_ball.radius * float(np.abs(factors).max())
+        )
+        return Bounds(np.minimum(*ends), np.maximum(*ends), ball)
+
+    def either(self, other: Bounds) -> Bounds:
+        return Bounds(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def times_matrix(self, weights: Reals) -> Bounds:
+        """[batch, rows, inner] times [batch, inner, columns]."""
+        middle = (self.low + self.high) / 2 @ weights
+        reach = (self.high - self.low) / 2 @ np.abs(weights)
+        center = self.ball.center @ weights
+        spread = self.ball.radius * np.linalg.norm(weights, axis=-2, keepdims=True)
+        return Bounds(
+            np.maximum(middle - reach, center - spread),
+            np.minimum(middle + reach, center + spread),
+            Ball(center, self.ball.radius * _spectral_norm(weights)),
+        )
+
+    def times_secret_matrix(self, other: Bounds) -> Bounds:
+        left, right = np.maximum(-self.low, self.high), np.maximum(-other.low, other.high)
+        reach = np.minimum(left @ right, self.row_norm * np.linalg.norm(right, axis=-2)[:, None])
+        if math.isfinite(self.row_sum):
+            reach = np.minimum(reach, self.row_sum * right.max(-2, keepdims=True))
+        return Bounds(-reach, reach)
+
+
+def _row_norm(values: Reals) -> float:
+    return float(np.linalg.norm(np.atleast_1d(values), axis=-1).max())
+
+
+def _spectral_norm(matrices: Reals) -> float:
+    if min(matrices.shape[-2:]) > _LARGEST_GRAM:
+        return float(np.linalg.norm(matrices, axis=(-2, -1)).max())
+    wide = matrices if matrices.shape[-2] < matrices.shape[-1] else matrices.swapaxes(-2, -1)
+    largest = float(np.linalg.eigvalsh(wide @ wide.swapaxes(-2, -1)).max())
+    return math.sqrt(max(largest, 0.0)) * (1 + 1e-6)

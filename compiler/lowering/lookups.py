@@ -1,0 +1,109 @@
+"""Rows of the server's table at secret ids."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.compiler.calibration import Seen
+from obliq.compiler.lowering import comparisons
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
+from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.fixed import Constant, Context, Fixed
+from obliq.compiler.lowering.layout import reshape, take
+from obliq.compiler.lowering.products import (
+    join_limbs,
+    limbs,
+    linear_wire,
+    matmul_wire,
+    weight_fraction,
+)
+from obliq.compiler.lowering.sums import add, subtract, times_integer
+
+# Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
+_SMALL_TABLE = 2048
+_MAX_SHARED_ID_COMPARISONS = 1 << 22
+_IDS_PER_GROUP = 256
+_SLOTS = 2048
+_STATISTICAL_BITS = 40
+
+
+def placement_failure(ids: int, buckets: int) -> float:
+    """A bound on the chance that distinct ids, with three buckets each, cannot all get their own.
+
+    By Hall's theorem some k of them would have to lie within k - 1 buckets.
+    """
+    triples = math.comb(buckets, 3)
+    return sum(
+        math.exp(
+            math.log(math.comb(ids, k) * math.comb(buckets, k - 1))
+            + k * math.log(math.comb(k - 1, 3) / triples)
+        )
+        for k in range(4, ids + 1)
+    )
+
+
+@cache
+def bucket_count(ids: int, groups: int) -> int:
+    """The fewest that fail rarely enough, rounded up to fill a ciphertext's slots."""
+    for width in range(_SLOTS // max(2 * ids, 3), 0, -1):
+        if groups * placement_failure(ids, _SLOTS // width) < 2.0**-_STATISTICAL_BITS:
+            return _SLOTS // width
+    raise TooWideError("there are too many ids for one lookup")
+
+
+def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
+    rows, columns = table.shape
+    shape = (*ids.shape, columns)
+    fraction = weight_fraction(table, context.fraction_for(result.typical) + 1)
+    integers = table.integers(fraction)
+    ids = reshape(comparisons.require_between(context, ids, -rows, rows - 1), (ids.wire.size,))
+    if not ids.wire.with_client:
+        wire = linear_wire(context, _shared_one_hot(context, ids, rows), integers[None])
+    elif rows <= _SMALL_TABLE:
+        one_hot = Wire(ids.wire.size * rows, with_client=True)
+        form = Form("one_hot", {"classes": rows}, [ids.bits])
+        context.assembler.emit([ids.wire], [one_hot], lambda _: form)
+        wire = linear_wire(context, one_hot, integers[None])
+    else:
+        wire = join_limbs(context, [_fable(context, ids, limb) for limb in limbs(integers)])
+    reals = np.ldexp(integers.astype(np.float64), -fraction)
+    ball = Ball(np.zeros(shape), float(np.linalg.norm(reals, axis=1).max()))
+    bounds = replace(Bounds.between(reals.min(0), reals.max(0), shape), known_ball=ball)
+    found = Fixed(wire, shape, fraction, bounds, exact=table.exact)
+    return context.widenable(found, 4, MAX_MATRIX_RING)
+
+
+def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:
+    if ids.wire.size * rows > _MAX_SHARED_ID_COMPARISONS:
+        raise TooWideError("its ids are computed in secret, and the table is too large for that")
+    if ids.bounds.low.min() < 0:
+        negative = comparisons.as_number(context, comparisons.is_negative(context, ids))
+        ids = add(context, ids, times_integer(context, negative, rows))
+    positions = context.encode(Constant(np.arange(rows), public=True), 0)
+    distances = subtract(context, reshape(ids, (ids.wire.size, 1)), positions)
+    return comparisons.as_number(context, comparisons.is_zero(context, distances)).wire
+
+
+def _fable(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
+    (rows, columns), count = table.shape, ids.wire.size
+    groups = -(-count // _IDS_PER_GROUP)
+    per_group = -(-count // groups)
+    padded = groups * per_group
+    if padded > count:
+        ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
+    buckets = bucket_count(per_group, groups)
+    found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
+    sizes = {"groups": groups, "rows": rows, "columns": columns, "buckets": buckets}
+    form = Form("fable", {**sizes, "weight": context.add_weight(table, narrow=True)}, [ids.bits])
+    context.assembler.emit([ids.wire], [found, routing], lambda _: form)
+    routed = matmul_wire(context, routing, found, (groups, per_group, buckets, columns))
+    if padded == count:
+        return routed
+    size = count * columns
+    return context.assembler.modular(
+        "view", [routed], size, {"shape": [size], "strides": [1], "offset": 0}, local=True
+    )

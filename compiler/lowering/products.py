@@ -1,0 +1,256 @@
+"""Products with the server's weights, and of two secrets.
+
+An operand keeps the bits that its result needs: its rounding step, times the size of the other
+operand, stays below the result's step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.compiler.calibration import Seen, exponent_above
+from obliq.compiler.graph import Shape
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
+from obliq.compiler.lowering.bounds import Bounds
+from obliq.compiler.lowering.fixed import (
+    WORKING_BITS,
+    Constant,
+    Context,
+    Fixed,
+    Value,
+    signed_bits,
+)
+from obliq.compiler.lowering.layout import broadcast, reshape, transpose
+
+WEIGHT_BITS = 16
+# Weights lose up to this many bits of precision before they are split into two products.
+_TOLERATED_LOSS = 3
+# From this width on, a row times its factor moves fewer bytes by RLWE than by OTs.
+_RLWE_ROW_WIDTH = 384
+# A product's ring may exceed its value by this many bits before widening is cheaper.
+_SPARE_BITS = 6
+
+
+def _finer_by(gain: float) -> int:
+    return round(math.log2(gain)) if gain > 0 else 0
+
+
+def _narrowed(context: Context, value: Value, result: Seen, gain: float) -> tuple[Value, int]:
+    """The operand and its fraction, if its rounding reaches the result `gain` times as large."""
+    fraction = context.fraction_for(result.typical) + _finer_by(gain)
+    if isinstance(value, Constant):
+        return value, 0 if value.exact else fraction
+    narrow = context.narrow(value, fraction)
+    return narrow, narrow.fraction
+
+
+def _fitting(
+    context: Context, operands: list[tuple[Value, int]], magnitude: float, limit: int
+) -> list[tuple[Value, int]]:
+    """Give up low bits of the operands until the product fits."""
+    excess = signed_bits(magnitude, sum(fraction for _, fraction in operands)) + 3 - limit
+    inexact = sum(not value.exact for value, _ in operands)
+    if excess <= 0:
+        return operands
+    if not inexact:
+        raise TooWideError("an integer product is too large")
+    cut = -(-excess // inexact)
+    return [
+        (value, fraction)
+        if value.exact
+        else (
+            context.narrow(value, fraction - cut) if isinstance(value, Fixed) else value,
+            fraction - cut,
+        )
+        for value, fraction in operands
+    ]
+
+
+def _magnitude(value: Value) -> float:
+    return value.bounds.magnitude if isinstance(value, Fixed) else value.magnitude
+
+
+def _largest(value: Value) -> float:
+    """Between the typical and the largest entry: one outlier should not set the precision."""
+    if isinstance(value, Constant):
+        return value.magnitude
+    return math.sqrt(value.stats.typical * value.stats.largest)
+
+
+def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
+    """Elementwise, with broadcasting."""
+    operands = [
+        _narrowed(context, a, result, _largest(b)),
+        _narrowed(context, b, result, _largest(a)),
+    ]
+    magnitude = math.prod(_magnitude(value) for value, _ in operands)
+    left, right = (
+        value
+        if isinstance(value, Fixed)
+        else context.encode(replace(value, public=False), fraction)
+        for value, fraction in _fitting(context, operands, magnitude, WORKING_BITS)
+    )
+    if isinstance(b, Constant):
+        product = by_rows(context, right, left, sole_holder=True)
+        bounds = broadcast(context, left, product.shape).bounds.scaled(right.bounds.low)
+        product = replace(product, bounds=bounds)
+    else:
+        factor, rows = sorted((left, right), key=lambda x: (not x.wire.with_client, x.wire.size))
+        product = by_rows(context, factor, rows, sole_holder=factor.wire.with_client)
+        if left.wire is right.wire and left.shape == right.shape:
+            product = replace(product, bounds=product.bounds.clipped(0, math.inf))
+    return context.widenable(product, WORKING_BITS if isinstance(b, Constant) else _SPARE_BITS)
+
+
+def by_rows(context: Context, factor: Fixed, x: Fixed, *, sole_holder: bool = False) -> Fixed:
+    """The exact product. All entries of x that share a factor become one row."""
+    shape = np.broadcast_shapes(factor.shape, x.shape)
+    padded = (1,) * (len(shape) - len(factor.shape)) + factor.shape
+    order = sorted(range(len(shape)), key=lambda axis: padded[axis] == 1)
+    x = broadcast(context, x, shape)
+    rows = transpose(context, x, order)
+    count, size = factor.wire.size, rows.wire.size
+
+    def form(ring: int) -> Form:
+        if not sole_holder and size // count >= _RLWE_ROW_WIDTH and ring <= MAX_MATRIX_RING:
+            sizes = {"batch": count, "rows": size // count, "inner": 1, "columns": 1}
+            return Form("matmul", sizes, [ring, ring], swapped=True)
+        bits = min(factor.bits, ring) if sole_holder else ring
+        return Form("multiply", {"bits": bits}, [bits, ring])
+
+    wire = Wire(size)
+    context.assembler.emit([factor.wire, rows.wire], [wire], form)
+    product = transpose(context, replace(rows, wire=wire), np.argsort(order).tolist())
+    bounds = x.bounds * factor.bounds
+    return Fixed(
+        product.wire, shape, x.fraction + factor.fraction, bounds, exact=x.exact and factor.exact
+    )
+
+
+def limbs(integers: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
+    """Signed 16-bit digits, the lowest first."""
+    half = 1 << (WEIGHT_BITS - 1)
+    while True:
+        digit = (integers + half) % (2 * half) - half
+        yield digit
+        integers = (integers - digit) >> WEIGHT_BITS
+        if not integers.any():
+            return
+
+
+def weight_fraction(weights: Constant, wanted: int) -> int:
+    if weights.exact:
+        return 0
+    one_limb = WEIGHT_BITS - 1 - exponent_above(weights.magnitude * (1 + 2.0**-14))
+    return (
+        one_limb if one_limb < wanted <= one_limb + _TOLERATED_LOSS else min(wanted, one_limb + 32)
+    )
+
+
+def join_limbs(context: Context, wires: list[Wire]) -> Wire:
+    result = wires[-1]
+    for wire in reversed(wires[:-1]):
+        shifted = context.assembler.scale(result, [1 << WEIGHT_BITS])
+        result = context.assembler.modular("add", [shifted, wire], wire.size, {}, local=True)
+    return result
+
+
+def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
+    """x times [batch, inner, columns] integers of the server."""
+    batch, inner, columns = integers.shape
+    rows = x.size // (batch * inner)
+    sizes = {"batch": batch, "rows": rows, "inner": inner, "columns": columns}
+    wires = []
+    for limb in limbs(integers):
+        attributes = {**sizes, "weight": context.add_weight(limb, narrow=True)}
+        size = batch * rows * columns
+        wires.append(context.assembler.modular("linear", [x], size, attributes, local=False))
+    return join_limbs(context, wires)
+
+
+def _linear(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:
+    """[batch, rows, inner] times [batch, inner, columns]."""
+    reals = weights.reals
+    column_norm = math.sqrt(float(np.square(reals).sum(-2).mean()))
+    narrow, fraction = _narrowed(context, x, result, column_norm)
+    _, wanted = _narrowed(context, weights, result, x.stats.typical * math.sqrt(x.shape[-1]))
+    assert isinstance(narrow, Fixed)
+    reach = min(
+        narrow.bounds.magnitude * float(np.abs(reals).sum(-2).max()),
+        narrow.bounds.row_norm * float(np.linalg.norm(reals, axis=-2).max()),
+    )
+    operands = [(narrow, fraction), (weights, weight_fraction(weights, wanted))]
+    (narrow, fraction), (_, step) = _fitting(context, operands, reach, MAX_MATRIX_RING)
+    assert isinstance(narrow, Fixed)
+    integers = weights.integers(step)
+    bounds = narrow.bounds.times_matrix(np.ldexp(integers.astype(np.float64), -step))
+    wire = linear_wire(context, narrow.wire, integers)
+    return Fixed(wire, bounds.low.shape, fraction + step, bounds, exact=x.exact and weights.exact)
+
+
+def matmul_wire(context: Context, left: Wire, right: Wire, sizes: Shape) -> Wire:
+    batch, rows, inner, columns = sizes
+    attributes = {"batch": batch, "rows": rows, "inner": inner, "columns": columns}
+    size = batch * rows * columns
+    return context.assembler.modular("matmul", [left, right], size, attributes, local=False)
+
+
+def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
+    spread = math.sqrt(a.shape[-1])
+    operands = [
+        _narrowed(context, a, result, b.stats.typical * spread),
+        _narrowed(context, b, result, a.stats.typical * spread),
+    ]
+    a, b = (context.materialise(value) for value, _ in operands)
+    reach = a.bounds.times_secret_matrix(b.bounds).magnitude
+    a, b = (context.materialise(x) for x, _ in _fitting(context, operands, reach, MAX_MATRIX_RING))
+    bounds = a.bounds.times_secret_matrix(b.bounds)
+    wire = matmul_wire(context, a.wire, b.wire, (*a.shape, b.shape[-1]))
+    return Fixed(wire, bounds.low.shape, a.fraction + b.fraction, bounds, exact=a.exact and b.exact)
+
+
+def _swapped(context: Context, x: Fixed) -> Fixed:
+    rank = len(x.shape)
+    return transpose(context, x, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def matmul(context: Context, a: Value, b: Value, result: Seen) -> Fixed:
+    if isinstance(a, Constant):
+        flipped = replace(a, value=a.value.swapaxes(-2, -1))
+        return _swapped(
+            context, matmul(context, _swapped(context, context.materialise(b)), flipped, result)
+        )
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    rank, (inner, columns) = len(batch), b.shape[-2:]
+    # The batch axes along which b does not change join the rows.
+    padded = (1,) * (rank + 2 - len(b.shape)) + b.shape
+    order = [*sorted(range(rank), key=lambda axis: padded[axis] == 1), rank, rank + 1]
+    rows = transpose(context, broadcast(context, a, (*batch, *a.shape[-2:])), order)
+    count = math.prod(b.shape[:-2])
+    left = reshape(rows, (count, rows.wire.size // (count * inner), inner))
+    if isinstance(b, Constant):
+        product = _linear(
+            context, left, replace(b, value=b.value.reshape(count, inner, columns)), result
+        )
+    else:
+        product = _secret_matmul(context, left, reshape(b, (count, inner, columns)), result)
+    product = context.widenable(product, _SPARE_BITS, MAX_MATRIX_RING)
+    return transpose(
+        context, reshape(product, (*rows.shape[:-1], columns)), np.argsort(order).tolist()
+    )
+
+
+def sum_of_squares(context: Context, x: Fixed) -> Fixed:
+    """Of each row, exactly."""
+    shape, width = (*x.shape[:-1], 1), x.shape[-1]
+    wire = context.assembler.modular(
+        "squares", [x.wire], math.prod(shape), {"inner": width}, local=False
+    )
+    bounds = Bounds.between(0, x.bounds.row_norm**2, shape)
+    return context.widenable(
+        Fixed(wire, shape, 2 * x.fraction, bounds), _SPARE_BITS, MAX_MATRIX_RING
+    )

@@ -1,0 +1,139 @@
+"""One rule for each op of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from obliq.compiler.calibration import Calibration, Seen
+from obliq.compiler.evaluate import compute
+from obliq.compiler.functions import FUNCTIONS
+from obliq.compiler.graph import Node
+from obliq.compiler.lowering import comparisons, layout, lookups, products, rows, sums, tables
+from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
+
+# A longer list of public factors would bloat the plan, so the server applies them as its own.
+_MAX_LISTED_FACTORS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with the values of its inputs."""
+
+    context: Context
+    node: Node
+    values: list[Value]
+    calibration: Calibration
+
+    @property
+    def seen(self) -> Seen:
+        return self.calibration.values[self.node]
+
+    @property
+    def x(self) -> Fixed:
+        return self.context.materialise(self.values[0])
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.node.attributes[attribute]
+
+    def aligned(self, values: list[Value], *, losslessly: bool = False) -> list[Fixed]:
+        wanted = self.context.fraction_for(self.seen.typical) + 4
+        return sums.aligned(self.context, values, wanted, losslessly=losslessly)
+
+
+def _view(step: Step) -> Fixed:
+    return layout.view(
+        step.context, step.x, lambda a: compute(replace(step.node, kind="bool"), [a])
+    )
+
+
+def _add(step: Step) -> Fixed:
+    a, b = step.aligned(step.values)
+    return sums.add(step.context, a, b, subtract=step.node.op == "sub")
+
+
+def _mul(step: Step) -> Fixed:
+    a, b = sorted(step.values, key=lambda value: isinstance(value, Constant))
+    a = step.context.materialise(a)
+    if isinstance(b, Constant) and b.public:
+        few = a.wire.size <= _MAX_LISTED_FACTORS >= b.value.size
+        if few or b.value.min() == b.value.max():
+            return sums.times_public(step.context, a, b)
+    return products.multiply(step.context, a, b, step.seen)
+
+
+def _compare(step: Step) -> Fixed:
+    """On all the bits there are: a comparison has no small errors."""
+    typical = min(value.stats.typical for value in step.values if isinstance(value, Fixed))
+    wanted = step.context.fraction_for(typical) + 14
+    difference = sums.subtract(
+        step.context, *sums.aligned(step.context, step.values, wanted, losslessly=True)
+    )
+    test = comparisons.is_negative if step.node.op == "less" else comparisons.is_zero
+    return test(step.context, difference)
+
+
+def _relu(step: Step) -> Fixed:
+    fraction = step.context.fraction_for(min(step.x.stats.typical, 2 * step.seen.typical)) + 1
+    return comparisons.relu(step.context, step.context.narrow(step.x, fraction))
+
+
+def _max(step: Step) -> Fixed:
+    largest = comparisons.maximum(step.context, step.x, step["axis"])
+    return step.context.widenable(largest, comparisons.SPARE_SELECTION_BITS)
+
+
+def _logic(step: Step) -> Fixed:
+    bits = [step.context.materialise(value) for value in step.values]
+    return comparisons.logic(step.context, bits, [int(entry) for entry in step["table"]])
+
+
+def _where(step: Step) -> Fixed:
+    return comparisons.where(step.context, step.x, *step.aligned(step.values[1:], losslessly=True))
+
+
+def _gather(step: Step) -> Fixed:
+    table, ids = step.values
+    assert isinstance(table, Constant) and isinstance(ids, Fixed)
+    return lookups.gather(step.context, table, ids, step.seen)
+
+
+def _softmax(step: Step) -> Fixed:
+    keep = step.values[1] if len(step.values) > 1 else None
+    return rows.softmax(step.context, step.x, keep, step["empty_rows"])
+
+
+def _normalize(step: Step) -> Fixed:
+    deviation = step.calibration.deviations[step.node]
+    return rows.normalize(step.context, step.x, step["epsilon"], step["center"], deviation)
+
+
+RULES: dict[str, Callable[[Step], Fixed]] = {
+    "reshape": lambda step: layout.reshape(step.x, step.node.shape),
+    "transpose": _view,
+    "slice": _view,
+    "broadcast": _view,
+    "windows": _view,
+    "take": lambda step: layout.take(step.context, step.x, step["axis"], step["indices"]),
+    "concat": lambda step: layout.concat(
+        step.context, step.aligned(step.values, losslessly=True), step["axis"]
+    ),
+    "add": _add,
+    "sub": _add,
+    "mul": _mul,
+    "matmul": lambda step: products.matmul(step.context, step.values[0], step.values[1], step.seen),
+    "sum": lambda step: sums.total(step.context, step.x, step["axis"]),
+    "max": _max,
+    "relu": _relu,
+    "floor": lambda step: comparisons.floor(step.context, step.x),
+    "function": lambda step: tables.apply(step.context, step.x, FUNCTIONS[step["name"]], step.seen),
+    "less": _compare,
+    "equal": _compare,
+    "logic": _logic,
+    "where": _where,
+    "cast": lambda step: comparisons.as_number(step.context, step.x),
+    "gather": _gather,
+    "softmax": _softmax,
+    "normalize": _normalize,
+}

@@ -1,0 +1,97 @@
+"""From a graph to a plan whose error has been measured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from obliq.compiler.calibration import Sample, calibrate
+from obliq.compiler.graph import Graph
+from obliq.compiler.lowering import lower
+from obliq.compiler.passes import simplify
+from obliq.errors import RangeError, UnsupportedModelError
+from obliq.runtime.plan import Link, Plan, Weights
+from obliq.runtime.simulator import simulate
+
+# Tried in turn: the bits kept below each value's typical magnitude.
+_PRECISIONS = (10, 12, 15, 19)
+# Errors are measured against each output's largest magnitude.
+_GOAL = 0.005
+_UNUSABLE = 0.05
+_MEASURED_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    weights: Weights
+    # By output name: the largest difference from the float model on the calibration data.
+    error: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    compiled: Compiled
+    # Relative errors: the largest, and the one that a twentieth of an output's entries reach.
+    worst: float
+    common: float
+
+
+def compile_graph(
+    graph: Graph,
+    samples: Sequence[Sample],
+    input_ranges: Mapping[str, tuple[float, float]],
+    link: Link,
+    progress: Callable[[str], None] | None = None,
+) -> Compiled:
+    report = progress or (lambda step: None)
+    report("Simplifying the graph")
+    graph = simplify(graph)
+    report("Calibrating")
+    calibration = calibrate(graph, samples, input_ranges)
+    stride = -(-len(calibration.references) // _MEASURED_SAMPLES) or 1
+    attempts: list[_Attempt] = []
+    for precision in _PRECISIONS:
+        report(f"Choosing formats and tables for {precision} bits of precision")
+        try:
+            plan, weights = lower(graph, calibration, precision, link)
+        except UnsupportedModelError:
+            if not attempts:
+                raise
+            break
+        attempts.append(_measure(plan, weights, calibration.references[::stride], bool(samples)))
+        if attempts[-1].worst <= _GOAL:
+            break
+    # A tie that falls the other way is no reason to pay for more bits.
+    best = min(attempts, key=lambda attempt: (max(attempt.common, _GOAL), round(attempt.worst, 3)))
+    if best.common > _UNUSABLE:
+        raise UnsupportedModelError(
+            "In 64-bit fixed point the model does not follow its float version on the calibration "
+            "data: its values span too many orders of magnitude. Rescale its inputs or weights, "
+            "or declare narrower input_ranges."
+        )
+    return best.compiled
+
+
+def _measure(
+    plan: Plan, weights: Weights, references: Sequence[tuple[Sample, Sample]], given: bool
+) -> _Attempt:
+    pairs = []
+    for inputs, expected in references:
+        try:
+            pairs.append((simulate(plan, weights, inputs), expected))
+        except RangeError:
+            if given:
+                return _Attempt(Compiled(plan, weights, {}), np.inf, np.inf)
+    error, worst, common = {}, 0.0, 0.0
+    for spec in plan.outputs if pairs else ():
+        found, wanted = (
+            np.array([pair[side][spec.name] for pair in pairs], float) for side in (0, 1)
+        )
+        differences = np.abs(found - wanted)
+        scale = float(np.abs(wanted).max()) or 1.0
+        error[spec.name] = float(differences.max())
+        worst = max(worst, error[spec.name] / scale)
+        common = max(common, float(np.quantile(differences, 0.95, method="lower")) / scale)
+    return _Attempt(Compiled(plan, weights, error), worst, common)

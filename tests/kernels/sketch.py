@@ -1,0 +1,120 @@
+"""Plans written by hand, together with their weights and inputs."""
+
+import numpy as np
+from obliq import _kernels
+
+HOLDERS = ("both", "client", "server")
+
+
+def signed(values, bits):
+    """The low `bits` bits of each value, as a signed number."""
+    return (np.asarray(values, np.int64) << (64 - bits)) >> (64 - bits)
+
+
+def draw(rng, bits, shape):
+    return rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), shape)
+
+
+def edges(bits):
+    """Both ends of the signed range, and the neighbours of every power of two within it."""
+    near = {sign * 2**k + step for k in range(bits) for sign in (1, -1) for step in (-1, 0, 1)}
+    return np.array(sorted(x for x in near if -(2 ** (bits - 1)) <= x < 2 ** (bits - 1)))
+
+
+class Sketch:
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+        self.registers, self.instructions, self.weights, self.inputs = [], [], [], []
+
+    def emit(self, op, inputs, *outputs, **attributes):
+        """Each output is a size and a ring. Returns their registers, or the only one."""
+        made = list(range(len(self.registers), len(self.registers) + len(outputs)))
+        self.registers += outputs
+        self.instructions.append((op, list(inputs), made, attributes))
+        return made[0] if len(made) == 1 else made
+
+    def weight(self, values, dtype=np.int16):
+        self.weights.append(np.ascontiguousarray(values, dtype).ravel())
+        return len(self.weights) - 1
+
+    def value(self, values, ring=64, holder="both", server_share=None):
+        """A register that holds `values`. Shares are random unless the server's is given."""
+        values = np.asarray(values, np.int64).ravel()
+        form = (values.size, ring)
+        if holder == "client":
+            self.inputs.append(values)
+            return self.emit("input", [], form, position=len(self.inputs) - 1)
+        if holder == "server":
+            return self.emit("weight", [], form, index=self.weight(values, np.int64))
+        share = draw(self.rng, 64, values.size) if server_share is None else server_share
+        share = np.broadcast_to(np.asarray(share, np.int64), values.shape)
+        parts = [self.value(values - share, ring, "client"), self.value(share, ring, "server")]
+        return self.emit("add", parts, form)
+
+    def reveal(self, *registers):
+        for register in registers:
+            position = sum(op == "reveal" for op, *_ in self.instructions)
+            self.emit("reveal", [register], position=position, bits=self.registers[register][1])
+        return self
+
+    def circuit(self, few_bytes=False):
+        return _kernels.Circuit(self.registers, self.instructions, few_bytes=few_bytes)
+
+    def simulate(self):
+        return self.circuit().simulate(self.weights, self.inputs)
+
+
+def every_instruction(data, weights, size=64):
+    """One plan with all instructions. `data(shape)` and `weights(shape)` give 8-bit values.
+
+    No output depends on the shares, so any two runs on the same secrets agree.
+    """
+    s = Sketch()
+    wide, bit = (size, 32), (size, 1)
+    x = s.value(data(size), 40, server_share=weights(size))
+    ids = s.value(np.abs(data(4)) % 100, 32, "client")
+
+    x = s.emit("rescale", [s.emit("scale", [x], wide, values=[16])], (size, 40), shift=3, bits=20)
+    x = s.emit("truncate", [x], wide, shift=1)
+    y = s.emit("sub", [x, s.emit("constant", [], wide, values=[3], client=0)], wide)
+    sign, zero = s.emit("negative", [x], bit, bits=12), s.emit("is_zero", [y], bit, bits=12)
+    either = s.emit("flute", [sign, zero], bit, table=[0, 1, 1, 1])
+    chosen = s.emit("select", [either, y], wide)
+    product = s.emit("multiply", [x, chosen], wide, bits=32)
+    squares = [(4 * cell) ** 2 for cell in range(256)]
+    curve, *_ = s.emit(
+        "spline",
+        [s.emit("add", [x, s.emit("constant", [], wide, values=[512], client=1)], wide)],
+        *(wide, bit, bit),
+        shift=2,
+        cell_bits=8,
+        top_bits=2,
+        degree=2,
+        coefficients=squares + [8 * cell for cell in range(256)] + [1] * 256,
+    )
+
+    rows = size // 8
+    shape = {"batch": 1, "rows": rows, "inner": 8, "columns": 8}
+    dense = s.emit("linear", [x], wide, weight=s.weight(weights(64)), **shape)
+    block = s.emit("view", [y], (64, 32), shape=[8, 8], strides=[1, 8], offset=0)
+    mixed = s.emit("matmul", [dense, block], wide, **shape)
+    norms = s.emit("squares", [x], (rows, 32), inner=8)
+
+    table = {"weight": s.weight(weights(300)), "rows": 100, "columns": 3}
+    found, routing = s.emit("fable", [ids], (96, 32), (128, 32), groups=1, buckets=32, **table)
+    words = s.emit("matmul", [routing, found], (12, 32), batch=1, rows=4, inner=32, columns=3)
+    marks = s.emit("one_hot", [ids], (400, 32), classes=100)
+    counts = s.emit("sum", [marks], (100, 32), outer=1, length=4, inner=100)
+    some = s.emit("take", [counts], (2, 32), outer=1, length=100, inner=1, indices=[0, 27])
+    joined = s.emit("concat", [words, some], (14, 32), outer=1)
+    all_zero = s.emit("is_zero", [s.emit("digest", [x], (1, 64), bits=12)], (1, 1), bits=64)
+    return s.reveal(product, curve, mixed, norms, joined, all_zero)
+
+
+def random_secrets(seed):
+    rng = np.random.default_rng(seed)
+    return lambda shape: draw(rng, 8, shape)
+
+
+def constant_secrets(value):
+    return lambda shape: np.full(shape, value)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from obliq import _kernels
+
+from .sketch import HOLDERS, Sketch, draw, edges, signed
+
+
+def assert_rounded(quotients, values, shift, ring=64):
+    """Each is the floor or the ceiling, so exact for a multiple."""
+    floor, ceiling = signed(values >> shift, ring), signed(-(-values >> shift), ring)
+    assert ((quotients == floor) | (quotients == ceiling)).all()
+
+
+def rescaled(values, shift, bits, ring, seed=0, **sharing):
+    s = Sketch(seed)
+    x = s.value(values, bits, **sharing)
+    return s.reveal(s.emit("rescale", [x], (len(values), ring), shift=shift, bits=bits))
+
+
+def in_range(values, shift, bits):
+    return np.clip(values, -(2 ** (bits - 2)), 2 ** (bits - 2) - 2**shift)
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize(
+    ("shift", "bits", "ring"), [(0, 2, 64), (0, 63, 64), (7, 30, 24), (12, 64, 64), (62, 64, 64)]
+)
+def test_rescale_at_the_edges(evaluate, shift, bits, ring, holder):
+    values = np.repeat(in_range(edges(bits), shift, bits), 8)
+    assert_rounded(evaluate(rescaled(values, shift, bits, ring, holder=holder))[0], values, shift)
+
+
+def test_rescale_for_every_pair_of_shares(parties):
+    values, shares = (grid.ravel() for grid in np.mgrid[-64:57, :256])
+    assert_rounded(parties.query(rescaled(values, 3, 8, 20, server_share=shares))[0], values, 3)
+
+
+@settings(max_examples=40)
+@given(data=st.data(), bits=st.integers(2, 63), size=st.integers(1, 1200))
+def test_rescale_in_any_format(evaluate, data, bits, size):
+    shift = data.draw(st.integers(0, bits - 2))
+    ring = data.draw(st.integers(bits - shift + 1, 64))
+    values = in_range(draw(np.random.default_rng(size), bits - 1, size), shift, bits)
+    assert_rounded(evaluate(rescaled(values, shift, bits, ring, size))[0], values, shift)
+
+
+def test_rescale_bounds_its_result_even_out_of_range(evaluate):
+    """Range checks rest on this."""
+    values = np.repeat(np.arange(-512, 512), 64)
+    assert np.abs(evaluate(rescaled(values, 3, 10, 40))[0]).max() <= 3 * 2 ** (10 - 2 - 3)
+
+
+def test_ten_million_rescalings_have_no_large_error(parties):
+    """The values fill the ring, so a truncation without the wrap term would fail very often."""
+    rng = np.random.default_rng(1)
+    s = rescaled(np.zeros(10**6), 9, 24, 40)
+    circuit = s.circuit()
+    model = _kernels.Model(circuit, s.weights)
+    for _ in range(10):
+        values = in_range(draw(rng, 23, 10**6), 9, 24)
+        stocks = parties.prepare(circuit, model)
+        assert_rounded(parties.run(circuit, stocks, [values - s.weights[0]])[0], values, 9)
+
+
+@pytest.mark.parametrize("op", ["truncate", "rescale"])
+def test_rounding_has_no_bias(evaluate, op):
+    s, size = Sketch(), 2**16
+    x = s.value(np.full(size, -61), 20)
+    options = {"bits": 20} if op == "rescale" else {}
+    s.reveal(s.emit(op, [x], (size, 30 if options else 16), shift=4, **options))
+    # By Hoeffding's inequality a fair rounding misses this with probability below 1e-12.
+    assert abs(evaluate(s)[0].mean() + 61 / 16) < 0.015
+
+
+@pytest.mark.parametrize(("shift", "ring"), [(0, 64), (5, 20), (20, 64), (63, 64)])
+def test_truncate(evaluate, shift, ring):
+    s, values = Sketch(), np.repeat(edges(ring)[1:], 8)
+    s.reveal(s.emit("truncate", [s.value(values, ring)], (values.size, ring - shift), shift=shift))
+    assert_rounded(evaluate(s)[0], values, shift, ring - shift)
+
+
+@pytest.mark.parametrize("holder", ["client", "server"])
+def test_a_sole_holder_truncates_to_the_nearest(evaluate, holder):
+    s, values = Sketch(), np.arange(-100, 100)
+    s.reveal(s.emit("truncate", [s.value(values, 20, holder)], (200, 16), shift=4))
+    assert_array_equal(evaluate(s)[0], np.ceil(values / 16 - 0.5))

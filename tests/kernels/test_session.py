@@ -1,0 +1,184 @@
+"""Broken peers, and misuse of a session."""
+
+import os
+import socket
+import threading
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from obliq import _kernels
+
+from .parties import Parties, header
+from .sketch import Sketch, draw, every_instruction, random_secrets
+
+POINT_BYTES = 32
+SKETCH = every_instruction(random_secrets(5), random_secrets(6))
+
+
+@pytest.fixture(scope="module")
+def circuit():
+    return SKETCH.circuit()
+
+
+@pytest.fixture(scope="module")
+def model(circuit):
+    return _kernels.Model(circuit, SKETCH.weights)
+
+
+@pytest.fixture
+def ends():
+    near, far = socket.socketpair()
+    with near, far:
+        yield near, far
+
+
+def assert_right(outputs):
+    assert_array_equal(np.concatenate(outputs), np.concatenate(SKETCH.simulate()))
+
+
+@pytest.mark.parametrize("server", [False, True])
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        (b"GET / HTTP/1.1\r\n\r\n", "does not fit"),
+        (header(POINT_BYTES, marker=0), "does not fit"),
+        (header(POINT_BYTES, lane=255), "does not fit"),
+        (header(POINT_BYTES + 1), "does not fit"),
+        (header(0), "does not fit"),
+        (header(2**48 - 1, lane=1), "does not fit"),
+        (header(0, lane=1) * 2, "does not fit"),
+        (header(POINT_BYTES) + b"\xff" * POINT_BYTES, "invalid key"),
+        (header(POINT_BYTES) + bytes(POINT_BYTES), "invalid key"),
+        (header(POINT_BYTES) + bytes(5), "closed"),
+        (header(POINT_BYTES)[:3], "closed"),
+    ],
+)
+def test_a_malformed_first_frame(ends, sent, message, server):
+    ends[1].sendall(sent)
+    ends[1].shutdown(socket.SHUT_WR)
+    session = _kernels.Session(ends[0].fileno(), server=server, timeout=60)
+    with pytest.raises(_kernels.LinkError, match=message):
+        session.setup()
+    with pytest.raises(_kernels.LinkError):
+        session.setup()
+
+
+def test_a_silent_peer_times_out(ends):
+    with pytest.raises(_kernels.LinkError, match="silent"):
+        _kernels.Session(ends[0].fileno(), server=False, timeout=0.05).setup()
+
+
+def test_cancel_ends_a_waiting_call(ends):
+    session = _kernels.Session(ends[0].fileno(), server=False, timeout=60)
+    canceller = threading.Thread(target=lambda: (ends[1].recv(1), session.cancel()))
+    canceller.start()
+    with pytest.raises(_kernels.LinkError, match="cancelled"):
+        session.setup()
+    canceller.join()
+
+
+@pytest.fixture(scope="module")
+def phase_bounds():
+    """For each direction, the offsets at which the three phases start and end."""
+    with Parties(record=True) as parties:
+        parties.setup().query(SKETCH)
+    lengths = np.array([phase.lengths for phase in parties.transcripts])
+    return np.pad(lengths.cumsum(0), ((1, 0), (0, 0))).T.tolist()
+
+
+@pytest.mark.parametrize("phase", range(3), ids=["setup", "offline", "online"])
+@settings(max_examples=15)
+@given(data=st.data(), upstream=st.booleans())
+def test_overwritten_bytes_crash_nothing(circuit, model, phase_bounds, phase, data, upstream):
+    """Nothing authenticates a payload, so the query either fails or gives some output."""
+    start, end = phase_bounds[not upstream][phase : phase + 2]
+    place = data.draw(st.integers(start, end - 1))
+    garbage = data.draw(st.sampled_from([b"\xff" * 64, bytes(64), b"\x80"]))
+
+    def overwrite(piece, offset, to_server):
+        at = place - offset
+        if to_server != upstream or not 0 <= at < len(piece):
+            return piece
+        return (piece[:at] + garbage + piece[at + len(garbage) :])[: len(piece)]
+
+    with Parties(tamper=overwrite, timeout=1) as parties, suppress(_kernels.LinkError):
+        outputs = parties.run(circuit, parties.setup().prepare(circuit, model), SKETCH.inputs)
+        assert list(map(len, outputs)) == circuit.output_sizes
+
+
+def test_parties_with_different_plans_fail(circuit, model):
+    other = every_instruction(random_secrets(0), random_secrets(0), 4096).circuit()
+    with Parties() as parties, pytest.raises(_kernels.LinkError):
+        parties.setup().together(
+            lambda: parties.client.prepare(other, None),
+            lambda: parties.server.prepare(circuit, model),
+        )
+
+
+def test_both_parties_can_send_far_more_than_the_socket_holds():
+    s, size = Sketch(), 2**19
+    bits, values = s.rng.integers(0, 2, size), draw(s.rng, 64, size)
+    s.reveal(s.emit("select", [s.value(bits, 1), s.value(values)], (size, 64)))
+    with Parties(buffer_bytes=4096) as parties:
+        assert_array_equal(parties.setup().query(s)[0], bits * values)
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_any_number_of_threads(parties, threads):
+    s = every_instruction(random_secrets(0), random_secrets(1), 8192)
+    expected = np.concatenate(s.simulate())
+    _kernels.set_threads(threads)
+    try:
+        assert_array_equal(np.concatenate(parties.query(s)), expected)
+    finally:
+        _kernels.set_threads(len(os.sched_getaffinity(0)))
+
+
+def test_stocks_can_be_prepared_ahead(parties, circuit, model):
+    for stocks in [parties.prepare(circuit, model) for _ in range(3)]:
+        assert_right(parties.run(circuit, stocks, SKETCH.inputs))
+
+
+def test_a_stock_cannot_be_used_twice(recorded, circuit, model):
+    stocks = recorded.prepare(circuit, model)
+    assert_right(recorded.run(circuit, stocks, SKETCH.inputs))
+    for session, stock in zip((recorded.client, recorded.server), stocks, strict=True):
+        with pytest.raises(_kernels.PlanError, match="has been used"):
+            session.run(stock, SKETCH.inputs)
+
+
+def test_a_stock_cannot_skip_its_turn(recorded, circuit, model):
+    """The parties would pair different stocks, and the output would be silently wrong."""
+    _, (later, _) = recorded.prepare(circuit, model), recorded.prepare(circuit, model)
+    with pytest.raises(_kernels.PlanError, match="stock"):
+        recorded.client.run(later, SKETCH.inputs)
+
+
+def test_a_stock_belongs_to_its_session(recorded, circuit, model):
+    with Parties() as others:
+        foreign, _ = others.setup().prepare(circuit, model)
+    _, peers = recorded.prepare(circuit, model)
+    for stock in (foreign, peers):
+        with pytest.raises(_kernels.PlanError, match="stock"):
+            recorded.client.run(stock, SKETCH.inputs)
+
+
+def test_only_the_server_takes_a_model_and_only_of_that_plan(circuit, model):
+    with Parties() as parties:
+        parties.setup()
+        for session, plan, given_model in [
+            (parties.client, circuit, model),
+            (parties.server, circuit, None),
+            (parties.server, SKETCH.circuit(), model),
+        ]:
+            with pytest.raises(_kernels.PlanError, match="model"):
+                session.prepare(plan, given_model)
+
+
+def test_setup_comes_first(circuit):
+    with Parties() as parties, pytest.raises(_kernels.PlanError, match="not been set up"):
+        parties.client.prepare(circuit, None)

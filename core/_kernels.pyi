@@ -86,7 +86,11 @@ class Session:
     ) -> tuple[Stock, Traffic]:
         """The offline phase. `model` is the server's, and None in the client."""
     def run(self, stock: Stock, inputs: Sequence[_Integers]) -> tuple[list[_Integers], Traffic]:
-        """The online phase. Inputs and outputs are flat; the server has none of either."""
+        """The online phase. Inputs and outputs are flat; the server has none of either.
+
+        Stocks run in the order in which they were prepared. After a PlanError or a
+        PlacementError the session lives on.
+        """
     def cancel(self) -> None:
         """From any thread: make the running call, and all later ones, raise LinkError."""
 

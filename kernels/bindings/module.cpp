@@ -51,7 +51,8 @@ std::span<const T> span_of(const py::array& array) {
 std::vector<Weight> weights_of(const std::vector<py::array>& arrays) {
   std::vector<Weight> weights;
   for (const py::array& array : arrays) {
-    const bool aligned = reinterpret_cast<size_t>(array.data()) % array.itemsize() == 0;
+    const bool aligned =
+        reinterpret_cast<size_t>(array.data()) % std::max<size_t>(array.itemsize(), 1) == 0;
     if (aligned && py::isinstance<py::array_t<i16, py::array::c_style>>(array)) {
       weights.push_back({span_of<i16>(array), {}});
     } else if (aligned && py::isinstance<py::array_t<i64, py::array::c_style>>(array)) {
@@ -174,9 +175,8 @@ void bind_session(py::module_& module) {
           "run",
           [](Session& self, Stock& stock, const std::vector<Integers>& inputs) {
             const auto spans = spans_of(inputs);
-            Stock taken = std::exchange(stock, {});
             const auto outputs =
-                supervised(self, py::none(), [&] { return self.run(std::move(taken), spans); });
+                supervised(self, py::none(), [&] { return self.run(stock, spans); });
             return std::pair(arrays_of(outputs), self.traffic());
           },
           py::arg("stock"), py::arg("inputs"))

@@ -30,7 +30,7 @@ Words rotate_bits(const Words& planes, size_t count, unsigned bits, const u16* d
   for (size_t word = 0; word < words; ++word) {
     const u64* own = planes.data() + word * count;
     const u64* below = planes.data() + (word + words - 1) % words * count;
-    for_each(count, [=, out = &rotated[word * count]](size_t i) {
+    for_each(count, [=, out = rotated.data() + word * count](size_t i) {
       const u64 distance = distances[i] & last;
       out[i] =
           ((own[i] << distance) | (below[i] >> 1 >> (last - distance))) & (~u64{0} >> (63 - last));
@@ -45,7 +45,7 @@ void swap_bits(Words& planes, size_t count, unsigned bits, const u16* distances)
     const unsigned side = 1U << level;
     const u64 lower = ~u64{0} / ((u64{1} << side) + 1);
     for (size_t word = 0; word < words_at(bits); ++word) {
-      for_each(count, [=, x = &planes[word * count]](size_t i) {
+      for_each(count, [=, x = planes.data() + word * count](size_t i) {
         const u64 difference = ((x[i] >> side) ^ x[i]) & lower & spread(distances[i] >> level);
         x[i] ^= difference | (difference << side);
       });
@@ -106,7 +106,7 @@ void OneHot::double_vector(const Job& job, unsigned level) {
   const size_t first_ot = (level - 1) * count;
   const u8* own = ots.choices(first_ot);
   const bool carries = carry_bits(level) > 0;
-  const auto plane = [&](size_t word) { return &planes_[word * count_ + job.first]; };
+  const auto plane = [&](size_t word) { return planes_.data() + word * count_ + job.first; };
 
   Words products(words * count);
   Words message(count);
@@ -169,7 +169,7 @@ void OneHot::generate(Lane& lane, size_t first, size_t count) {
   // Two entries are linear in the first position bit, which takes an OT only for its carry.
   Bytes own =
       client && carries ? Bytes::copy_of(lane.ots.choices(spare_ot), count) : Prg().draw<u8>(count);
-  for_each(count, [client, bit = own.data(), vector = &planes_[first],
+  for_each(count, [client, bit = own.data(), vector = planes_.data() + first,
                    position = &positions_[first]](size_t i) {
     position[i] = bit[i] &= 1;
     vector[i] = (u64{bit[i]} * 3) ^ static_cast<u64>(client);
@@ -214,10 +214,11 @@ Selector OneHot::finish(Flight& flight) && {
     Words moved(planes_.size());
     for (size_t word = 0; word < words(); ++word) {
       const size_t source = additive ? (word + words() - step) % words() : word ^ step;
-      for_each(count, [=, stays = &planes_[word * count], comes = &planes_[source * count],
-                       out = &moved[word * count]](size_t i) {
-        out[i] = stays[i] ^ ((stays[i] ^ comes[i]) & spread(distance[i] >> level));
-      });
+      for_each(count,
+               [=, stays = planes_.data() + word * count, comes = planes_.data() + source * count,
+                out = moved.data() + word * count](size_t i) {
+                 out[i] = stays[i] ^ ((stays[i] ^ comes[i]) & spread(distance[i] >> level));
+               });
     }
     planes_ = std::move(moved);
   }
@@ -235,7 +236,7 @@ Bytes Selector::look_up(std::span<const u8> table) const {
         column |= u64{(table[64 * word + i] >> bit) & 1U} << i;
       }
       for_each(count_, [column, keep = spread(static_cast<u64>(word > 0)), sum = sums.data(),
-                        in = &planes_[word * count_]](size_t i) {
+                        in = planes_.data() + word * count_](size_t i) {
         sum[i] = (sum[i] & keep) ^ (in[i] & column);
       });
     }
@@ -258,7 +259,7 @@ Words Selector::look_up_signed(Role role, std::span<const i64> table) const {
       const size_t known = size_t{1} << (bit % 8);
       for (size_t i = 0; i < known; ++i) sums[known + i] = sums[i] + entry;
     }
-    const auto* bytes = reinterpret_cast<const u8*>(&planes_[word * count_]);
+    const auto* bytes = reinterpret_cast<const u8*>(planes_.data() + word * count_);
     for (size_t i = 0; i < count_; ++i) {
       u64 sum = result[i];
       for (size_t byte = 0; byte < 8; ++byte) sum += subsets[byte][bytes[8 * i + byte]];
@@ -273,7 +274,7 @@ Bytes Selector::flipped(Role role) const {
   Bytes weights(count_, 0);
   u8* weight = weights.data();
   for (size_t word = 0; word < words(); ++word) {
-    for_each(count_, [=, in = &planes_[word * count_]](size_t i) {
+    for_each(count_, [=, in = planes_.data() + word * count_](size_t i) {
       weight[i] += static_cast<u8>(std::popcount(in[i]));
     });
   }

@@ -78,7 +78,7 @@ Circuit::Circuit(std::vector<Register> registers, std::vector<Statement> stateme
 }
 
 void Circuit::add_step(Statement statement, std::vector<bool>& defined) {
-  Operands operands{{}, {}, std::move(statement.attributes), steps_.size()};
+  Operands operands{{}, {}, std::move(statement.attributes), steps_.size(), rows_left_};
   for (const size_t input : statement.inputs) {
     require(input < defined.size() && defined[input], "it reads a register that has no value");
     operands.in.push_back(registers_[input]);

@@ -69,6 +69,7 @@ class Circuit {
   OfflineSchedule offline_;
   transport::Traffic online_;
   size_t stock_bytes_ = 0;
+  size_t rows_left_ = size_t{1} << 24;
 };
 
 }  // namespace obliq

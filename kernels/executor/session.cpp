@@ -4,7 +4,6 @@ namespace obliq {
 
 template <class Phase>
 void Session::run_phase(size_t limit, Phase phase) {
-  const std::lock_guard lock(busy_);
   channel_.begin_phase(limit);
   progress_ = 0;
   try {
@@ -16,6 +15,7 @@ void Session::run_phase(size_t limit, Phase phase) {
 }
 
 void Session::setup() {
+  const std::lock_guard lock(busy_);
   run_phase(ot::Seeds::kTrafficLimit, [&] {
     Flight flight(channel_, 0);
     seeds_.emplace(flight, role_);
@@ -25,7 +25,10 @@ void Session::setup() {
 Stock Session::prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<const Model> model) {
   require(role_ == Role::kServer ? model && model->circuit == circuit : !model,
           "the server, and only the server, needs the model of this plan");
+  static std::atomic<u64> serials;
+  const std::lock_guard lock(busy_);
   Stock stock;
+  stock.serial = ++serials;
   stock.circuit = std::move(circuit);
   stock.model = std::move(model);
   const OfflineSchedule& schedule = stock.circuit->offline();
@@ -37,24 +40,29 @@ Stock Session::prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<c
         std::exchange(streams_used_, streams_used_ + OfflineSchedule::kStreams);
     schedule.generate(stock.correlations, channel_, *seeds_, first_stream, progress_);
   });
+  prepared_.push_back(stock.serial);
   return stock;
 }
 
-std::vector<std::vector<i64>> Session::run(Stock stock,
+std::vector<std::vector<i64>> Session::run(Stock& stock,
                                            std::span<const std::span<const i64>> inputs) {
+  const std::lock_guard lock(busy_);
   require(stock.circuit != nullptr, "this stock has been used; prepare a new one");
-  require((role_ == Role::kServer) == (stock.model != nullptr), "this stock is the other party's");
+  require(!prepared_.empty() && prepared_.front() == stock.serial,
+          "stocks must run on the session that prepared them, in the same order");
+  if (role_ == Role::kClient) stock.circuit->check_inputs(inputs);
+  prepared_.pop_front();
+  Stock taken = std::exchange(stock, {});
+
   Party party{role_, {}, inputs};
   std::span<const std::any> encoded;
-  if (stock.model) {
-    party.weights = stock.model->weights;
-    encoded = stock.model->encoded;
-  } else {
-    stock.circuit->check_inputs(inputs);
+  if (taken.model) {
+    party.weights = taken.model->weights;
+    encoded = taken.model->encoded;
   }
-  run_phase(stock.circuit->online().bytes, [&] {
+  run_phase(taken.circuit->online().bytes, [&] {
     Flight flight(channel_, 0);
-    stock.circuit->run(party, flight, std::move(stock.correlations), encoded);
+    taken.circuit->run(party, flight, std::move(taken.correlations), encoded);
   });
   if (party.placement_failed) throw PlacementError();
   return std::move(party.outputs);

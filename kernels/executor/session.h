@@ -34,6 +34,8 @@ struct Stock {
   std::shared_ptr<const Circuit> circuit;
   std::shared_ptr<const Model> model;
   std::vector<Correlations> correlations;
+  // Its place among all the stocks of this process. The peer pairs stocks by order alone.
+  u64 serial = 0;
   Stock() = default;
   Stock(Stock&&) = default;
   Stock& operator=(Stock&&) = default;
@@ -48,7 +50,8 @@ class Session {
   // Each throws LinkError. An error that leaves the parties out of step ends the session.
   void setup();
   Stock prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<const Model> model);
-  std::vector<std::vector<i64>> run(Stock stock, std::span<const std::span<const i64>> inputs);
+  // Stocks run in the order in which they were prepared. A PlanError leaves the stock whole.
+  std::vector<std::vector<i64>> run(Stock& stock, std::span<const std::span<const i64>> inputs);
 
   // These three may be called from any thread. The first two are about the latest phase.
   transport::Traffic traffic() { return channel_.traffic(); }
@@ -64,6 +67,7 @@ class Session {
   std::mutex busy_;
   std::optional<ot::Seeds> seeds_;
   u64 streams_used_ = 0;
+  std::deque<u64> prepared_;  // the serials of the stocks not yet run
   std::atomic<double> progress_ = 0;
 };
 

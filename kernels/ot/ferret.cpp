@@ -92,7 +92,7 @@ void Ferret::add_code(size_t tree, Block* values, u8* choices) const {
   const Block* entries = choices != nullptr ? secret.cots.chosen.data() : secret.cots.keys.data();
   const auto* bits = reinterpret_cast<const u8*>(secret.packed_choices.data());
   const auto mask = static_cast<u32>(low_mask(code_.secret_bits));
-  Prg code(Block{code_.secret_bits, 0}, tree % trees_.per_secret);
+  Prg code(seeds_.hash.rounds[0] ^ Block{code_.secret_bits, 0}, tree % trees_.per_secret);
   Buffer<u32> columns(kRows * kLpnLocality + kAhead, 0);
   u32* column = columns.data();
   for (size_t first = 0; first < unit(); first += kRows) {

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "simd/dispatch.h"
-#include "simd/sbox.h"
 
 namespace obliq {
 
@@ -29,23 +28,7 @@ Block digest_of(std::span<const std::byte> message) {
   return digest;
 }
 
-simd::AesKey expand_key(Block key) {
-  std::array<u8, sizeof(simd::AesKey)> bytes{};
-  std::memcpy(bytes.data(), &key, sizeof key);
-  u8 constant = 1;
-  for (size_t round = 16; round < bytes.size(); round += 16) {
-    for (size_t i = 0; i < 4; ++i) {
-      bytes[round + i] =
-          bytes[round - 16 + i] ^ simd::kSbox.entries[bytes[round - 4 + (i + 1) % 4]];
-    }
-    bytes[round] ^= constant;
-    constant = simd::times_x(constant);
-    for (size_t i = round + 4; i < round + 16; ++i) bytes[i] = bytes[i - 16] ^ bytes[i - 4];
-  }
-  simd::AesKey schedule;
-  std::memcpy(&schedule, bytes.data(), sizeof schedule);
-  return schedule;
-}
+simd::AesKey expand_key(Block key) { return simd::kernels().expand_key(key); }
 
 void Prg::fill(void* out, size_t bytes) {
   const size_t whole = bytes / sizeof(Block);

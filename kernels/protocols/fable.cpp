@@ -13,7 +13,6 @@ namespace {
 // It has slots at degrees 2048 and 4096, and an offset 16-bit entry stays below half of it.
 constexpr u32 kSlotPrime = 147457;
 constexpr u32 kEntryOffset = 1U << 15;
-constexpr size_t kMaxRows = size_t{1} << 24;
 constexpr size_t kMaxBuckets = 2048;
 
 class Fable : public Instruction {
@@ -21,7 +20,7 @@ class Fable : public Instruction {
   explicit Fable(Operands& operands)
       : weight_(operands.number("weight", 0)),
         groups_(operands.number("groups", 1)),
-        rows_(operands.number("rows", 1, kMaxRows)),
+        rows_(operands.number("rows", 1, operands.rows_left)),
         columns_(operands.number("columns", 1)),
         buckets_(rows_, operands.number("buckets", 3, kMaxBuckets)) {
     operands.require_counts(1, 2);
@@ -32,10 +31,12 @@ class Fable : public Instruction {
                 operands.out[1].size == checked_product({ids.size, buckets_.count()}),
             "wrong size");
     checked_product({rows_, columns_});
+    operands.rows_left -= rows_;
     id_ring_ = ids.ring;
     ring_ = operands.out[0].ring;
     operands.out[1].holders = {true, false};
     choose_layout();
+    checked_product({groups_, layout_.inputs + layout_.outputs, degree()});
   }
 
   const char* protocol() const override { return "fable"; }

@@ -28,6 +28,8 @@ struct Operands {
   std::vector<Register> out;  // a constructor narrows the holders where it can
   std::map<std::string, std::vector<i64>> attributes;
   size_t index;  // in the plan
+  // Hashing a table takes memory before any cost is known, so a plan has a budget of rows.
+  size_t& rows_left;
 
   void require_counts(size_t inputs, size_t outputs) const;
   // All inputs and outputs have one size, which this returns.

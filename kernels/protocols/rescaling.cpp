@@ -16,13 +16,15 @@ class Truncate : public Instruction {
     require(shift_ < ring_, "the shift leaves nothing");
     operands.out[0].holders = operands.in[0].holders;
     sole_holder_ = count_of(operands.in[0].holders) == 1;
-    require(sole_holder_ || ring_ >= operands.out[0].ring + shift_, "the operand's ring is too narrow");
+    require(sole_holder_ || ring_ >= operands.out[0].ring + shift_,
+            "the operand's ring is too narrow");
   }
   void simulate(Frame& frame) const override {
     divide(frame, [index = index_](size_t i) { return simulated_share(index, i); });
   }
   Task run(Frame& frame) const override {
-    divide(frame, [offset = spread(static_cast<u64>(frame.is_client()))](size_t) { return offset; });
+    divide(frame,
+           [offset = spread(static_cast<u64>(frame.is_client()))](size_t) { return offset; });
     co_return;
   }
 

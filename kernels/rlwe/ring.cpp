@@ -17,8 +17,8 @@ namespace {
 
 constexpr unsigned kLargestPrimeBits = 30;
 constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
-// Primes lie below the power of two that names their size, which can cost a bit in each part.
-constexpr unsigned kSpareBits = 2;
+// Primes lie below the power of two that names their size, which can cost one more bit.
+constexpr unsigned kSpareBits = 1;
 
 template <class Key, class Value>
 class Memo {

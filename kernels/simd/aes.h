@@ -2,7 +2,6 @@
 #pragma once
 
 #include "simd/kernels.h"
-#include "simd/sbox.h"
 #include "simd/vector.h"
 
 namespace obliq::simd {
@@ -32,6 +31,27 @@ inline Blocks aes_round(Blocks x, Blocks key, bool last) {
                        : _mm_aesenc_si128((__m128i)x, (__m128i)key));
 }
 #else
+constexpr u8 times_x(u8 value) { return static_cast<u8>((value << 1) ^ ((value >> 7) * 0x1b)); }
+
+struct Sbox {
+  u8 entries[256];
+};
+
+constexpr Sbox make_sbox() {
+  u8 powers[255] = {1};  // of the generator x + 1
+  for (size_t i = 1; i < 255; ++i) powers[i] = powers[i - 1] ^ times_x(powers[i - 1]);
+  Sbox box{{0x63}};
+  for (size_t i = 0; i < 255; ++i) {
+    const unsigned inverse = powers[(255 - i) % 255];
+    const unsigned mixed =
+        inverse ^ (inverse << 1) ^ (inverse << 2) ^ (inverse << 3) ^ (inverse << 4);
+    box.entries[powers[i]] = static_cast<u8>(mixed ^ (mixed >> 8) ^ 0x63);
+  }
+  return box;
+}
+
+inline constexpr Sbox kSbox = make_sbox();
+
 [[gnu::noinline]] inline Blocks aes_round(Blocks x, Blocks key, bool last) {
   u8 in[16];
   u8 out[16];
@@ -63,6 +83,23 @@ inline constexpr size_t kBatch = kWidth * kInFlight;
 #pragma GCC unroll 8
     for (Blocks& x : state) x = round == 0 ? x ^ round_key : aes_round(x, round_key, round == 10);
   }
+}
+
+// The last round of a state with four equal columns is the S-box alone.
+inline AesKey expand_key(Block key) {
+  AesKey schedule{{key}};
+  u64 constant = 1;
+  for (size_t round = 1; round <= 10; ++round) {
+    const u64 rotated = (key[1] >> 40 | key[1] >> 32 << 24) & 0xffffffff;
+    const u64 columns = rotated | rotated << 32;
+    const u64 word =
+        (aes_round(repeat(Block{columns, columns}), Blocks{}, true)[0] & 0xffffffff) ^ constant;
+    const u64 low = key[0] ^ key[0] << 32 ^ word ^ word << 32;
+    const u64 high = key[1] ^ low >> 32;
+    schedule.rounds[round] = key = Block{low, high ^ high << 32};
+    constant = constant << 1 ^ (constant >> 7) * 0x11b;
+  }
+  return schedule;
 }
 
 inline Blocks counters(u64 nonce, u64 first) { return repeat(Block{first, nonce}) + kPositions; }

@@ -8,6 +8,7 @@
 namespace obliq::simd {
 
 const Kernels OBLIQ_KERNELS{
+    .expand_key = expand_key,
     .aes_counter = aes_counter,
     .tweaked_hash = tweaked_hash,
     .circular_hash = circular_hash,

@@ -53,6 +53,7 @@ struct Gemm {
 inline constexpr size_t kTileBlocks = 16;
 
 struct Kernels {
+  AesKey (*expand_key)(Block key);
   // out[i] = AES(counter + i, nonce)
   void (*aes_counter)(const AesKey&, u64 nonce, u64 counter, Block* out, size_t count);
   // out[i] = AES(y ^ (tweak + i, nonce)) ^ y, for y = AES(in[i] ^ offset)

@@ -16,7 +16,7 @@ from obliq.runtime.text import bucket_of
 
 COLUMNS = ("layer", "op", "protocol", "format", "offline", "online", "rounds")
 NOTE = (
-    "A format is a signed width, then the bits after the binary point. Independent layers share "
+    "A format is a signed width / the bits after the binary point. Independent layers share "
     "their rounds."
 )
 # Control codes, line breaks, changes of writing direction, and lone surrogates.
@@ -39,7 +39,7 @@ class Node:
             printable(self.name),
             printable(self.op),
             self.protocol,
-            f"{self.bits}.{self.fraction}" if self.bits else "",
+            f"{self.bits}/{self.fraction}" if self.bits else "",
             format_bytes(self.offline_bytes),
             format_bytes(self.online_bytes),
             str(self.rounds),

@@ -23,10 +23,14 @@ def contents(folder):
 
 
 def test_a_version_1_bundle_still_runs():
-    """Never regenerate this fixture: it stands for the bundles that users have saved."""
-    x = tiny.rows(2)
+    """Never regenerate this fixture: it stands for the bundles that users have saved.
+
+    It is a tiny text model with nearly every instruction. The logits are the float model's.
+    """
     program = obliq.load(Path(__file__).parent / "fixtures" / "bundle-v1")
-    assert tiny.is_right(program.run(x).outputs["y"], x)
+    outputs = program.run(**program.tokenize("good film")).outputs
+    np.testing.assert_allclose(outputs["logits"], [[0.2946, -0.0955]], atol=0.005)
+    assert program.labels[outputs["label"][0]] == "NO"
 
 
 def test_what_is_saved_is_loaded(tmp_path):

@@ -5,12 +5,13 @@ The tests make a short seeded run. For a long one under atheris, see `.ci/fuzz`.
 """
 
 import hashlib
+import itertools
 import json
 import random
 import re
 import socket
+import struct
 import tempfile
-import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -26,20 +27,24 @@ from support.servers import serving
 
 FIXTURE = Path(__file__).parents[1] / "runtime" / "fixtures" / "bundle-v1"
 EDGES = [0, 1, 2, 7, 63, 64, 65, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**62, 2**63 - 1, 2**64, -1]
-_SMALL_BYTES = 1 << 22
+_SMALL_BYTES = 1 << 24
+# Fields and the heads of lists; most other numbers are entries of tables.
+_LEADING_NUMBER = re.compile(rb"(?<=[:\[])-?\d{1,30}")
 
 
 def mutate(data, generator):
     """Changes numbers, which keeps JSON valid, or else bytes."""
     data = bytearray(data)
-    for _ in range(generator.randint(1, 3)):
-        numbers = list(re.finditer(rb"-?\d+", bytes(data[:100_000])))
+    for _ in range(generator.randint(1, 2)):
         place = generator.randrange(len(data) + 1)
-        if numbers and generator.random() < 0.7:
+        numbers = list(_LEADING_NUMBER.finditer(bytes(data)))
+        if numbers and generator.random() < 0.8:
             number = generator.choice(numbers)
-            other = generator.choice(numbers)[0]
-            edge = b"%d" % generator.choice(EDGES)
-            data[number.start() : number.end()] = generator.choice([edge, other])
+            near = int(number[0]) + generator.choice([-1, 1])
+            value = generator.choice(
+                [near, int(generator.choice(numbers)[0]), generator.choice(EDGES)]
+            )
+            data[number.start() : number.end()] = b"%d" % value
         else:
             cut, added = generator.choices([0, 1, 1, 4], k=2)
             data[place : place + cut] = generator.randbytes(added)
@@ -70,59 +75,36 @@ class Frames:
 
 
 class Messages:
-    """The kernels' own frames: a client's recorded query, changed and played to a server.
+    """The kernels' own messages, changed on their way in either direction.
 
-    The data is a list of edits, each a place of 4 bytes, a run length and a filling byte.
+    The data is a list of edits: a piece of the stream, a place in it, a length and a filling byte.
     """
 
+    _PIECES = 400
+
     def __init__(self):
-        program = obliq.load(FIXTURE)
-        self._variant = program.bundle.variants[0]
-        with (
-            serving(program) as server,
-            Relay(server.address) as relay,
-            obliq.connect(relay.address) as session,
-        ):
-            session.run(np.zeros(program.plan.inputs[0].shape))
-        self._recording = re.sub(rb"(?s)OBLQ(\x01.{12}|[\x04\x06].{9})", b"", relay.to_server)
-        assert self._play(self._recording)
-        self.seeds = [random.Random(seed).randbytes(6 * seed) for seed in range(1, 5)]
+        self._program = obliq.load(FIXTURE)
+        self.seeds = [random.Random(seed).randbytes(6) for seed in range(50)]
 
     def feed(self, data):
-        changed = bytearray(self._recording)
-        for start in range(0, len(data) - 5, 6):
-            place = int.from_bytes(data[start : start + 4], "little") % len(changed)
-            run = len(changed[place : place + data[start + 4]])
-            changed[place : place + run] = data[start + 5 : start + 6] * run
-        self._play(changed)
+        edits = list(struct.iter_unpack("<HHBc", data[: len(data) // 6 * 6]))
+        numbers = itertools.count()
 
-    def _play(self, transcript):
-        def talk():
-            with suppress(OSError):
-                far.sendall(transcript)
-                far.shutdown(socket.SHUT_WR)
+        def change(relay, piece, to_server):
+            piece, number = bytearray(piece), next(numbers)
+            for index, place, length, filler in edits:
+                if index % self._PIECES == number:
+                    run = slice(place % len(piece), place % len(piece) + length)
+                    piece[run] = filler * len(piece[run])
+            return piece
 
-        def listen():
-            with suppress(OSError):
-                while far.recv(1 << 20):
-                    pass
-
-        near, far = socket.socketpair()
-        threads = [threading.Thread(target=target) for target in (talk, listen)]
-        for thread in threads:
-            thread.start()
-        try:
-            session = _kernels.Session(near.fileno(), server=True, timeout=60)
-            session.setup()
-            session.run(session.prepare(self._variant.plan.circuit, self._variant.model)[0], [])
-        except _kernels.LinkError:
-            return False
-        finally:
-            near.close()
-            for thread in threads:
-                thread.join()
-            far.close()
-        return True
+        with (
+            serving(self._program) as server,
+            Relay(server.address, change) as relay,
+            suppress(obliq.PeerError, obliq.RangeError),
+            obliq.connect(relay.address, timeout=10) as session,
+        ):
+            session.run(**session.tokenize("good"))
 
 
 class Plans:
@@ -164,9 +146,9 @@ class Bundles:
 
     def _load(self, manifest):
         (self._folder / MANIFEST).write_bytes(manifest)
-        with suppress(obliq.InputError):
+        with suppress(obliq.InputError, obliq.RangeError):
             program = obliq.load(self._folder)
-            program.simulate(np.zeros(program.plan.inputs[0].shape))
+            program.simulate(**program.tokenize("good"))
 
 
 TARGETS = {"frames": Frames, "messages": Messages, "plans": Plans, "bundles": Bundles}

@@ -15,6 +15,8 @@ def mutator(data, max_size, seed):
     generator = random.Random(seed)
     if generator.random() < 0.3:
         return atheris.Mutate(data, max_size)
+    # Coverage ends at the kernels' door, so the corpus alone would drift to early refusals.
+    data = generator.choice([data, generator.choice(target.seeds)])
     return mutate(data, generator)[:max_size]
 
 

@@ -53,7 +53,7 @@ class Batch:
         if len(answers) < len(self.queries):
             raise ObliqError(
                 "The ids did not fit the buckets of the private lookup, which happens less than "
-                "once in 2^40 queries. Reorder or change the input."
+                "once in 2^40 queries. Change the input slightly."
             )
         pieces = [decode_outputs(self._plan, answer) for answer in answers]
         if self._rows is None:

@@ -60,7 +60,7 @@ def test_a_batch_reports_its_progress(server):
     assert 0.75 <= fractions[-1] <= 1
 
 
-def test_the_tokenizer_comes_from_the_server(text_bundle):
+def test_buckets_are_stocked_independently(text_bundle):
     with serving(obliq.load(text_bundle)) as server, obliq.connect(server.address) as session:
         session.prepare(1, tokens=5)
         for text in ["good", "bad bad bad film"]:

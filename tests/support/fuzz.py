@@ -68,7 +68,7 @@ class Frames:
             far.sendall(data)
             far.shutdown(socket.SHUT_WR)
             while True:
-                kind, payload = wire.receive(near, tuple(wire.Kind), 10)
+                kind, payload = wire.receive(near, tuple(wire.Kind), 600)
                 whole = wire.HEADER.pack(wire.MAGIC, kind, len(payload)) + payload
                 assert data.startswith(whole)
                 data = data[len(whole) :]

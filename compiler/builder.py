@@ -342,6 +342,11 @@ class Builder:
             return self.reshape(self.take(table, 0, value_of(ids)), shape)
         return self._node("gather", [table, ids], shape, table.kind)
 
+    def unless(self, failed: Node, x: Node) -> Node:
+        """x, with a range check that fails where the bit is set: a lookup in a table of one 0."""
+        zero = self.gather(self.full((1, 1), 0, "int"), self.cast(failed, "int"))
+        return self.add(x, self.reshape(zero, failed.shape))
+
     def softmax(self, x: Node, keep: Node | None = None, empty_rows: EmptyRows = "uniform") -> Node:
         inputs = [self.cast(x, "float")]
         if keep is not None and public_scalar(keep) != 1:

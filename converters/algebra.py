@@ -88,22 +88,6 @@ def divide(b: Builder, x: Operand, y: Node) -> Node:
     return b.mul(x, b.function("reciprocal", y))
 
 
-def floor_divide(b: Builder, x: Node, y: Node) -> Node:
-    """Exact for integers: the quotient is estimated, refined on the remainder, and corrected."""
-    if is_constant(x) and is_constant(y):
-        return b.fold(np.floor_divide, x, y)
-    inverse = b.function("reciprocal", y)
-    quotient = b.floor(b.mul(x, inverse))
-    quotient = b.add(quotient, b.floor(b.mul(b.sub(x, b.mul(quotient, y)), inverse)))
-    excess, step = b.mul(b.sub(x, b.mul(quotient, y)), sign(b, y)), absolute(b, y)
-    return b.sub(b.add(quotient, b.negate(b.less(excess, step))), b.less(excess, 0))
-
-
-def truncated_divide(b: Builder, x: Node, y: Node) -> Node:
-    quotient = floor_divide(b, absolute(b, x), absolute(b, y))
-    return b.mul(quotient, b.floor(b.mul(sign(b, x), sign(b, y))))
-
-
 def truncate(b: Builder, x: Node) -> Node:
     if x.kind != "float":
         return b.cast(x, "int")

@@ -97,7 +97,14 @@ class OnnxSource:
             for info in self._inputs
         }
         results = zip(self._model.graph.output, runner.run(None, feeds), strict=True)
-        return {info.name: np.asarray(value) for info, value in results}
+        return {info.name: _as_array(value) for info, value in results}
+
+
+def _as_array(value: Any) -> Array:
+    """ZipMap gives one dict of scores for each row."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return np.array([list(row.values()) for row in value], np.float32)
+    return np.asarray(value)
 
 
 def read_model(path: Path) -> onnx.ModelProto:

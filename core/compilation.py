@@ -199,7 +199,10 @@ def _checked_ranges(ranges: Ranges) -> Ranges:
             low = high = math.nan
         if not -math.inf < low <= high < math.inf:
             raise InputError(f"The range of {name!r} is {bounds}; give a finite (low, high).")
-        checked[name] = low, high
+        # As a float32, an input at an end of its range may round to just outside.
+        with np.errstate(over="ignore"):
+            ends = [low, high, *np.float32([low, high]).tolist()]
+        checked[name] = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))
     return checked
 
 

@@ -102,5 +102,8 @@ def _switch_to_evaluation(graph: torch.fx.GraphModule) -> bool:
             call.arguments["training"] = False
             node.args, node.kwargs = call.args, call.kwargs
             was_training = True
+    for node in graph.graph.find_nodes(op="call_method", target="add_"):
+        if "num_batches_tracked" in node.args[0].name:
+            graph.graph.erase_node(node)
     graph.recompile()
     return was_training

@@ -86,14 +86,12 @@ def _softmax(b: Builder, masked: _Masked, node: Node) -> Node:
 
 
 def _maximum(b: Builder, masked: _Masked, node: Node) -> Node:
-    """Hidden entries take the value of their row's minimum."""
+    """Hidden entries take their row's minimum. A row with no other has no finite result."""
     axis, shape = node.attributes["axis"], node.inputs[0].shape
     scores, keep = b.broadcast(masked.scores, shape), b.broadcast(_all(b, masked.keeps), shape)
     lowest = b.mul(b.max(b.mul(scores, -1), axis), -1)
-    any_kept = b.max(_smallest(b, keep), axis)
-    # There is no number for an empty row's infinity. This lookup of a zero fails on one.
-    guard = b.gather(b.full((1, 1), 0, "float"), b.sub(1, any_kept))
-    return b.add(b.max(b.where(keep, scores, lowest), axis), b.reshape(guard, any_kept.shape))
+    none_kept = b.equal(b.sum(_smallest(b, keep), axis), 0)
+    return b.unless(none_kept, b.max(b.where(keep, scores, lowest), axis))
 
 
 def _all(b: Builder, bits: list[Node] | tuple[Node, ...]) -> Node:

@@ -7,10 +7,19 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
-from obliq.compiler.builder import Builder, broadcast_shape, compact, is_constant, value_of
+from obliq.compiler.builder import (
+    Builder,
+    GraphError,
+    broadcast_shape,
+    compact,
+    is_constant,
+    value_of,
+)
 from obliq.compiler.graph import Node
-from obliq.converters import algebra
+from obliq.converters import algebra, division
 from obliq.converters.registry import Operator, rule
+
+_QUOTIENT_NOTE = f"A quotient of integers is exact, and has at most {division.QUOTIENT_BITS} bits"
 
 _UNARY: dict[str, Callable[[Builder, Node], Node]] = {
     "Abs": algebra.absolute,
@@ -62,18 +71,17 @@ def mean(b: Builder, op: Operator) -> Node:
     return b.mul(reduce(b.add, op.tensors()), 1 / len(op.inputs))
 
 
-@rule("Div")
+@rule("Div", note=_QUOTIENT_NOTE)
 def div(b: Builder, op: Operator) -> Node:
-    return (algebra.divide if op[0].kind == "float" else algebra.truncated_divide)(b, op[0], op[1])
+    return (algebra.divide if op[0].kind == "float" else division.truncated_divide)(b, op[0], op[1])
 
 
-@rule("Mod")
+@rule("Mod", note=_QUOTIENT_NOTE)
 def mod(b: Builder, op: Operator) -> Node:
-    quotient = algebra.truncated_divide if op.attribute("fmod", 0) else algebra.floor_divide
-    return b.sub(op[0], b.mul(quotient(b, op[0], op[1]), op[1]))
+    return division.remainder(b, op[0], op[1], like_dividend=op.attribute("fmod", 0))
 
 
-@rule("Pow", note="One constant exponent becomes public. Any other needs a positive base")
+@rule("Pow", note="One constant exponent becomes public. Any other needs a positive float base")
 def pow_(b: Builder, op: Operator) -> Node:
     base, exponent = op[0], op[1]
     if is_constant(base) and is_constant(exponent):
@@ -81,10 +89,10 @@ def pow_(b: Builder, op: Operator) -> Node:
     elif is_constant(exponent) and (values := compact(value_of(exponent))).size == 1:
         shape = broadcast_shape(base.shape, exponent.shape)
         result = b.broadcast(algebra.power(b, base, values.item()), shape)
-    else:
+    elif base.kind == "float":
         result = b.function("exp", b.mul(b.function("log", base), exponent))
-        if base.kind == exponent.kind == "int":
-            return b.floor(b.add(result, 0.25))
+    else:
+        raise GraphError("a power of an integer needs one constant exponent; cast it to float")
     return result if base.kind == "float" else algebra.truncate(b, result)
 
 

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from obliq.compiler.builder import Builder, GraphError, positive_axis
 from obliq.compiler.graph import Node
-from obliq.converters import algebra, selection
+from obliq.converters import algebra, division, selection
 from obliq.converters.algebra import total
 from obliq.converters.registry import Operator, Outputs, rule
 
@@ -31,7 +31,7 @@ def _mean(b: Builder, x: Node, axes: Axes) -> Node:
     if x.kind == "float":
         return algebra.mean(b, x, axes)
     count = b.lift(math.prod(x.shape[axis] for axis in axes))
-    return algebra.truncated_divide(b, total(b, x, axes), count)
+    return division.truncated_divide(b, total(b, x, axes), count)
 
 
 def _product(b: Builder, x: Node, axes: Axes) -> Node:

@@ -1,0 +1,73 @@
+"""Each of ONNX's node tests matches, or raises an obliq error."""
+
+import random
+
+import numpy as np
+import obliq
+import pytest
+from obliq.compiler.evaluate import evaluate
+from obliq.compiler.passes import simplify
+from obliq.compiler.verify import verify
+from obliq.converters import convert
+from obliq.converters.registry import RULES
+from support.onnx_node_cases import node_cases
+
+TOLERANCE = 0.01
+
+
+def outcomes(cases, answer, tolerance):
+    """The cases that match. Fails on any that is wrong."""
+    matched, wrong = [], []
+    for case in cases:
+        try:
+            fault = case.mismatch(answer(case), tolerance)
+        except obliq.ObliqError:
+            continue
+        except Exception as error:
+            fault = repr(error)
+        if fault:
+            wrong.append(f"{case.name}: {fault}")
+        else:
+            matched.append(case)
+    assert not wrong, "\n".join(wrong)
+    return matched
+
+
+def in_floats(case):
+    shapes = {name: np.shape(x) for name, x in case.inputs.items() if isinstance(x, np.ndarray)}
+    graph = simplify(convert(case.model, shapes))
+    verify(graph)
+    outputs = evaluate(graph, case.inputs)
+    if not all(np.isfinite(x).all() for x in (*case.inputs.values(), *outputs.values())):
+        raise obliq.InputError("Fixed point has no such value.")
+    return outputs
+
+
+def test_the_rules_in_floating_point():
+    matched = outcomes(node_cases(), in_floats, 1e-4)
+    assert len(matched) >= 1000
+    tested, covered = (
+        {case.model.graph.node[0].op_type for case in cases if len(case.model.graph.node) == 1}
+        for cases in (node_cases(), matched)
+    )
+    # The cases of these have NaN in them, no secret input, a sequence at the boundary or opset 1.
+    untestable = {"Cast", "CastLike", "IsInf", "IsNaN", "Constant", "ConstantOfShape", "Range"}
+    untestable |= {"SequenceInsert", "SplitToSequence", "Not", "NonZero"}
+    assert (tested & RULES.keys()) - covered <= untestable
+
+
+def simulated(case):
+    return obliq.compile(case.model, case.inputs).simulate(**case.inputs).outputs
+
+
+def test_the_simulator():
+    assert len(outcomes(node_cases(), simulated, TOLERANCE)) >= 500
+
+
+@pytest.mark.parametrize("count", [60, pytest.param(None, marks=pytest.mark.slow)])
+def test_the_real_protocols(count):
+    def private(case):
+        return obliq.compile(case.model, case.inputs).run(**case.inputs).outputs
+
+    cases = random.Random(0).sample(node_cases(), count or len(node_cases()))
+    assert len(outcomes(cases, private, TOLERANCE)) >= len(cases) / 2

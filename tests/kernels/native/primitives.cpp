@@ -1,0 +1,272 @@
+// Every vector kernel, on every instruction set, against a known answer or its plain definition.
+#include <bit>
+#include <cstring>
+#include <set>
+
+#include "primitives/buckets.h"
+#include "primitives/ggm.h"
+#include "primitives/matrix.h"
+#include "rlwe/modular.h"
+#include "rlwe/ring.h"
+#include "simd/packing.h"
+#include "support.h"
+
+namespace obliq::test {
+namespace {
+
+using simd::kChunk;
+using simd::kernels;
+
+Block from_hex(const std::string& digits) {
+  std::array<u8, sizeof(Block)> bytes{};
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    bytes[i] = static_cast<u8>(std::stoi(digits.substr(2 * i, 2), nullptr, 16));
+  }
+  return std::bit_cast<Block>(bytes);
+}
+
+Block aes(const simd::AesKey& key, Block in, const simd::Kernels& path = simd::portable_kernels) {
+  Block out{};
+  path.aes_counter(key, in[1], in[0], &out, 1);
+  return out;
+}
+
+Buffer<Block> random_blocks(size_t count, u64 seed) {
+  return Prg(Block{seed, 1}).draw<Block>(count);
+}
+
+TEST_CASE("AES gives the examples of FIPS 197") {
+  on_each_instruction_set([] {
+    CHECK(same(aes(expand_key(from_hex("2b7e151628aed2a6abf7158809cf4f3c")),
+                   from_hex("3243f6a8885a308d313198a2e0370734"), kernels()),
+               from_hex("3925841d02dc09fbdc118597196a0b32")));
+    CHECK(same(aes(expand_key(from_hex("000102030405060708090a0b0c0d0e0f")),
+                   from_hex("00112233445566778899aabbccddeeff"), kernels()),
+               from_hex("69c4e0d86a7b0430d8cdb78070b4c55a")));
+  });
+}
+
+TEST_CASE("the counter mode and both hashes follow their definitions") {
+  const simd::AesKey key = expand_key(Block{1, 2});
+  const Block offset{3, 4};
+  constexpr u64 kNonce = 5;
+  constexpr u64 kFirst = 0xfffffff0;
+  on_each_instruction_set([&] {
+    for (const size_t count : {1, 7, 8, 31, 32, 33, 100}) {
+      const auto in = random_blocks(count, count);
+      Buffer<Block> stream(count);
+      Buffer<Block> tweaked(count);
+      Buffer<Block> circular(count);
+      kernels().aes_counter(key, kNonce, kFirst, stream.data(), count);
+      kernels().tweaked_hash(key, in.data(), offset, kNonce, kFirst, tweaked.data(), count);
+      kernels().circular_hash(key, in.data(), circular.data(), count);
+      for (size_t i = 0; i < count; ++i) {
+        const Block tweak{kFirst + i, kNonce};
+        const Block inner = aes(key, in[i] ^ offset);
+        const Block mixed{in[i][1], in[i][0] ^ in[i][1]};
+        REQUIRE(same(stream[i], aes(key, tweak)));
+        REQUIRE(same(tweaked[i], aes(key, inner ^ tweak) ^ inner));
+        REQUIRE(same(circular[i], aes(key, mixed) ^ mixed));
+      }
+    }
+  });
+}
+
+TEST_CASE("a generator never gives the same bytes twice") {
+  std::set<u64> seen;
+  for (const u64 stream : {0, 1}) {
+    Prg prg(Block{1, 2}, stream);
+    for (const size_t count : {1, 1, 3, 2, 5}) {
+      const Words words = prg.draw<u64>(count);
+      for (size_t i = 0; i < count; ++i) CHECK(seen.insert(words[i]).second);
+    }
+    CHECK(seen.insert(Prg().draw<u64>(1)[0]).second);
+  }
+}
+
+TEST_CASE("the transpose moves every bit") {
+  constexpr size_t kSize = 128 * simd::kTileBlocks;
+  const auto before = random_blocks(kSize, 0);
+  const auto bit = [](const Buffer<Block>& tile, size_t square, size_t row, size_t column) {
+    return (tile[row * simd::kTileBlocks + square][column / 64] >> (column % 64)) & 1;
+  };
+  on_each_instruction_set([&] {
+    auto after = Buffer<Block>::copy_of(before.data(), kSize);
+    kernels().transpose_tile(after.data());
+    u64 wrong = 0;
+    for (size_t i = 0; i < 128 * kSize; ++i) {
+      wrong +=
+          bit(after, i >> 14, i >> 7 & 127, i & 127) ^ bit(before, i >> 14, i & 127, i >> 7 & 127);
+    }
+    CHECK(wrong == 0);
+  });
+}
+
+template <class T>
+void check_packing(size_t count, unsigned bits) {
+  CAPTURE(count);
+  CAPTURE(bits);
+  const auto values = random_values<T>(count, bits);
+  auto low = values;
+  for (T& value : low) value &= static_cast<T>(low_mask(bits));
+  std::vector<u8> reference;
+  on_each_instruction_set([&] {
+    std::vector<u8> packed(packed_bytes(count, bits), 0xff);
+    if (reference.empty()) {
+      // Equal bytes then also show that neither the high bits nor old memory leave.
+      reference.resize(packed.size());
+      simd::pack(low.data(), count, bits, reference.data());
+    }
+    simd::pack(values.data(), count, bits, packed.data());
+    std::vector<T> unpacked(count);
+    simd::unpack(packed.data(), count, bits, unpacked.data());
+    CHECK((packed == reference && unpacked == low));
+  });
+}
+
+TEST_CASE_TEMPLATE("packing keeps exactly the low bits", T, u8, u16, u32, u64) {
+  for (unsigned bits = 0; bits <= 8 * sizeof(T); ++bits) {
+    for (const size_t count : {1, 512, 1101}) check_packing<T>(count, bits);
+  }
+}
+
+TEST_CASE_TEMPLATE("the matrix product is exact in its ring", Right, i16, u64) {
+  for (const MatrixShape& shape : {MatrixShape{1, 1, 1, 1, 64}, MatrixShape{2, 7, 130, 45, 52},
+                                   MatrixShape{1, 66, 3, 390, 53}, MatrixShape{3, 5, 99, 1, 20}}) {
+    const size_t rows = shape.batch * shape.rows;
+    const auto left = random_values<u64>(rows * shape.inner, 1);
+    const auto right = random_values<Right>(shape.batch * shape.inner * shape.columns, 2);
+    const auto start = random_values<u64>(rows * shape.columns, 3);
+    auto expected = start;
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const size_t row = i / shape.columns;
+      const size_t first = row / shape.rows * shape.inner * shape.columns + i % shape.columns;
+      for (size_t k = 0; k < shape.inner; ++k) {
+        expected[i] += left[row * shape.inner + k] * right[first + k * shape.columns];
+      }
+    }
+    on_each_instruction_set([&] {
+      auto result = start;
+      multiply_add(shape, left.data(), right.data(), result.data());
+      CHECK(std::ranges::equal(
+          result, expected, [&](u64 a, u64 b) { return ((a ^ b) & low_mask(shape.ring)) == 0; }));
+    });
+  }
+}
+
+// The largest prime below 2^30 that has these roots: it is the first to overflow a lazy sum.
+constexpr u32 kPrime = 1073692673;
+constexpr size_t kDegree = 2048;
+
+u32 over_word(u64 value) {
+  return rlwe::product_mod(value, rlwe::inverse_mod(u64{1} << 32, kPrime), kPrime);
+}
+
+TEST_CASE("the pointwise product divides by the word") {
+  auto a = random_residues(kDegree, kPrime, 1);
+  auto b = random_residues(kDegree, kPrime, 2);
+  a[0] = b[0] = kPrime - 1;
+  std::vector<u32> expected(kDegree);
+  for (size_t i = 0; i < kDegree; ++i) expected[i] = over_word(u64{a[i]} * b[i]);
+  on_each_instruction_set([&] {
+    std::vector<u32> product(kDegree);
+    kernels().multiply_pointwise(rlwe::ntt_tables(kDegree, kPrime), a.data(), b.data(),
+                                 product.data());
+    CHECK(product == expected);
+  });
+}
+
+void check_accumulation(bool shared, bool largest) {
+  constexpr size_t kInputs = 100;
+  constexpr size_t kOutputs = 7;
+  const size_t lanes = shared ? 1 : kChunk;
+  auto ciphertexts = random_residues(kInputs * 2 * kChunk, kPrime, 1);
+  auto weights = random_residues(kOutputs * kInputs * lanes, kPrime, 2);
+  if (largest) {
+    std::ranges::fill(ciphertexts, kPrime - 1);
+    std::ranges::fill(weights, kPrime - 1);
+  }
+  std::vector<u32> expected(kOutputs * 2 * kDegree);
+  for (size_t output = 0; output < kOutputs; ++output) {
+    for (size_t cell = 0; cell < 2 * kChunk; ++cell) {
+      u64 sum = 0;
+      for (size_t i = 0; i < kInputs; ++i) {
+        sum += rlwe::product_mod(ciphertexts[2 * i * kChunk + cell],
+                                 weights[(output * kInputs + i) * lanes + cell % lanes], kPrime);
+      }
+      expected[(2 * output + cell / kChunk) * kDegree + cell % kChunk] = over_word(sum);
+    }
+  }
+  on_each_instruction_set([&] {
+    std::vector<u32> results(expected.size());
+    kernels().multiply_accumulate(rlwe::ntt_tables(kDegree, kPrime),
+                                  {ciphertexts.data(), weights.data(), shared, kInputs, kOutputs,
+                                   results.data(), 2 * kDegree});
+    CHECK(results == expected);
+  });
+}
+
+TEST_CASE("delayed reduction never overflows") {
+  for (const bool shared : {false, true}) {
+    for (const bool largest : {false, true}) check_accumulation(shared, largest);
+  }
+}
+
+TEST_CASE("a punctured tree has every leaf but one") {
+  constexpr unsigned kDepth = 5;
+  constexpr size_t kLeaves = size_t{1} << kDepth;
+  const simd::AesKey hash = expand_key(Block{1, 2});
+  const Block offset{5, 6};
+  Buffer<Block> leaves(kLeaves);
+  Buffer<Block> left_sums(kDepth);
+  ggm::expand(hash, Block{3, 4}, offset, kDepth, leaves.data(), left_sums.data());
+  for (size_t missing = 0; missing < kLeaves; ++missing) {
+    std::array<u8, kDepth> sides{};
+    Buffer<Block> sums(kDepth);
+    for (unsigned level = 0; level < kDepth; ++level) {
+      sides[level] = ~missing >> level & 1;
+      sums[level] = left_sums[level] ^ (offset & spread(sides[level]));
+    }
+    Buffer<Block> rebuilt(kLeaves);
+    REQUIRE(ggm::reconstruct(hash, sums.data(), sides.data(), kDepth, rebuilt.data()) == missing);
+    rebuilt[missing] ^= offset;
+    CHECK(std::memcmp(rebuilt.data(), leaves.data(), kLeaves * sizeof(Block)) == 0);
+  }
+}
+
+// Each row's buckets, as a set of bits.
+bool halls_condition_holds(const std::vector<u32>& homes) {
+  for (u32 subset = 1; subset < 1U << homes.size(); ++subset) {
+    u32 reached = 0;
+    for (size_t i = 0; i < homes.size(); ++i) reached |= homes[i] * (subset >> i & 1);
+    if (std::popcount(reached) < std::popcount(subset)) return false;
+  }
+  return true;
+}
+
+TEST_CASE("ids are placed exactly when Hall's condition holds") {
+  constexpr size_t kRows = 2000;
+  constexpr size_t kCount = 8;
+  const Buckets buckets(kRows, kCount);
+  std::vector<u32> homes(kRows);
+  for (size_t bucket = 0; bucket < kCount; ++bucket) {
+    for (const u32 row : buckets.rows_in(bucket)) homes[row] |= 1U << bucket;
+  }
+  REQUIRE(std::ranges::all_of(homes, [](u32 set) { return std::popcount(set) == 3; }));
+  std::set<bool> outcomes;
+  for (size_t first = 0; first < kRows; first += kCount) {
+    std::vector<size_t> wanted;
+    for (size_t row = first; row < first + kCount; ++row) wanted.push_back(row);
+    const auto served = buckets.place(wanted);
+    const auto own = std::span(homes).subspan(first, kCount);
+    REQUIRE(served.has_value() == halls_condition_holds({own.begin(), own.end()}));
+    outcomes.insert(served.has_value());
+    if (!served) continue;
+    REQUIRE(std::ranges::is_permutation(*served, wanted));
+    for (size_t i = 0; i < kCount; ++i) REQUIRE((homes[(*served)[i]] >> i & 1) == 1);
+  }
+  CHECK(outcomes.size() == 2);
+}
+
+}  // namespace
+}  // namespace obliq::test

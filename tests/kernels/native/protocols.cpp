@@ -1,0 +1,367 @@
+// Two parties in two threads: the OTs, the channel, and every instruction.
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <deque>
+#include <future>
+#include <set>
+
+#include "executor/session.h"
+#include "ot/ferret.h"
+#include "support.h"
+
+namespace obliq::test {
+namespace {
+
+using Integers = std::vector<i64>;
+using transport::Channel;
+constexpr std::chrono::seconds kTimeout{300};
+
+// Calls body(role, stream) for both roles at once.
+template <class Body>
+auto between_parties(Body body) {
+  struct Sockets {
+    std::array<int, 2> ends{};
+    Sockets() { REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0); }
+    ~Sockets() { std::ranges::for_each(ends, close); }
+  } const sockets;
+  const auto play = [&](Role role) {
+    const int end = sockets.ends[static_cast<size_t>(role)];
+    try {
+      return body(role, std::make_unique<transport::SocketStream>(end));
+    } catch (...) {
+      shutdown(end, SHUT_RDWR);
+      throw;
+    }
+  };
+  auto server = std::async(std::launch::async, play, Role::kServer);
+  auto client = play(Role::kClient);
+  return PerRole<decltype(client)>{std::move(client), server.get()};
+}
+
+// Calls body(flight, seeds) in both parties, after a set-up.
+template <class Body>
+auto with_seeds(Body body) {
+  return between_parties([&](Role role, auto stream) {
+    Channel channel(std::move(stream), kTimeout);
+    channel.begin_phase(size_t{1} << 30);
+    Flight flight(channel, 0);
+    const ot::Seeds seeds(flight, role);
+    return body(flight, seeds);
+  });
+}
+
+struct Batches {
+  Block delta;
+  std::vector<ot::Cots> batches;
+
+  void draw(Flight& flight, Role role, ot::CotSource& source, ot::Counts units) {
+    const ot::Counts counts{units.client * source.unit(), units.server * source.unit()};
+    source.produce(flight, units, batches.emplace_back(role, counts).view());
+  }
+};
+
+void check_cots(const Batches& chooser, const Batches& sender) {
+  std::set<std::pair<u64, u64>> keys;
+  size_t total = 0;
+  size_t wrong = 0;
+  for (size_t batch = 0; batch < chooser.batches.size(); ++batch) {
+    const ot::Cots& own = chooser.batches[batch];
+    size_t ones = 0;
+    for (size_t i = 0; i < own.chosen.size(); ++i, ++total) {
+      const Block key = sender.batches[batch].keys[i];
+      wrong +=
+          own.choices[i] > 1 || !same(own.chosen[i], key ^ (sender.delta & spread(own.choices[i])));
+      ones += own.choices[i];
+      // Two keys that differ by delta would be as bad as two equal ones.
+      const Block other = key ^ sender.delta;
+      keys.insert(std::min<std::pair<u64, u64>>({key[0], key[1]}, {other[0], other[1]}));
+    }
+    CHECK(plausible(ones, static_cast<double>(own.chosen.size()) / 2));
+  }
+  CHECK(total > 0);
+  CHECK(wrong == 0);
+  CHECK(keys.size() == total);
+}
+
+void check_both_directions(const PerRole<Batches>& parties) {
+  CHECK(!same(parties.client.delta, parties.server.delta));
+  check_cots(parties.client, parties.server);
+  check_cots(parties.server, parties.client);
+}
+
+TEST_CASE("SoftSpoken gives fresh correlated OTs") {
+  on_each_instruction_set([] {
+    check_both_directions(with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+      Batches made{seeds.delta, {}};
+      for (const u64 stream : {0, 1}) {
+        ot::SoftSpoken source(seeds, stream);
+        made.draw(flight, seeds.role, source, {1, 0});
+        made.draw(flight, seeds.role, source, {2, 3});
+      }
+      return made;
+    }));
+  });
+}
+
+TEST_CASE("Ferret gives fresh correlated OTs, in two epochs") {
+  check_both_directions(with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    constexpr size_t kTrees = ot::Ferret::kCode.trees;
+    constexpr size_t kEpoch =
+        kTrees - (size_t{1} << ot::Ferret::kCode.secret_bits) / ot::Ferret::kUnit;
+    ot::SoftSpoken base(seeds, 0);
+    const auto secrets = ot::Ferret::make_secrets(flight, seeds, base, kEpoch + 2);
+    Batches made{seeds.delta, {}};
+    for (const size_t first : {size_t{0}, kEpoch - 1}) {
+      auto source = ot::Ferret::for_trees(flight, seeds, base, secrets, {first, first}, {3, 2});
+      made.draw(flight, seeds.role, source, {1, 2});
+      made.draw(flight, seeds.role, source, {2, 0});
+    }
+    return made;
+  }));
+}
+
+TEST_CASE("the chooser gets the pad that it chose, and no pad recurs") {
+  constexpr size_t kCount = 700;
+  constexpr size_t kWords = 4;
+  struct Seen {
+    std::vector<u8> choices;
+    std::vector<u64> chosen;
+    std::array<std::vector<u64>, 2> offered;
+  };
+  const auto seen = with_seeds([&](Flight& flight, const ot::Seeds& seeds) {
+    ot::SoftSpoken source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    Seen own;
+    const auto keep = [](std::vector<u64>& into, const ot::Pads& pads) {
+      into.insert(into.end(), pads.values.data(), pads.values.data() + kCount * kWords);
+    };
+    for (size_t call = 0; call < 8; ++call) {
+      if (call % 2 == 0) ots.refill(flight, {kCount, kCount});
+      own.choices.insert(own.choices.end(), ots.choices(0), ots.choices(kCount));
+      keep(own.chosen, ots.chosen_pads(0, kCount, kWords));
+      const auto offered = ots.offered_pads(0, kCount, kWords);
+      for (const size_t side : {0, 1}) keep(own.offered[side], offered[side]);
+    }
+    return own;
+  });
+  std::set<std::pair<u64, u64>> pads;
+  size_t wrong = 0;
+  for (const Role role : kRoles) {
+    const auto& offered = seen[peer_of(role)].offered;
+    for (size_t i = 0; i < seen[role].chosen.size(); ++i) {
+      wrong += seen[role].chosen[i] != offered.at(seen[role].choices[i / kWords])[i];
+      for (const auto& side : offered) pads.emplace(side[i & ~size_t{1}], side[i | 1]);
+    }
+  }
+  CHECK(wrong == 0);
+  CHECK(pads.size() == 2 * seen.client.chosen.size());
+}
+
+TEST_CASE("all lanes carry large frames both ways at once") {
+  const auto message = [](Role role, size_t lane, size_t round) {
+    const u64 seed = (lane * 4 + round) * 2 + static_cast<u64>(role);
+    return random_values<u8>(seed % 3 == 0 ? 500'000 + seed : seed + 1, seed);
+  };
+  const auto intact = between_parties([&](Role role, auto stream) {
+    Channel channel(std::move(stream), kTimeout);
+    channel.begin_phase(size_t{1} << 30);
+    const auto drive = [&](size_t lane) {
+      Flight flight(channel, lane);
+      bool right = true;
+      for (size_t round = 0; round < 4; ++round) {
+        const auto outgoing = message(role, lane, round);
+        const auto incoming = message(peer_of(role), lane, round);
+        std::ranges::copy(outgoing, flight.append(outgoing.size()));
+        flight.expect_bytes(incoming.size());
+        flight.exchange();
+        right &= std::memcmp(flight.next(incoming.size()), incoming.data(), incoming.size()) == 0;
+      }
+      return right;
+    };
+    std::vector<std::future<bool>> lanes(transport::kLanes);
+    for (size_t i = 0; i < lanes.size(); ++i) lanes[i] = std::async(std::launch::async, drive, i);
+    return std::ranges::all_of(lanes, [](auto& lane) { return lane.get(); });
+  });
+  CHECK((intact.client && intact.server));
+}
+
+// A plan with random secrets. Its outputs must not depend on how the protocols round.
+class Sketch {
+ public:
+  using Attributes = std::map<std::string, Integers>;
+  using Registers = std::vector<size_t>;
+
+  // Returns the first of the outputs, which are numbered in order.
+  size_t emit(const std::string& op, const Registers& inputs, const std::vector<Register>& outputs,
+              const Attributes& attributes = {}) {
+    statements_.push_back({op, inputs, {}, attributes});
+    for (const Register& output : outputs) {
+      statements_.back().outputs.push_back(registers_.size());
+      registers_.push_back(output);
+    }
+    return registers_.size() - outputs.size();
+  }
+
+  // Emits, and reveals every output.
+  void show(const std::string& op, const Registers& inputs, const std::vector<Register>& outputs,
+            const Attributes& attributes = {}) {
+    const size_t first = emit(op, inputs, outputs, attributes);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      emit("reveal", {first + i}, {}, {{"position", {outputs_++}}, {"bits", {outputs[i].ring}}});
+    }
+  }
+
+  size_t input(size_t size, unsigned ring = 64) {
+    const auto position = static_cast<i64>(inputs_.size());
+    inputs_.emplace_back(input_values_.emplace_back(random_values<i64>(size, registers_.size())));
+    return emit("input", {}, {{size, ring}}, {{"position", {position}}});
+  }
+
+  Integers weight(size_t size) {
+    weights_.push_back({weight_values_.emplace_back(random_values<i16>(size, size)), {}});
+    return {static_cast<i64>(weights_.size()) - 1};
+  }
+
+  size_t shared(size_t size) {
+    const size_t own = input(size);
+    return emit("add", {own, emit("weight", {}, {{size, 64}}, {{"index", weight(size)}})},
+                {{size, 64}});
+  }
+
+  std::shared_ptr<Circuit> circuit(bool few_bytes) const {
+    return std::make_shared<Circuit>(registers_, statements_, few_bytes);
+  }
+
+  void check(bool few_bytes = false) const {
+    const auto plan = circuit(few_bytes);
+    const auto model = std::make_shared<Model>(plan, weights_, nullptr);
+    const auto outputs = between_parties([&](Role role, auto stream) {
+      Session session(std::move(stream), role, kTimeout);
+      session.setup();
+      Stock stock = session.prepare(plan, role == Role::kServer ? model : nullptr);
+      CHECK(session.traffic().bytes == plan->offline().traffic().bytes);
+      auto revealed = session.run(
+          std::move(stock), std::span(inputs_).first(role == Role::kClient ? inputs_.size() : 0));
+      CHECK(session.traffic().bytes == plan->online().bytes);
+      return revealed;
+    });
+    Party simulator{Role::kServer, weights_, inputs_};
+    plan->simulate(simulator);
+    CHECK(outputs.server.empty());
+    REQUIRE(outputs.client.size() == static_cast<size_t>(outputs_));
+    for (size_t i = 0; i < outputs.client.size(); ++i) {
+      CAPTURE(i);
+      CHECK(outputs.client[i] == simulator.outputs[i]);
+    }
+  }
+
+ private:
+  std::vector<Register> registers_;
+  std::vector<Statement> statements_;
+  std::deque<Integers> input_values_;
+  std::deque<std::vector<i16>> weight_values_;
+  std::vector<std::span<const i64>> inputs_;
+  std::vector<Weight> weights_;
+  i64 outputs_ = 0;
+};
+
+// Not a multiple of any vector, and more than one group of the packing.
+constexpr size_t kSize = 555;
+constexpr Register kWord{kSize, 40};
+constexpr Register kBit{kSize, 1};
+
+TEST_CASE("local instructions and rescaling") {
+  Sketch s;
+  const size_t x = s.shared(kSize);
+  s.show("sub", {x, s.emit("constant", {}, {kWord}, {{"values", {7}}, {"client", {1}}})}, {kWord});
+  s.show("view", {x}, {{6, 40}}, {{"shape", {2, 3}}, {"strides", {-552, 1}}, {"offset", {552}}});
+  Sketch::Attributes axes{{"outer", {3}}, {"length", {37}}, {"inner", {5}}};
+  s.show("sum", {x}, {{15, 40}}, axes);
+  axes["indices"] = {36, 0};
+  s.show("take", {x}, {{30, 40}}, axes);
+  s.show("concat", {x, s.input(3)}, {{kSize + 3, 40}}, {{"outer", {3}}});
+  s.show("one_hot", {s.input(9, 3)}, {{45, 8}}, {{"classes", {5}}});
+  const size_t multiple = s.emit("scale", {x}, {{kSize, 64}}, {{"values", {64}}});
+  s.show("truncate", {multiple}, {kWord}, {{"shift", {6}}});
+  const size_t small = s.emit("weight", {}, {kWord}, {{"index", s.weight(kSize)}});
+  s.show("rescale", {small}, {{kSize, 64}}, {{"shift", {0}}, {"bits", {18}}});
+  for (const i64 bits : {6, 7}) {
+    s.show("is_zero", {s.emit("digest", {multiple}, {{1, 64}}, {{"bits", {bits}}})}, {{1, 1}},
+           {{"bits", {64}}});
+  }
+  s.check();
+}
+
+TEST_CASE("comparisons and tables") {
+  Sketch s;
+  const size_t x = s.shared(kSize);
+  for (const i64 bits : {1, 5, 6, 13, 64}) {
+    for (const char* op : {"negative", "is_zero"}) s.show(op, {x}, {kBit}, {{"bits", {bits}}});
+  }
+  for (const size_t bits : {1, 6, 9}) {
+    Sketch::Registers index(bits);
+    for (size_t& bit : index) bit = s.shared(kSize);
+    s.show("flute", index, {kBit, kBit}, {{"table", random_values<i64>(size_t{1} << bits, 1)}});
+    const auto cell_bits = static_cast<i64>(bits);
+    s.show("spline", {x}, {kWord, kBit, kBit},
+           {{"shift", {0}},
+            {"cell_bits", {cell_bits}},
+            {"top_bits", {cell_bits}},
+            {"degree", {0}},
+            {"coefficients", random_values<i64>(size_t{1} << bits, 2)}});
+  }
+  // The pieces of x^2, which modulo 2^10 also agree where the table wraps around.
+  Integers pieces(3 * size_t{128}, 1);
+  for (i64 cell = 0; cell < 128; ++cell) {
+    pieces[cell] = 64 * cell * cell;
+    pieces[128 + cell] = 16 * cell;
+  }
+  s.show("spline", {x}, {{kSize, 10}},
+         {{"shift", {3}},
+          {"cell_bits", {7}},
+          {"top_bits", {0}},
+          {"degree", {2}},
+          {"coefficients", pieces}});
+  s.check();
+}
+
+TEST_CASE("products and lookups") {
+  Sketch s;
+  const size_t x = s.shared(kSize);
+  for (const size_t left : {x, s.input(kSize)}) {
+    s.show("select", {left, x}, {kWord});
+    s.show("multiply", {left, x}, {kWord}, {{"bits", {40}}});
+    s.show("squares", {left}, {{5, 56}}, {{"inner", {111}}});
+    Sketch::Attributes shape{{"batch", {3}}, {"rows", {5}}, {"inner", {37}}, {"columns", {5}}};
+    s.show("matmul", {left, x}, {{75, 40}}, shape);
+    shape["weight"] = s.weight(kSize);
+    s.show("linear", {left}, {{75, 40}}, shape);
+  }
+  s.show("multiply", {s.input(15), x}, {kWord}, {{"bits", {9}}});
+  s.show("linear", {s.shared(4000)}, {{7000, 30}},
+         {{"batch", {1}},
+          {"rows", {100}},
+          {"inner", {40}},
+          {"columns", {70}},
+          {"weight", s.weight(2800)}});
+  s.show("fable", {s.input(10, 9)}, {{4000, 18}, {1000, 18}},
+         {{"groups", {2}},
+          {"rows", {300}},
+          {"columns", {20}},
+          {"buckets", {100}},
+          {"weight", s.weight(6000)}});
+  s.check();
+}
+
+TEST_CASE("a plan whose OTs come from Ferret") {
+  constexpr size_t kMany = 20'000;
+  Sketch s;
+  s.show("negative", {s.shared(kMany)}, {{kMany, 1}}, {{"bits", {32}}});
+  REQUIRE(s.circuit(true)->offline().traffic().bytes < s.circuit(false)->offline().traffic().bytes);
+  s.check(true);
+}
+
+}  // namespace
+}  // namespace obliq::test

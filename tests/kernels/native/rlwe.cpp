@@ -1,0 +1,427 @@
+// Our RLWE against SEAL's, and what a querier can learn from a reply.
+#include <seal/decryptor.h>
+#include <seal/evaluator.h>
+#include <seal/util/ntt.h>
+
+#include <bit>
+#include <cstring>
+#include <numbers>
+#include <set>
+
+#include "base/parameters.h"
+#include "correlations/matrix_packing.h"
+#include "rlwe/modular.h"
+#include "rlwe/product.h"
+#include "rlwe/sampling.h"
+#include "simd/packing.h"
+#include "support.h"
+
+namespace obliq::test {
+namespace {
+
+using rlwe::Layout;
+using Residues = std::vector<u64>;
+using Polynomial = std::vector<Residues>;  // one entry for each prime
+using Wire = std::vector<u8>;
+
+constexpr u128 kOne = u128{1} << 64;  // as a fraction
+
+seal::util::NTTTables seal_tables(size_t degree, u64 prime) {
+  return {std::countr_zero(degree), prime};
+}
+
+Residues seal_ntt(Residues values, u64 prime) {
+  seal::util::ntt_negacyclic_harvey(values.data(), seal_tables(values.size(), prime));
+  return values;
+}
+
+Residues seal_inverse_ntt(Residues values, u64 prime) {
+  seal::util::inverse_ntt_negacyclic_harvey(values.data(), seal_tables(values.size(), prime));
+  return values;
+}
+
+Residues reduced(const std::vector<i64>& values, u64 modulus) {
+  Residues residues;
+  const auto m = static_cast<i64>(modulus);
+  for (const i64 value : values) residues.push_back((value % m + m) % m);
+  return residues;
+}
+
+// Of `prime_count` primes. Advances `in`.
+Polynomial read_polynomial(const u8*& in, const rlwe::Moduli& moduli, size_t prime_count) {
+  Polynomial polynomial;
+  for (const u32 prime : std::span(moduli.primes).first(prime_count)) {
+    std::vector<u32> values(moduli.degree);
+    simd::unpack(in, values.size(), std::bit_width(prime), values.data());
+    in += packed_bytes(values.size(), std::bit_width(prime));
+    polynomial.emplace_back(values.begin(), values.end());
+  }
+  return polynomial;
+}
+
+void append_residues(Wire& wire, const std::vector<u32>& values, u32 prime) {
+  const size_t start = wire.size();
+  wire.resize(start + packed_bytes(values.size(), std::bit_width(prime)));
+  simd::pack(values.data(), values.size(), std::bit_width(prime), &wire[start]);
+}
+
+// The c1 that a key's seed stands for, in NTT form. Stream 0 is the key's own.
+Polynomial seeded_polynomial(const Wire& key, u64 stream, const rlwe::Moduli& moduli) {
+  Block seed{};
+  std::memcpy(&seed, key.data(), sizeof seed);
+  Prg prg(seed, stream);
+  Polynomial polynomial;
+  for (const u32 prime : moduli.primes) {
+    std::vector<u32> values(moduli.degree);
+    rlwe::sample_uniform(prg, prime, values.data(), values.size());
+    polynomial.emplace_back(values.begin(), values.end());
+  }
+  return polynomial;
+}
+
+// The coefficients of a * b, for `a` in NTT form.
+Residues seal_product(const Residues& a, const std::vector<i64>& b, u64 prime) {
+  Residues product = seal_ntt(reduced(b, prime), prime);
+  for (size_t i = 0; i < product.size(); ++i) product[i] = product[i] * a[i] % prime;
+  return seal_inverse_ntt(product, prime);
+}
+
+bool balanced_ternary(const std::vector<i64>& values) {
+  const double third = static_cast<double>(values.size()) / 3;
+  return std::ranges::all_of(values, [](i64 value) { return std::abs(value) <= 1; }) &&
+         plausible(std::ranges::count(values, 1), third) &&
+         plausible(std::ranges::count(values, -1), third);
+}
+
+constexpr size_t kDegree = 4096;
+constexpr unsigned kRing = 24;
+constexpr i64 kLargestWeight = -32768;
+
+Layout full_layout(size_t inputs, size_t outputs) {
+  const auto moduli = rlwe::Moduli::choose({kDegree, u64{1} << kRing, 32768, inputs * kDegree});
+  return {moduli, inputs, outputs, 1, kDegree, kDegree, {0, kDegree, 1, kDegree}};
+}
+
+rlwe::EncodedMatrix constant_matrix(const Layout& layout, i64 weight) {
+  return {layout,
+          [&](size_t, size_t, i64* out) { std::fill_n(out, layout.moduli.degree, weight); }};
+}
+
+// A querier and its messages. Input i encrypts `message(i)`.
+struct Query {
+  explicit Query(const Layout& own_layout, u64 own_mask = low_mask(kRing))
+      : layout(own_layout), mask(own_mask), key(layout.key_bytes()), querier(layout, key.data()) {
+    const u64 factor = rlwe::Querier::message_factor(layout.moduli);
+    ciphertexts.resize(layout.query_bytes());
+    querier.write_query(
+        [&](size_t input, i64* out) {
+          for (const u64 value : message(input)) *out++ = sign_extend(value * factor, kRing);
+        },
+        ciphertexts.data());
+  }
+
+  Residues message(size_t input) const {
+    Residues values = random_values<u64>(kDegree, input);
+    for (u64& value : values) value &= mask;
+    return values;
+  }
+
+  // The reply, and the evaluator's fractions.
+  std::pair<Wire, Words> answer(const rlwe::EncodedMatrix& matrix) const {
+    Wire reply(layout.reply_bytes());
+    Words kept =
+        rlwe::Evaluator(layout, key.data()).answer(matrix, ciphertexts.data(), reply.data());
+    return {reply, std::move(kept)};
+  }
+
+  // A reply of c1 = q / 4 or so decrypts to a quarter of the secret.
+  std::vector<i64> secret() const {
+    const auto kept = std::span(layout.moduli.primes).first(layout.moduli.kept);
+    u128 modulus = 1;
+    for (const u32 prime : kept) modulus *= prime;
+    Wire reply;
+    for (size_t i = 0; i < layout.outputs * kept.size(); ++i) {
+      const u32 prime = kept[i % kept.size()];
+      append_residues(reply, std::vector(kDegree, static_cast<u32>(modulus / 4 % prime)), prime);
+    }
+    return quarters(querier.read_reply(reply.data()).data(), kDegree);
+  }
+
+  static std::vector<i64> quarters(const u64* fractions, size_t count) {
+    std::vector<i64> values(count);
+    for (size_t i = 0; i < count; ++i) values[i] = static_cast<i64>(fractions[i] + kOne / 8) >> 62;
+    return values;
+  }
+
+  const Layout& layout;
+  u64 mask;
+  Wire key;
+  rlwe::Querier querier;
+  Wire ciphertexts;
+};
+
+TEST_CASE("the NTT is SEAL's") {
+  for (const auto& [degree, bits] : {std::pair(2048, 18), {4096, 25}, {8192, 30}}) {
+    const auto prime = static_cast<u32>(seal::CoeffModulus::Create(degree, {bits})[0].value());
+    const auto& tables = rlwe::ntt_tables(degree, prime);
+    for (const auto& values : {random_residues(degree, prime, 1), std::vector(degree, prime - 1)}) {
+      const Residues expected = seal_ntt({values.begin(), values.end()}, prime);
+      on_each_instruction_set([&] {
+        auto ours = values;
+        simd::kernels().ntt(tables, ours.data());
+        CHECK(std::ranges::equal(ours, expected));
+        simd::kernels().inverse_ntt(tables, ours.data(), rlwe::inverse_mod(ours.size(), prime));
+        CHECK(ours == values);
+      });
+    }
+  }
+}
+
+TEST_CASE("a short NTT gives the distinct values of a sparse polynomial's") {
+  constexpr size_t kRows = 128;
+  constexpr size_t kSpacing = kDegree / kRows;
+  constexpr u32 kPrime = 1073692673;
+  const auto columns = random_residues(kRows * simd::kChunk, kPrime, 2);
+  on_each_instruction_set([&] {
+    auto ours = columns;
+    simd::kernels().ntt_columns(rlwe::ntt_tables(kDegree, kPrime), ours.data(), kRows,
+                                simd::kChunk);
+    for (const size_t column : {size_t{0}, simd::kChunk - 1}) {
+      Residues sparse(kDegree);
+      Residues repeated(kDegree);
+      for (size_t i = 0; i < kDegree; ++i) {
+        sparse[i] = i % kSpacing == 0 ? columns[i / kSpacing * simd::kChunk + column] : 0;
+        repeated[i] = ours[i / kSpacing * simd::kChunk + column];
+      }
+      CHECK(seal_ntt(sparse, kPrime) == repeated);
+    }
+  });
+}
+
+// SEAL keeps its last prime for keys alone, so it is given one more than we use.
+seal::SEALContext bfv_context(const rlwe::Moduli& moduli) {
+  std::vector<seal::Modulus> primes(moduli.primes.begin(), moduli.primes.end());
+  primes.push_back(seal::CoeffModulus::Create(moduli.degree, {40})[0]);
+  seal::EncryptionParameters settings(seal::scheme_type::bfv);
+  settings.set_poly_modulus_degree(moduli.degree);
+  settings.set_coeff_modulus(primes);
+  settings.set_plain_modulus(moduli.plain_modulus);
+  return {settings, false, seal::sec_level_type::none};
+}
+
+seal::SecretKey seal_key(const seal::SEALContext& context, const std::vector<i64>& secret) {
+  const auto& primes = context.key_context_data()->parms().coeff_modulus();
+  seal::SecretKey key;
+  key.data().resize(primes.size() * kDegree);
+  for (size_t i = 0; i < primes.size(); ++i) {
+    const u64 prime = primes[i].value();
+    std::ranges::copy(seal_ntt(reduced(secret, prime), prime), key.data().data() + i * kDegree);
+  }
+  key.parms_id() = context.key_parms_id();
+  return key;
+}
+
+seal::Ciphertext seal_ciphertext(const seal::SEALContext& context, const Query& query,
+                                 size_t input) {
+  const rlwe::Moduli& moduli = query.layout.moduli;
+  const u8* in = &query.ciphertexts[input * query.ciphertexts.size() / query.layout.inputs];
+  const Polynomial c0 = read_polynomial(in, moduli, moduli.primes.size());
+  const Polynomial c1 = seeded_polynomial(query.key, 1 + input, moduli);
+  seal::Ciphertext ciphertext(context);
+  ciphertext.resize(2);
+  for (size_t i = 0; i < moduli.primes.size(); ++i) {
+    std::ranges::copy(c0[i], ciphertext.data(0) + i * kDegree);
+    std::ranges::copy(seal_inverse_ntt(c1[i], moduli.primes[i]), ciphertext.data(1) + i * kDegree);
+  }
+  return ciphertext;
+}
+
+TEST_CASE("SEAL decrypts our queries, and its product is what our shares add up to") {
+  const Layout layout = full_layout(2, 1);
+  const auto weights = [](size_t input) {
+    const auto narrow = random_values<i16>(kDegree, 7 + input);
+    return std::vector<i64>(narrow.begin(), narrow.end());
+  };
+  const Query query(layout);
+  const seal::SEALContext context = bfv_context(layout.moduli);
+  const seal::Evaluator evaluator(context);
+  seal::Decryptor decryptor(context, seal_key(context, query.secret()));
+  const auto decrypt = [&](const seal::Ciphertext& ciphertext) {
+    seal::Plaintext plain;
+    decryptor.decrypt(ciphertext, plain);
+    plain.resize(kDegree);
+    return Residues(plain.data(), plain.data() + kDegree);
+  };
+
+  std::vector<seal::Ciphertext> terms;
+  for (size_t input = 0; input < layout.inputs; ++input) {
+    terms.push_back(seal_ciphertext(context, query, input));
+    CHECK(decrypt(terms.back()) == query.message(input));
+    seal::Plaintext factor(kDegree);
+    std::ranges::copy(reduced(weights(input), layout.moduli.plain_modulus), factor.data());
+    evaluator.multiply_plain_inplace(terms.back(), factor);
+  }
+  evaluator.add_inplace(terms[0], terms[1]);
+  const Residues expected = decrypt(terms[0]);
+
+  on_each_instruction_set([&] {
+    const auto [reply, kept] = query.answer(
+        {layout, [&](size_t, size_t input, i64* out) { std::ranges::copy(weights(input), out); }});
+    const Words read = query.querier.read_reply(reply.data());
+    Residues rounded(kDegree);
+    for (size_t i = 0; i < kDegree; ++i) {
+      rounded[i] = (read[i] + kept[i] + (u64{1} << (63 - kRing))) >> (64 - kRing);
+    }
+    CHECK(rounded == expected);
+  });
+}
+
+TEST_CASE("with the largest weights the noise stays below an eighth of a step") {
+  const Layout layout = full_layout(3, 2);
+  const Query query(layout);
+  const auto [reply, kept] = query.answer(constant_matrix(layout, kLargestWeight));
+  const Words read = query.querier.read_reply(reply.data());
+  i64 largest = 0;
+  for (size_t i = 0; i < read.size(); ++i) {
+    largest = std::max(largest, std::abs(sign_extend(read[i] + kept[i], 64 - kRing)));
+  }
+  CHECK(largest < i64{1} << (61 - kRing));
+}
+
+TEST_CASE("a query has a fresh ternary secret, and fresh noise of the stated width") {
+  const Layout layout = full_layout(4, 1);
+  const Query query(layout, 0);
+  const std::vector<i64> secret = query.secret();
+  CHECK(balanced_ternary(secret));
+  CHECK(secret != Query(layout).secret());
+
+  const u64 prime = layout.moduli.primes[0];
+  std::set<Residues> noises;
+  std::vector<size_t> counts(2 * parameters::kNoiseCoins + 1);
+  for (size_t stream = 0; stream <= layout.inputs; ++stream) {
+    const u8* in = stream == 0
+                       ? &query.key[sizeof(Block)]
+                       : &query.ciphertexts[(stream - 1) * layout.query_bytes() / layout.inputs];
+    const Residues c0 = read_polynomial(in, layout.moduli, 1)[0];
+    Residues heads =
+        seal_product(seeded_polynomial(query.key, stream, layout.moduli)[0], secret, prime);
+    for (size_t i = 0; i < kDegree; ++i) {
+      heads[i] = (heads[i] + c0[i] + parameters::kNoiseCoins) % prime;
+      ++counts.at(heads[i]);
+    }
+    CHECK(noises.insert(heads).second);
+  }
+  const size_t coins = counts.size() - 1;
+  double expected =
+      std::ldexp(static_cast<double>(noises.size() * kDegree), -static_cast<int>(coins));
+  for (size_t heads = 0; heads <= coins; ++heads) {
+    CHECK(plausible(counts[heads], expected));
+    expected *= static_cast<double>(coins - heads) / static_cast<double>(heads + 1);
+  }
+}
+
+// The coefficients of all outputs, modulo the first prime. In NTT form even noise looks uniform.
+Residues coefficients_of(const Wire& reply, const Layout& layout) {
+  Residues all;
+  const u8* in = reply.data();
+  for (size_t output = 0; output < layout.outputs; ++output) {
+    const Polynomial c1 = read_polynomial(in, layout.moduli, layout.moduli.kept);
+    const Residues part = seal_inverse_ntt(c1[0], layout.moduli.primes[0]);
+    all.insert(all.end(), part.begin(), part.end());
+  }
+  return all;
+}
+
+TEST_CASE("a reply, and what it decrypts to, are uniform for zero and for extreme weights") {
+  const Layout layout = full_layout(2, 4);
+  const u64 prime = layout.moduli.primes[0];
+  const Query query(layout);
+  for (const i64 weight : {i64{0}, kLargestWeight}) {
+    CAPTURE(weight);
+    const rlwe::EncodedMatrix matrix = constant_matrix(layout, weight);
+    const Wire reply = query.answer(matrix).first;
+    const Residues c1 = coefficients_of(reply, layout);
+    CHECK(evenly_spread(c1, prime));
+
+    // The querier could compute the plain product's c1 for a guess of the weights, and compare.
+    Residues difference = coefficients_of(query.answer(matrix).first, layout);
+    for (size_t i = 0; i < c1.size(); ++i) difference[i] = (difference[i] + prime - c1[i]) % prime;
+    CHECK(evenly_spread(difference, prime));
+
+    const Words read = query.querier.read_reply(reply.data());
+    Residues fractions(read.data(), read.data() + read.size());
+    CHECK(evenly_spread(fractions, kOne));
+    for (u64& fraction : fractions) fraction <<= kRing;  // where the noise would show
+    CHECK(evenly_spread(fractions, kOne));
+  }
+}
+
+// The modulus switch hides a lack of noise from statistics. So the test recovers each blinding
+// factor u, through a key whose c0 is q / 4, and compares the reply with u * c1 rounded. With a
+// small prime to drop, the noise tips that rounding often enough to count.
+TEST_CASE("each output is blinded by a fresh ternary factor and by noise") {
+  constexpr size_t kSize = 2048;
+  constexpr u32 kKept = 1073692673;
+  constexpr u32 kDropped = 12289;
+  const Layout layout{
+      {kSize, 2, {kKept, kDropped}, 1}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
+  Wire key = random_values<u8>(sizeof(Block), 1);
+  for (const u32 prime : layout.moduli.primes) {
+    std::vector<u32> c0(kSize);
+    c0[0] = u64{kKept} * kDropped / 4 % prime;
+    append_residues(key, c0, prime);
+  }
+  Wire reply(layout.reply_bytes());
+  const Words kept =
+      rlwe::Evaluator(layout, key.data())
+          .answer(constant_matrix(layout, 0), Wire(layout.query_bytes()).data(), reply.data());
+
+  const Polynomial c1 = seeded_polynomial(key, 0, layout.moduli);
+  const Residues sent = coefficients_of(reply, layout);
+  const u64 divide = rlwe::inverse_mod(kDropped, kKept);
+  std::set<std::vector<i64>> factors;
+  size_t tipped = 0;
+  for (size_t output = 0; output < layout.outputs; ++output) {
+    const auto factor = Query::quarters(&kept[output * kSize], kSize);
+    REQUIRE(balanced_ternary(factor));
+    REQUIRE(factors.insert(factor).second);
+    const Residues high = seal_product(c1[0], factor, kKept);
+    const Residues low = seal_product(c1[1], factor, kDropped);
+    for (size_t i = 0; i < kSize; ++i) {
+      const u64 remainder = low[i] > kDropped / 2 ? kKept + low[i] - kDropped : low[i];
+      tipped += (high[i] + kKept - remainder) * divide % kKept != sent[output * kSize + i];
+    }
+  }
+  const double mean_noise = std::sqrt(parameters::kNoiseCoins / std::numbers::pi);
+  CHECK(plausible(tipped, static_cast<double>(sent.size()) * mean_noise / kDropped));
+}
+
+TEST_CASE("a coefficient outside its modulus is refused") {
+  const Layout layout = full_layout(1, 1);
+  const Query query(layout);
+  const Wire ones(layout.key_bytes(), 0xff);
+  Wire reply(layout.reply_bytes());
+  CHECK_THROWS_AS(rlwe::Evaluator(layout, ones.data()), LinkError);
+  CHECK_THROWS_AS(query.querier.read_reply(ones.data()), LinkError);
+  rlwe::Evaluator evaluator(layout, query.key.data());
+  CHECK_THROWS_AS(evaluator.answer(constant_matrix(layout, 1), ones.data(), reply.data()),
+                  LinkError);
+}
+
+TEST_CASE("every ring gets moduli within the 128-bit limits of the standard") {
+  for (unsigned ring = 1; ring <= MatrixPacking::kMaxRing; ++ring) {
+    for (const size_t inner : {1, 64, 3072, 1 << 16}) {
+      for (const unsigned weight_bits : {16U, ring}) {
+        const MatrixPacking packing({1, 32, inner, 768, ring}, weight_bits);
+        const rlwe::Moduli& moduli = packing.layout().moduli;
+        double bits = 0;
+        for (const u32 prime : moduli.primes) bits += std::log2(prime);
+        REQUIRE(bits <= seal::CoeffModulus::MaxBitCount(moduli.degree));
+        REQUIRE(moduli.kept < moduli.primes.size());  // the noise is added in the switch
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace obliq::test

@@ -1,0 +1,110 @@
+"""`obliq bench`: one protocol or workload between two parties, timed and checked."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from obliq.bench import protocols, workloads
+from obliq.bench.case import Case
+from obliq.compiler.builder import GraphError
+from obliq.errors import InputError, ObliqError
+from obliq.runtime.emulation import parse_link
+from obliq.runtime.local import run_locally
+from obliq.runtime.memory import default_limit, query_bytes
+from obliq.runtime.plan import Link
+
+# Each takes the link, and its own options with their defaults.
+BENCHMARKS: dict[str, Callable[..., Case]] = {
+    "rotl": protocols.rotl,
+    "flute": protocols.flute,
+    "millionaires": protocols.millionaires,
+    "relu": workloads.relu,
+    "gelu": workloads.gelu,
+    "softmax": workloads.softmax,
+    "layernorm": workloads.layernorm,
+    "matmul": workloads.matmul,
+    "embedding": workloads.embedding,
+    "mlp": workloads.mlp,
+    "encoder": workloads.encoder,
+}
+_NOT_BUILT = ("cot", "vole", "fable", "psi", "memory")
+
+
+def run_bench(
+    name: str,
+    *,
+    count: int | None = None,
+    table_size: int | None = None,
+    bits: int | None = None,
+    backend: str | None = None,
+    size: str | None = None,
+    layers: int | None = None,
+    tokens: int | None = None,
+    link: Link | None = None,
+    emulate: str | None = None,
+) -> dict[str, Any]:
+    """The JSON object of `obliq bench`. Raises `ObliqError` if the result is wrong."""
+    parse_link(emulate)
+    case = make_case(
+        name,
+        link or "lan",
+        count=count,
+        table_size=table_size,
+        bits=bits,
+        backend=backend,
+        size=size,
+        layers=layers,
+        tokens=tokens,
+    )
+    if query_bytes(case.variant.plan) > default_limit():
+        raise InputError(
+            f"The two parties of this {name} would not fit in memory; make it smaller."
+        )
+    started = time.perf_counter()
+    case.variant.model  # noqa: B018 (encodes the weights)
+    model_seconds = time.perf_counter() - started
+
+    result = run_locally(case.variant, case.inputs, emulate)
+    error = np.abs((result.outputs["y"] - case.expected).astype(float))
+    if not (error <= case.tolerance).all():
+        raise ObliqError(
+            f"{name} differs from the plain result by {error.max():g}, where at most "
+            f"{case.tolerance:g} is right. This is a bug in obliq; please report it."
+        )
+    return {
+        "name": name,
+        "count": case.count,
+        "checked": True,
+        "max_abs_error": float(error.max()),
+        "model_seconds": model_seconds,
+        "stats": result.stats and result.stats.to_dict(),
+    }
+
+
+def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
+    """The bytes and rounds that `run_bench` would count, without running anything."""
+    circuit = make_case(name, link, **options).variant.plan.circuit
+    phases = {"offline": circuit.offline, "online": circuit.online}
+    return {phase: {"bytes": cost.bytes, "rounds": cost.rounds} for phase, cost in phases.items()}
+
+
+def make_case(name: str, link: Link, **options: int | str | None) -> Case:
+    if name not in BENCHMARKS:
+        problem = "is not built yet" if name in _NOT_BUILT else "does not exist"
+        raise InputError(f"The benchmark {name!r} {problem}. Choose from {', '.join(BENCHMARKS)}.")
+    given = {option: value for option, value in options.items() if value is not None}
+    _, *accepted = inspect.signature(BENCHMARKS[name]).parameters
+    if unknown := [option for option in given if option not in accepted]:
+        raise InputError(f"{name} does not take {_flags(unknown)}; it takes {_flags(accepted)}.")
+    try:
+        return BENCHMARKS[name](link, **given)
+    except GraphError as error:
+        raise InputError(f"This {name} cannot be built: {error}.") from error
+
+
+def _flags(options: list[str]) -> str:
+    return ", ".join(f"--{option.replace('_', '-')}" for option in options)

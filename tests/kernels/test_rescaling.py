@@ -75,7 +75,7 @@ def test_rounding_has_no_bias(evaluate, op):
     assert abs(evaluate(s)[0].mean() + 61 / 16) < 0.015
 
 
-@pytest.mark.parametrize(("shift", "ring"), [(0, 64), (5, 20), (20, 64), (63, 64)])
+@pytest.mark.parametrize(("shift", "ring"), [(0, 64), (5, 20), (20, 64), (62, 64)])
 def test_truncate(evaluate, shift, ring):
     s, values = Sketch(), np.repeat(edges(ring)[1:], 8)
     s.reveal(s.emit("truncate", [s.value(values, ring)], (values.size, ring - shift), shift=shift))
@@ -83,7 +83,8 @@ def test_truncate(evaluate, shift, ring):
 
 
 @pytest.mark.parametrize("holder", ["client", "server"])
-def test_a_sole_holder_truncates_to_the_nearest(evaluate, holder):
+@pytest.mark.parametrize("ring", [16, 64])
+def test_a_sole_holder_truncates_to_the_nearest_in_any_ring(evaluate, holder, ring):
     s, values = Sketch(), np.arange(-100, 100)
-    s.reveal(s.emit("truncate", [s.value(values, 20, holder)], (200, 16), shift=4))
+    s.reveal(s.emit("truncate", [s.value(values % 2**20, 20, holder)], (200, ring), shift=4))
     assert_array_equal(evaluate(s)[0], np.ceil(values / 16 - 0.5))

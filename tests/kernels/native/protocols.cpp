@@ -242,8 +242,8 @@ class Sketch {
       session.setup();
       Stock stock = session.prepare(plan, role == Role::kServer ? model : nullptr);
       CHECK(session.traffic().bytes == plan->offline().traffic().bytes);
-      auto revealed = session.run(
-          std::move(stock), std::span(inputs_).first(role == Role::kClient ? inputs_.size() : 0));
+      auto revealed =
+          session.run(stock, std::span(inputs_).first(role == Role::kClient ? inputs_.size() : 0));
       CHECK(session.traffic().bytes == plan->online().bytes);
       return revealed;
     });

@@ -40,14 +40,21 @@ class Seen:
     """Magnitudes. All are positive, even if every value was 0."""
 
     smallest: float
+    # A tenth of the values that are not 0 lie below this.
+    small: float
     typical: float
     largest: float
     has_zero: bool = False
 
+    @property
+    def fine(self) -> float:
+        """The typical value, or less where the values span many orders of magnitude."""
+        return min(self.typical, max(16 * self.small, self.typical / 2**24))
+
     @staticmethod
     def assumed(magnitude: float) -> Seen:
         magnitude = magnitude or 1.0
-        return Seen(magnitude / 16, magnitude / 4, magnitude)
+        return Seen(magnitude / 16, magnitude / 16, magnitude / 4, magnitude)
 
 
 class InputRange(NamedTuple):
@@ -69,7 +76,7 @@ class Calibration:
 class _Tally:
     def __init__(self) -> None:
         self.smallest, self.largest, self.has_zero = math.inf, 0.0, False
-        self.scales: dict[bool, list[float]] = {True: [], False: []}
+        self.scales: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
 
     def add(self, values: NDArray[Any], *, given: bool) -> None:
         sizes = np.abs(values.astype(np.float32, copy=False)).reshape(-1)
@@ -80,13 +87,16 @@ class _Tally:
             self.largest = max(self.largest, largest)
             self.smallest = min(self.smallest, float(usable.min()))
             scaled = usable / largest
-            self.scales[given].append(largest * math.sqrt(float(scaled @ scaled) / usable.size))
+            small = float(np.quantile(usable[:: usable.size // 2048 | 1], 0.1, method="lower"))
+            typical = largest * math.sqrt(float(scaled @ scaled) / usable.size)
+            self.scales[given].append((small, typical))
 
     def seen(self) -> Seen:
         scales = self.scales[True] or self.scales[False]
         if not scales:
-            return Seen(1.0, 1.0, 1.0, self.has_zero)
-        return Seen(self.smallest, float(np.quantile(scales, 0.25)), self.largest, self.has_zero)
+            return Seen(1.0, 1.0, 1.0, 1.0, self.has_zero)
+        small, typical = np.quantile(scales, 0.25, axis=0).tolist()
+        return Seen(self.smallest, small, typical, self.largest, self.has_zero)
 
 
 def calibrate(
@@ -162,7 +172,7 @@ def _input_ranges(
         elif node in tables:
             found = InputRange(-float(tables[node]), tables[node] - 1.0, is_id=True)
         elif name in declared:
-            found = InputRange(*declared[name])
+            found = _representable(*declared[name], node)
         else:
             largest = max((float(np.abs(array).max()) for array in arrays), default=0.0)
             # Public, so no finer than a power of two.
@@ -175,6 +185,15 @@ def _input_ranges(
             )
         ranges[name] = found
     return ranges
+
+
+def _representable(low: float, high: float, node: Node) -> InputRange:
+    """The ends stay inside the range when they are rounded to float32."""
+    if node.kind != "float":
+        return InputRange(low, high)
+    with np.errstate(over="ignore"):
+        ends = np.nan_to_num(np.array([low, high]).astype(np.float32)).tolist()
+    return InputRange(min(low, ends[0]), max(high, ends[1]))
 
 
 def _made_up_samples(

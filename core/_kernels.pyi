@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +68,13 @@ class Model:
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
 
+@type_check_only
+class Stream(Protocol):
+    """Each call returns the bytes moved, or 0 where it would block, and keeps no view."""
+
+    def read(self, into: memoryview) -> int: ...
+    def write(self, data: memoryview) -> int: ...
+
 class Session:
     """One party's end of a connection. Both parties make the same calls in the same order.
 
@@ -75,8 +82,13 @@ class Session:
     socket, so the caller may use it. After any error in a call the session is dead.
     """
 
-    def __init__(self, fd: int, *, server: bool, timeout: float) -> None:
-        """Borrows a connected stream socket, which may be blocking or not."""
+    def __init__(
+        self, fd: int, *, server: bool, timeout: float, stream: Stream | None = None
+    ) -> None:
+        """Borrows a connected stream socket, which may be blocking or not.
+
+        With a `stream`, the bytes go through that, and the socket is only polled.
+        """
     def setup(self) -> Traffic: ...
     def prepare(
         self,
@@ -88,7 +100,7 @@ class Session:
     def run(self, stock: Stock, inputs: Sequence[_Integers]) -> tuple[list[_Integers], Traffic]:
         """The online phase. Inputs and outputs are flat; the server has none of either.
 
-        Stocks run in the order in which they were prepared. After a PlanError or a
+        One plan's stocks run in the order of their preparation. After a PlanError or a
         PlacementError the session lives on.
         """
     def cancel(self) -> None:

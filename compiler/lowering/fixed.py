@@ -96,7 +96,7 @@ class Context:
     weights: Weights = field(default_factory=list)
     # Each is 0 if its check held.
     digests: list[Wire] = field(default_factory=list)
-    _checked: dict[tuple[Wire, int], Fixed] = field(default_factory=dict)
+    _checked: dict[tuple[Wire, int], Wire] = field(default_factory=dict)
 
     def fraction_for(self, typical: float) -> int:
         return self.precision - round(math.log2(typical))
@@ -157,19 +157,21 @@ class Context:
         proved = exponent_above(rounded.bounds.magnitude)
         if proved < limit + 4 or proved <= math.log2(x.seen.typical) + headroom:
             return rounded
-        key = rounded.wire, limit
-        if key not in self._checked:
-            bits = _readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
-            self._checked[key] = self._within(rounded, limit, bits)
-        return replace(self._checked[key], shape=x.shape, bounds=_within_limit(rounded, limit))
+        bits = _readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
+        wire = self._checked_to_fit(rounded.wire, bits, limit + fraction + 2)
+        # Beyond 2**limit the check may still pass, with the right value, up to three times as far.
+        reach = 3 * 2.0**limit
+        return replace(rounded, wire=wire, bounds=rounded.bounds.clipped(-reach, reach))
 
-    def _within(self, x: Fixed, limit: int, bits: int) -> Fixed:
-        """Widening from a narrow ring gives x back only if x is small, so test the difference."""
-        narrow_bits = limit + x.fraction + 2
-        wire = self.assembler.rescale(x.wire, 0, narrow_bits, 0)
-        difference = self.assembler.modular("sub", [x.wire, wire], wire.size, {}, local=True)
-        self.require_zero(difference, max(bits, narrow_bits + 2))
-        return replace(x, wire=wire)
+    def _checked_to_fit(self, wire: Wire, bits: int, narrow_bits: int) -> Wire:
+        """Widening from a narrow ring gives back only a small value, so test the difference."""
+        if (wire, narrow_bits) not in self._checked:
+            widened = self._checked[wire, narrow_bits] = self.assembler.rescale(
+                wire, 0, narrow_bits, 0
+            )
+            difference = self.assembler.modular("sub", [wire, widened], wire.size, {}, local=True)
+            self.require_zero(difference, max(bits, narrow_bits + 2))
+        return self._checked[wire, narrow_bits]
 
     def require_zero(self, wire: Wire, bits: int) -> None:
         self.digests.append(self.assembler.reading("digest", wire, bits, 1))
@@ -193,9 +195,3 @@ class Context:
 def _readable_bits(x: Fixed, shift: int) -> int:
     """The ring in which `rescale` can read x: a spare top bit, and room for its rounding."""
     return signed_bits(x.bounds.magnitude + 2.0 ** (shift - x.fraction), x.fraction) + 1
-
-
-def _within_limit(x: Fixed, limit: int) -> Bounds:
-    # Beyond 2**limit the check may still pass, with the right value, up to three times as far.
-    reach = 3 * 2.0**limit
-    return x.bounds.clipped(-reach, reach)

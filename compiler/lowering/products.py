@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.graph import Shape
-from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.fixed import (
     WORKING_BITS,
@@ -83,6 +83,9 @@ def _largest(value: Value) -> float:
 
 def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
     """Elementwise, with broadcasting."""
+    if isinstance(b, Fixed):
+        # Quotients and powers span many orders of magnitude, and their small values matter too.
+        result = replace(result, typical=result.fine)
     operands = [
         _narrowed(context, a, result, _largest(b)),
         _narrowed(context, b, result, _largest(a)),
@@ -92,7 +95,7 @@ def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
         value
         if isinstance(value, Fixed)
         else context.encode(replace(value, public=False), fraction)
-        for value, fraction in _fitting(context, operands, magnitude, WORKING_BITS)
+        for value, fraction in _fitting(context, operands, magnitude, MAX_RING)
     )
     if isinstance(b, Constant):
         product = by_rows(context, right, left, sole_holder=True)

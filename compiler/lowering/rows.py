@@ -39,7 +39,8 @@ def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> 
     slack = 2.0**-_MAXIMUM_FRACTION
     shifted = replace(shifted, bounds=shifted.bounds.clipped(-math.inf, slack))
     tolerance = 2.0**-context.precision
-    powers = tables.smooth(context, shifted, np.exp, tolerance, tolerance / 2**width_bits)
+    domain = tables.public_range(shifted)
+    powers = tables.smooth(context, shifted, np.exp, domain, tolerance, tolerance / 2**width_bits)
 
     # The largest entry alone is above a half, and none is negative beyond the table's rounding.
     summed = total(context, powers, axis)

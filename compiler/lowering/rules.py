@@ -38,7 +38,7 @@ class Step:
         return self.node.attributes[attribute]
 
     def aligned(self, values: list[Value], *, losslessly: bool = False) -> list[Fixed]:
-        wanted = self.context.fraction_for(self.seen.typical) + 4
+        wanted = self.context.fraction_for(self.seen.fine) + 4
         return sums.aligned(self.context, values, wanted, losslessly=losslessly)
 
 

@@ -32,9 +32,7 @@ def aligned(
     for value in values:
         if isinstance(value, Constant):
             whole = value.exact or (value.public and (value.reals % 1 == 0).all())
-            fractions.append(
-                min(0, wanted) if whole and not value.magnitude else 0 if whole else wanted
-            )
+            fractions.append(0 if whole else wanted)
     fraction = max(fractions)
     if not all(value.exact for value in values):
         if _room(values) < min(fraction, wanted + 8):

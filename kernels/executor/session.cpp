@@ -40,7 +40,7 @@ Stock Session::prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<c
         std::exchange(streams_used_, streams_used_ + OfflineSchedule::kStreams);
     schedule.generate(stock.correlations, channel_, *seeds_, first_stream, progress_);
   });
-  prepared_.push_back(stock.serial);
+  prepared_.emplace_back(stock.circuit.get(), stock.serial);
   return stock;
 }
 
@@ -48,10 +48,12 @@ std::vector<std::vector<i64>> Session::run(Stock& stock,
                                            std::span<const std::span<const i64>> inputs) {
   const std::lock_guard lock(busy_);
   require(stock.circuit != nullptr, "this stock has been used; prepare a new one");
-  require(!prepared_.empty() && prepared_.front() == stock.serial,
+  const auto oldest = std::ranges::find_if(
+      prepared_, [&](const auto& entry) { return entry.first == stock.circuit.get(); });
+  require(oldest != prepared_.end() && oldest->second == stock.serial,
           "stocks must run on the session that prepared them, in the same order");
   if (role_ == Role::kClient) stock.circuit->check_inputs(inputs);
-  prepared_.pop_front();
+  prepared_.erase(oldest);
   Stock taken = std::exchange(stock, {});
 
   Party party{role_, {}, inputs};

@@ -50,7 +50,8 @@ class Session {
   // Each throws LinkError. An error that leaves the parties out of step ends the session.
   void setup();
   Stock prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<const Model> model);
-  // Stocks run in the order in which they were prepared. A PlanError leaves the stock whole.
+  // One plan's stocks run in the order in which they were prepared. A PlanError leaves the stock
+  // whole.
   std::vector<std::vector<i64>> run(Stock& stock, std::span<const std::span<const i64>> inputs);
 
   // These three may be called from any thread. The first two are about the latest phase.
@@ -67,7 +68,7 @@ class Session {
   std::mutex busy_;
   std::optional<ot::Seeds> seeds_;
   u64 streams_used_ = 0;
-  std::deque<u64> prepared_;  // the serials of the stocks not yet run
+  std::vector<std::pair<const Circuit*, u64>> prepared_;  // the stocks not yet run
   std::atomic<double> progress_ = 0;
 };
 

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from obliq import InputError, RangeError
+from obliq.compiler.lowering.lookups import bucket_count, placement_failure
+from support.graphs import Compiled, secret
+
+
+def test_the_bound_is_exact_for_four_ids():
+    # They fail only by sharing one of the 10 triples of 5 buckets.
+    assert placement_failure(4, 5) == pytest.approx(10.0**-3)
+
+
+@pytest.mark.parametrize("ids", [1, 4, 32, 128, 256])
+def test_placement_fails_with_probability_below_2_to_the_minus_40(ids):
+    assert placement_failure(ids, bucket_count(ids, 1)) < 2.0**-40
+
+
+@pytest.mark.parametrize(
+    ("rows", "count", "op"), [(50, 6, "one_hot"), (5000, 6, "fable"), (3000, 259, "fable")]
+)
+def test_negative_repeated_and_last_ids(rows, count, op):
+    random = np.random.default_rng(rows)
+    table = random.normal(size=(rows, 5))
+    ids = random.integers(0, rows, count)
+    model = Compiled(lambda b, x: b.gather(secret(b, table), x), [ids])
+    assert op in {instruction.op for instruction in model.plan.instructions}
+    ids[:5] = [-1, rows - 1, 0, 0, -rows]
+    np.testing.assert_allclose(model.run(ids), table[ids], atol=0.002)
+    ids[0] = rows
+    with pytest.raises(InputError):
+        model.run(ids)
+
+
+def test_ids_computed_in_secret_are_checked():
+    table = np.random.default_rng(0).normal(size=(10, 3))
+
+    def make(b, x):
+        return b.gather(secret(b, table), b.floor(b.add(x, secret(b, [0.25] * 3))))
+
+    model = Compiled(make, [np.array([1.0, 4.0, 8.0])])
+    np.testing.assert_allclose(model.run(np.array([-3.0, 0.8, 9.5])), table[[-3, 1, 9]], atol=0.002)
+    with pytest.raises(RangeError):
+        model.run(np.array([0.0, 0.0, 10.0]))

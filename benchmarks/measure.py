@@ -1,0 +1,93 @@
+"""Runs obliq's command line and SPU's script, each measurement in a process of its own."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+# 17 to 32 tokens, so it is padded to 32.
+SENTENCE = (
+    "a charming and often affecting journey, told with warmth and wit by a cast that never "
+    "strikes a false note"
+)
+_OBLIQ = (sys.executable, "-P", "-m", "obliq")
+_MEMORY_POLL_SECONDS = 0.05
+
+
+def read_json(command: Sequence[str | Path]) -> Any:
+    print("$", *command, file=sys.stderr)
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def total(result: Json, key: str, phases: Sequence[str] = ("offline", "online")) -> float:
+    return float(sum(result["stats"][phase][key] for phase in phases))
+
+
+def median(results: list[Json]) -> Json:
+    return sorted(results, key=lambda result: total(result, "seconds"))[len(results) // 2]
+
+
+def workload(name: str, link: str, repeats: int) -> Json:
+    command = [*_OBLIQ, "bench", name, "--link", link, "--json"]
+    return median([read_json(command) for _ in range(repeats)])
+
+
+def demo(link: str, repeats: int) -> Json:
+    command = [*_OBLIQ, "demo", "sentiment", SENTENCE, "--link", link, "--json"]
+    read_json([*command, "--simulate"])  # Compiles the model, unless it is cached.
+    return median([_watched(command) for _ in range(repeats)])
+
+
+def spu(python: Path, script: Path, name: str, link: str) -> Json:
+    """SPU's fastest OTs stand beside `lan`, and its smallest beside `wan`."""
+    extension = "softspoken" if link == "lan" else "ferret"
+    result: Json = read_json([python, script, name, "--ot", extension, "--json"])
+    return result
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+
+
+def _watched(command: list[str]) -> Json:
+    """The demo's result, its wall time, and the peak memory of the client and of its child."""
+    print("$", *command, file=sys.stderr)
+    peaks, started = {}, time.perf_counter()
+    with tempfile.TemporaryFile() as output, subprocess.Popen(command, stdout=output) as client:
+        server = None
+        while client.poll() is None:
+            server = server or _child_of(client.pid)
+            for party, pid in (("client", client.pid), ("server", server)):
+                with suppress(OSError, KeyError):  # Not started yet, or just ended.
+                    peaks[party] = 1024 * int(_status(pid)["VmHWM"].split()[0])
+            time.sleep(_MEMORY_POLL_SECONDS)
+        seconds = time.perf_counter() - started
+        if client.returncode:
+            raise subprocess.CalledProcessError(client.returncode, command)
+        output.seek(0)
+        (result,) = json.load(output)["results"]
+    return {**result, "command_seconds": seconds, "peak_bytes": peaks}
+
+
+def _status(pid: int | None) -> dict[str, str]:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {key: value for key, _, value in (line.partition(":") for line in lines)}
+
+
+def _child_of(parent: int) -> int | None:
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_child = int(_status(int(entry.name))["PPid"]) == parent
+            if is_child and b"\0serve\0" in (entry / "cmdline").read_bytes():
+                return int(entry.name)
+    return None

@@ -1,0 +1,97 @@
+"""Measures obliq, and SPU beside it, and rewrites the measured part of docs/performance.md.
+
+Results are kept in a file. A later run measures again only what it names, and SPU only where the
+file has no result, so a slow comparison can be made in parts.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import measure
+import page
+from obliq import _kernels
+
+ROOT = Path(__file__).resolve().parents[1]
+BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
+NAMES = (*page.WORKLOADS, "demo")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=NAMES, default=NAMES, help="what to measure; may be nothing")
+    add("--links", nargs="+", choices=page.LINKS, default=page.LINKS)
+    add("--repeats", type=int, default=3, help="runs of obliq, of which the median counts")
+    add("--spu", nargs=2, type=Path, metavar=("PYTHON", "SCRIPT"), help="also measure SPU")
+    add("--spu-links", nargs="+", choices=page.LINKS, default=["lan"], help="default: lan")
+    add("--fresh-spu", action="store_true", help="measure SPU even where a result is kept")
+    add("--kernel-limits", type=Path, metavar="PROGRAM", help="the built kernel_limits")
+    add("--results", type=Path, default=ROOT / "build/benchmarks.json", help="where to keep them")
+    add("--page", type=Path, default=ROOT / "docs/performance.md")
+    arguments = parser.parse_args()
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    return arguments
+
+
+def load_results(path: Path, repeats: int) -> measure.Json:
+    """Figures from another machine, or from another number of runs, must not mix with new ones."""
+    machine = {
+        "processor": measure.processor(),
+        "cores": len(os.sched_getaffinity(0)),
+        "instruction_set": _kernels.instruction_sets()[-1],
+    }
+    results = {"machine": machine, "repeats": repeats, "obliq": {}, "spu": {}, "kernels": []}
+    kept: measure.Json = json.loads(path.read_text()) if path.exists() else results
+    if kept["machine"] != machine:
+        sys.exit(f"{path} was measured on another machine; delete it, or give --results.")
+    return kept if kept["repeats"] == repeats else kept | {"repeats": repeats, "obliq": {}}
+
+
+def rewrite_page(path: Path, results: measure.Json) -> None:
+    text = path.read_text() if path.exists() else "# Performance\n"
+    if BEGIN not in text:
+        text += f"\n{BEGIN}\n{END}\n"
+    before, _, rest = text.partition(BEGIN)
+    if END not in rest:
+        sys.exit(f"{path} lacks the line {END}; put it back after the measured part.")
+    path.write_text(f"{before}{BEGIN}\n\n{page.section(results)}\n\n{END}{rest.partition(END)[2]}")
+    path.with_name(page.CHART).write_text(page.chart(results))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    results = load_results(arguments.results, arguments.repeats)
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        for name in arguments.only:
+            for link in arguments.links:
+                results["obliq"][f"{name} {link}"] = (
+                    measure.demo(link, arguments.repeats)
+                    if name == "demo"
+                    else measure.workload(name, link, arguments.repeats)
+                )
+        peers = dict.fromkeys("encoder" if name == "demo" else name for name in arguments.only)
+        for name in peers if arguments.spu else ():
+            for link in arguments.spu_links:
+                if arguments.fresh_spu or f"{name} {link}" not in results["spu"]:
+                    python, script = arguments.spu
+                    results["spu"][f"{name} {link}"] = measure.spu(python, script, name, link)
+        if arguments.kernel_limits:
+            results["kernels"] = measure.read_json([arguments.kernel_limits.resolve()])
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"A measurement failed: {error}")
+    finally:
+        arguments.results.write_text(json.dumps(results, indent=1) + "\n")
+    rewrite_page(arguments.page, results)
+    print(page.section(results))
+
+
+if __name__ == "__main__":
+    main()

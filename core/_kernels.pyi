@@ -1,5 +1,6 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, type_check_only
+from ssl import SSLSocket
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,13 +69,6 @@ class Model:
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
 
-@type_check_only
-class Stream(Protocol):
-    """Each call returns the bytes moved, or 0 where it would block, and keeps no view."""
-
-    def read(self, into: memoryview) -> int: ...
-    def write(self, data: memoryview) -> int: ...
-
 class Session:
     """One party's end of a connection. Both parties make the same calls in the same order.
 
@@ -83,11 +77,11 @@ class Session:
     """
 
     def __init__(
-        self, fd: int, *, server: bool, timeout: float, stream: Stream | None = None
+        self, fd: int, *, server: bool, timeout: float, tls: SSLSocket | None = None
     ) -> None:
         """Borrows a connected stream socket, which may be blocking or not.
 
-        With a `stream`, the bytes go through that, and the socket is only polled.
+        With `tls`, the socket's own SSLSocket, the bytes go through that. It must not block.
         """
     def setup(self) -> Traffic: ...
     def prepare(

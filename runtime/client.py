@@ -23,7 +23,6 @@ from obliq.runtime.encoding import Arrays, Integers, bind_inputs
 from obliq.runtime.report import format_bytes, printable
 from obliq.runtime.stats import Phase, Result, Stats
 from obliq.runtime.text import plan_for_tokens, tokenize
-from obliq.runtime.tunnel import plain_end
 from obliq.runtime.wire import Kind
 
 MAX_TIMEOUT = 1_000_000
@@ -97,8 +96,7 @@ class Session:
             self.fingerprint = public.fingerprint(offer)
             self._check_pin(fingerprint)
             self._public = public.decode_public(offer)
-            self._socket = self._resources.enter_context(plain_end(self._socket))
-            self._kernel = _kernels.Session(self._socket.fileno(), server=False, timeout=timeout)
+            self._kernel = wire.kernel_session(self._socket, server=False, timeout=timeout)
             self._setup.add(self._kernel.setup())
 
     @property

@@ -15,7 +15,6 @@ from obliq.runtime.address import readable, send_at_once
 from obliq.runtime.service import Service
 from obliq.runtime.stats import Phase
 from obliq.runtime.telemetry import log
-from obliq.runtime.tunnel import plain_end
 from obliq.runtime.wire import Kind
 
 _POLL_SECONDS = 0.1
@@ -74,10 +73,8 @@ class Connection:
         setup = Phase(rounds=1)
         with setup.timed():
             setup.bytes += self._send(Kind.OFFER, self._service.offer)
-            self._socket = resources.enter_context(plain_end(self._socket))
-            self._kernel = kernel = _kernels.Session(
-                self._socket.fileno(), server=True, timeout=self._limits.timeout
-            )
+            kernel = wire.kernel_session(self._socket, server=True, timeout=self._limits.timeout)
+            self._kernel = kernel
             setup.add(kernel.setup())
         self._record("setup", setup)
         while True:

@@ -17,8 +17,11 @@ REFUSAL never change, so that any two versions can tell each other that they dif
 from __future__ import annotations
 
 import socket
+import ssl
 import struct
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 from obliq import _kernels
@@ -65,10 +68,16 @@ def own_versions() -> tuple[int, int]:
     return VERSION, _kernels.WIRE_VERSION
 
 
+def kernel_session(connection: socket.socket, *, server: bool, timeout: float) -> _kernels.Session:
+    """Borrows the connection, on which frames and the kernels' calls then take turns."""
+    tls = connection if isinstance(connection, ssl.SSLSocket) else None
+    return _kernels.Session(connection.fileno(), server=server, timeout=timeout, tls=tls)
+
+
 def send(connection: socket.socket, kind: Kind, payload: bytes, timeout: float) -> int:
     """Returns the bytes sent."""
-    connection.settimeout(timeout)
-    connection.sendall(HEADER.pack(MAGIC, kind, len(payload)) + payload)
+    with _waiting(connection, timeout):
+        connection.sendall(HEADER.pack(MAGIC, kind, len(payload)) + payload)
     return HEADER.size + len(payload)
 
 
@@ -106,5 +115,15 @@ def _read_some(connection: socket.socket, limit: int, deadline: float) -> bytes:
     left = deadline - time.monotonic()
     if left <= 0:
         raise TimeoutError("timed out")
-    connection.settimeout(left)
-    return connection.recv(limit)
+    with _waiting(connection, left):
+        return connection.recv(limit)
+
+
+@contextmanager
+def _waiting(connection: socket.socket, timeout: float) -> Iterator[None]:
+    """Between frames the connection is the kernels', and must not block."""
+    connection.settimeout(timeout)
+    try:
+        yield
+    finally:
+        connection.setblocking(False)

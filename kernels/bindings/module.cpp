@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "base/threads.h"
+#include "bindings/tls_stream.h"
 #include "executor/session.h"
 #include "simd/dispatch.h"
 
@@ -150,13 +151,20 @@ void bind_circuit(py::module_& module) {
 void bind_session(py::module_& module) {
   const py::class_<Stock> stock_class(module, "Stock");
   py::class_<Session>(module, "Session")
-      .def(py::init([](int socket, bool server, double timeout) {
+      .def(py::init([](int socket, bool server, double timeout, const py::object& tls) {
              if (!(timeout > 0)) throw std::invalid_argument("the timeout must be positive");
-             return std::make_unique<Session>(std::make_unique<transport::SocketStream>(socket),
+             std::unique_ptr<transport::Stream> stream;
+             if (tls.is_none()) {
+               stream = std::make_unique<transport::SocketStream>(socket);
+             } else {
+               stream = std::make_unique<TlsStream>(tls);
+             }
+             return std::make_unique<Session>(std::move(stream),
                                               server ? Role::kServer : Role::kClient,
                                               std::chrono::duration<double>(timeout));
            }),
-           py::arg("fd"), py::kw_only(), py::arg("server"), py::arg("timeout"))
+           py::arg("fd"), py::kw_only(), py::arg("server"), py::arg("timeout"),
+           py::arg("tls") = py::none())
       .def("setup",
            [](Session& self) {
              supervised(self, py::none(), [&] { self.setup(); });

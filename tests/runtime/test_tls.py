@@ -1,8 +1,5 @@
 import datetime
-import os
-import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 
 import obliq
 import pytest
@@ -10,7 +7,7 @@ import trustme
 from obliq.runtime import tls
 from obliq.runtime.address import Address
 from obliq.runtime.server import check_exposure
-from obliq.runtime.tunnel import plain_end
+from support import tiny
 from support.relay import Relay, cut, inside
 from support.servers import dial, serving, wait_until
 
@@ -72,22 +69,13 @@ def test_a_lost_peer(secure, authority, clean_stats, still_serves, phase):
 
 
 def test_both_directions_at_once_do_not_deadlock(authority):
-    data = os.urandom(20_000_000)
-
-    def exchange(context, end, **side):
-        with context.wrap_socket(end, **side) as secured, plain_end(secured) as plain:
-            sending = pool.submit(plain.sendall, data)
-            received = plain.recv(len(data), socket.MSG_WAITALL)
-            sending.result()
-        return received
-
-    near, far = socket.socketpair()
-    with ThreadPoolExecutor(3) as pool:
-        context = tls.server_context(*authority.issue(), None)
-        at_server = pool.submit(exchange, context, far, server_side=True)
-        context = tls.client_context(authority.pem, None, None)
-        assert exchange(context, near, server_hostname="127.0.0.1") == data
-        assert at_server.result() == data
+    """The ReLU's messages cross, and are larger than any socket's buffers."""
+    program, x = tiny.compile_mlp(batch=20_000), tiny.rows(20_000)
+    with (
+        serving(program, tls.server_context(*authority.issue(), None)) as server,
+        obliq.connect(server.address, authority.pem, timeout=30) as session,
+    ):
+        assert tiny.is_right(session.run(x).outputs["y"], x)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import onnx
@@ -19,6 +19,7 @@ _FLOAT_NOISE, _HALF_NOISE = 2e-3, 5e-2
 _NOTABLE_ERROR = 0.05
 
 
+@runtime_checkable
 class Source(Protocol):
     """A model to compile. Its float outputs are None where it cannot be run."""
 

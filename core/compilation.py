@@ -21,6 +21,7 @@ from obliq.converters.agreement import Source, is_rowwise, measured_errors
 from obliq.converters.source import OnnxSource
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.runtime.encoding import Arrays, as_array
+from obliq.runtime.memory import return_to_system
 from obliq.runtime.plan import Link
 from obliq.runtime.program import Program
 
@@ -36,7 +37,7 @@ _CHECKED_SAMPLES = 2
 
 
 def compile(
-    source: torch.nn.Module | onnx.ModelProto | str | os.PathLike[str],
+    source: torch.nn.Module | onnx.ModelProto | str | os.PathLike[str] | Source,
     example_inputs: Any = None,
     *,
     calibration: Iterable[Any] | None = None,
@@ -61,27 +62,7 @@ def compile(
         UnsupportedModelError: Lists every node that cannot be compiled.
         InputError: The file, a sample or an option is unusable.
     """
-    return compile_source(
-        _open(source, example_inputs),
-        example_inputs,
-        calibration=calibration,
-        input_ranges=input_ranges,
-        shapes=shapes,
-        link=link,
-        progress=progress,
-    )
-
-
-def compile_source(
-    source: Source,
-    example_inputs: Any,
-    *,
-    calibration: Iterable[Any] | None = None,
-    input_ranges: Ranges | None = None,
-    shapes: Shapes | None = None,
-    link: Link = "lan",
-    progress: Progress | None = None,
-) -> Program:
+    model = _open(source, example_inputs)
     if link not in ("lan", "wan"):
         raise InputError(f"link is {link!r}; it must be 'lan' or 'wan'.")
     ranges, report = _checked_ranges(input_ranges or {}), progress or (lambda step: None)
@@ -89,13 +70,13 @@ def compile_source(
         raise InputError("calibration is a dict; give a list with one dict for each sample.")
     examples = [] if example_inputs is None else [example_inputs]
     examples += [] if calibration is None else list(calibration)
-    samples = [_finite_arrays(source.named_inputs(example)) for example in examples]
-    _require_acceptable_shapes(source, samples)
+    samples = [_finite_arrays(model.named_inputs(example)) for example in examples]
+    _require_acceptable_shapes(model, samples)
 
     def compile_for(wanted: Shapes) -> Program:
         report("Converting the model")
         example = _fitted(samples[0], wanted)[0] if samples else None
-        graph = convert(source.to_onnx(example), wanted)
+        graph = convert(model.to_onnx(example), wanted)
         fitted = [_typed(graph, piece) for sample in samples for piece in _fitted(sample, wanted)]
         compiled = compile_graph(graph, fitted, _all_ranges(graph, ranges), link, progress)
         report("Checking against the float model")
@@ -103,17 +84,21 @@ def compile_source(
         error = dict(compiled.error)
         for sample in fitted[:_CHECKED_SAMPLES]:
             outputs = program.simulate(**sample).outputs
-            for name, found in measured_errors(source, sample, outputs, compiled.error).items():
+            for name, found in measured_errors(model, sample, outputs, compiled.error).items():
                 error[name] = max(error.get(name, 0.0), found)
         bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
-        plan = replace(compiled.plan, rowwise=is_rowwise(source, graph, bounds))
+        plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))
         # Only the call's shapes are used: its values are the client's secret.
         return Program(plan, compiled.weights, error, lambda call: compile_for(_shapes_of(call)))
 
-    return compile_for((_shapes_of(samples[0]) if samples else {}) | dict(shapes or {}))
+    program = compile_for((_shapes_of(samples[0]) if samples else {}) | dict(shapes or {}))
+    return_to_system()  # Compiling frees several times the size of the weights.
+    return program
 
 
 def _open(source: Any, example_inputs: Any) -> Source:
+    if isinstance(source, Source):
+        return source
     if isinstance(source, onnx.ModelProto | str | os.PathLike):
         return OnnxSource(source)
     if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
@@ -199,10 +184,7 @@ def _checked_ranges(ranges: Ranges) -> Ranges:
             low = high = math.nan
         if not -math.inf < low <= high < math.inf:
             raise InputError(f"The range of {name!r} is {bounds}; give a finite (low, high).")
-        # As a float32, an input at an end of its range may round to just outside.
-        with np.errstate(over="ignore"):
-            ends = [low, high, *np.float32([low, high]).tolist()]
-        checked[name] = min(filter(math.isfinite, ends)), max(filter(math.isfinite, ends))
+        checked[name] = low, high
     return checked
 
 

@@ -40,11 +40,11 @@ def deep_network(scale=1.0, depth=6):
     return model(f"(float[2,16] h0) => (float[2,16] h{depth}) {{ {layers} }}", **weights)
 
 
-def test_division_by_negative_tiny_and_large_secrets():
+@pytest.mark.parametrize(("large", "tolerance"), [(1e2, 0.005), (1e3, 0.03)])
+def test_division_by_negative_tiny_and_large_secrets(large, tolerance):
     proto = model("(float[N] a, float[N] b) => (float[N] y) { y = Div(a, b) }")
-    b = floats(-1e3, -7, -1e-3, 1e-3, 0.3, 1, 1e3)
-    inputs = {"a": floats(*b * [1, -2, 3, 2, -1, 0.5, 3]), "b": b}
-    assert_right(proto, inputs)
+    b = floats(-large, -7, -1 / large, 1 / large, 0.3, 1, large)
+    assert_right(proto, {"a": b * floats(1, -2, 3, 2, -1, 0.5, 3), "b": b}, tolerance)
 
 
 @pytest.mark.parametrize("op", ["Sqrt", "Log", "Reciprocal"])
@@ -75,11 +75,13 @@ def test_an_input_a_thousand_times_its_calibration():
 def test_an_inner_value_that_overflows_while_the_input_is_in_range():
     proto = model(
         """(float[4] a, float[4] b) => (float[4] y) {
-        d = Sub(a, b) e = Mul(d, d) f = Mul(e, e) y = Mul(f, f) }"""
+        d = Sub(a, b) e = Mul(d, d) f = Mul(e, e) g = Mul(f, f) y = Mul(g, g) }"""
     )
     a = floats(100, -100, 50, 0)
-    program = assert_right(proto, {"a": a, "b": a + floats(1, -1, 0.5, 0.9)})
-    assert_right_or_out_of_range(program, proto, {"a": a, "b": -a})
+    close = [{"a": a, "b": a + np.roll(floats(1, -1, 0.5, 0.9), turn)} for turn in range(4)]
+    program = assert_right(proto, close[0], calibration=close[1:])
+    with pytest.raises(obliq.RangeError, match="inside the model"):
+        program.run(a, -a)
 
 
 @pytest.mark.parametrize("example", [np.zeros((2, 16)), normal(2, 16, seed=1)])
@@ -105,7 +107,7 @@ def test_weights_that_are_zero_tiny_or_large(scale):
 def test_padding_and_causal_masks(fill):
     proto = model(
         """(float[2,4,4] x, bool[2,1,4] mask) => (float[2,4,4] y) {
-        padding = Where(mask, zero, fill) a = Add(x, padding) b = Add(a, causal) y = Softmax(b) }""",
+        bias = Where(mask, zero, fill) a = Add(x, bias) b = Add(a, causal) y = Softmax(b) }""",
         zero=0.0,
         fill=fill,
         causal=np.triu(np.full((4, 4), fill), 1),

@@ -206,26 +206,23 @@ def _made_up_samples(
     generator = np.random.default_rng(0)
 
     def make(node: Node, number: int, *, extreme: bool) -> NDArray[Any]:
-        name = node.attributes["name"]
+        name, shape = node.attributes["name"], node.shape
         low, high, is_id = ranges[name]
-        given = samples[number % len(samples)][name] if samples else np.zeros(node.shape)
-        if node.kind == "float" and name in declared and (extreme or not given.any()):
-            ends = [low, high, generator.choice([low, high], node.shape)] if extreme else []
-            value = ends[number] if number < len(ends) else generator.uniform(low, high, node.shape)
-        elif node.kind == "float" and given.any():
-            value = given * generator.uniform(0.5, 1.5, node.shape)
+        value: Any = samples[number % len(samples)][name] if samples else np.zeros(shape)
+        if node.kind == "float" and name in declared and (extreme or not value.any()):
+            ends = [low, high, generator.choice([low, high], shape)] if extreme else []
+            value = ends[number] if number < len(ends) else generator.uniform(low, high, shape)
+        elif node.kind == "float" and value.any():
+            value = value * generator.uniform(0.5, 1.5, shape)
             value = generator.permuted(value, axis=0) if value.ndim > 1 else value
         elif node.kind == "float":
-            value = generator.normal(size=node.shape)
+            value = generator.normal(size=shape)
         elif is_id:
-            value = generator.integers(0, int(high) + 1, node.shape)
-        elif samples:
-            value = given
-        else:
-            value = generator.integers(max(low, 0), max(min(high, 4), low, 0) + 1, node.shape) | (
-                high == 1
-            )
-        return np.broadcast_to(np.clip(value, low, high), node.shape).astype(DTYPES[node.kind])
+            value = generator.integers(0, int(high) + 1, shape)
+        elif not samples:
+            # Probably a mask or a small count.
+            value = 1 if high == 1 and node.kind == "int" else generator.integers(0, 5, shape)
+        return np.broadcast_to(np.clip(value, low, high), shape).astype(DTYPES[node.kind])
 
     floats = [node.attributes["name"] for node in graph.inputs if node.kind == "float"]
     blank = any(not any(sample[name].any() for sample in samples) for name in floats)

@@ -39,7 +39,8 @@ class Bounds:
 
     @staticmethod
     def between(low: ArrayLike, high: ArrayLike, shape: Shape) -> Bounds:
-        return Bounds(*(np.broadcast_to(np.asarray(x, np.float64), shape) for x in (low, high)))
+        ends = [np.broadcast_to(np.asarray(end, np.float64), shape) for end in (low, high)]
+        return Bounds(ends[0], ends[1])
 
     @cached_property
     def magnitude(self) -> float:

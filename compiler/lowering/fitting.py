@@ -81,7 +81,8 @@ def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
         cell_bits, degree = shape
         shift = index_bits - cell_bits
         ring = value_bits + degree * shift
-        return 2 * cell_bits * _OT_BITS + 3 * 2**cell_bits + 2 * degree * shift * (_OT_BITS + ring)
+        one_hot = 2 * cell_bits * _OT_BITS + (3 << cell_bits)
+        return one_hot + 2 * degree * shift * (_OT_BITS + ring)
 
     shapes = [
         (cell_bits, degree)

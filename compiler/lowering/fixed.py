@@ -20,7 +20,7 @@ WORKING_BITS = 60
 # A checked value always passes up to this many times the largest one that calibration saw.
 _CHECK_MARGIN = 6
 # A proof is kept while it costs at most this many bits above the typical value.
-_AFFORDABLE_HEADROOM = 11
+AFFORDABLE_HEADROOM = 11
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Context:
             x, wire=self.assembler.rescale(x.wire, 0, bits, min(bits + spare_bits, limit))
         )
 
-    def narrow(self, x: Fixed, fraction: int, *, headroom: int = _AFFORDABLE_HEADROOM) -> Fixed:
+    def narrow(self, x: Fixed, fraction: int, *, headroom: int = AFFORDABLE_HEADROOM) -> Fixed:
         """Drop the bits below `fraction`, and trade a proved bound that is loose for a check."""
         fraction = x.fraction if x.exact else min(fraction, x.fraction)
         rounded = self.with_fraction(x, fraction)

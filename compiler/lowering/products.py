@@ -17,6 +17,7 @@ from obliq.compiler.graph import Shape
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.fixed import (
+    AFFORDABLE_HEADROOM,
     WORKING_BITS,
     Constant,
     Context,
@@ -33,18 +34,22 @@ _TOLERATED_LOSS = 3
 _RLWE_ROW_WIDTH = 384
 # A product's ring may exceed its value by this many bits before widening is cheaper.
 _SPARE_BITS = 6
+# Loose bounds of both factors widen the ring of a triple, so a check pays off sooner.
+_SECRET_PRODUCT_HEADROOM = 6
 
 
 def _finer_by(gain: float) -> int:
     return round(math.log2(gain)) if gain > 0 else 0
 
 
-def _narrowed(context: Context, value: Value, result: Seen, gain: float) -> tuple[Value, int]:
+def _narrowed(
+    context: Context, value: Value, result: Seen, gain: float, headroom: int = AFFORDABLE_HEADROOM
+) -> tuple[Value, int]:
     """The operand and its fraction, if its rounding reaches the result `gain` times as large."""
     fraction = context.fraction_for(result.typical) + _finer_by(gain)
     if isinstance(value, Constant):
         return value, 0 if value.exact else fraction
-    narrow = context.narrow(value, fraction)
+    narrow = context.narrow(value, fraction, headroom=headroom)
     return narrow, narrow.fraction
 
 
@@ -186,7 +191,10 @@ def _linear(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixe
         narrow.bounds.magnitude * float(np.abs(reals).sum(-2).max()),
         narrow.bounds.row_norm * float(np.linalg.norm(reals, axis=-2).max()),
     )
-    operands = [(narrow, fraction), (weights, weight_fraction(weights, wanted))]
+    operands: list[tuple[Value, int]] = [
+        (narrow, fraction),
+        (weights, weight_fraction(weights, wanted)),
+    ]
     (narrow, fraction), (_, step) = _fitting(context, operands, reach, MAX_MATRIX_RING)
     assert isinstance(narrow, Fixed)
     integers = weights.integers(step)
@@ -205,8 +213,8 @@ def matmul_wire(context: Context, left: Wire, right: Wire, sizes: Shape) -> Wire
 def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
     spread = math.sqrt(a.shape[-1])
     operands = [
-        _narrowed(context, a, result, b.stats.typical * spread),
-        _narrowed(context, b, result, a.stats.typical * spread),
+        _narrowed(context, a, result, b.stats.typical * spread, _SECRET_PRODUCT_HEADROOM),
+        _narrowed(context, b, result, a.stats.typical * spread, _SECRET_PRODUCT_HEADROOM),
     ]
     a, b = (context.materialise(value) for value, _ in operands)
     reach = a.bounds.times_secret_matrix(b.bounds).magnitude

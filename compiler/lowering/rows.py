@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering import comparisons, tables
-from obliq.compiler.lowering.assembler import MAX_MATRIX_RING
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
 from obliq.compiler.lowering.bounds import Ball, Bounds
-from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value, signed_bits
+from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
 from obliq.compiler.lowering.products import by_rows, sum_of_squares
 from obliq.compiler.lowering.sums import add, offset, subtract, times_integer, times_public, total
 
@@ -20,6 +20,8 @@ _MAXIMUM_FRACTION = 2
 _MASK_GAP = 32
 # A row's deviation may be this many times below the smallest that calibration saw.
 _FLATNESS_MARGIN = 32
+# A wider sum of squares needs RLWE of twice the degree, so a check is worth its round.
+_CHEAP_SQUARES_RING = 50
 
 
 def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> Fixed:
@@ -42,11 +44,15 @@ def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> 
     domain = tables.public_range(shifted)
     powers = tables.smooth(context, shifted, np.exp, domain, tolerance, tolerance / 2**width_bits)
 
+    powers = context.with_fraction(
+        powers, min(powers.fraction, context.precision + 2), locally=True
+    )
+
     # The largest entry alone is above a half, and none is negative beyond the table's rounding.
     summed = total(context, powers, axis)
     summed = replace(summed, bounds=Bounds.between(0.5, 1.5 * width, summed.shape))
     scale = tables.relative(context, summed, np.reciprocal, 0.5)
-    scale = context.with_fraction(scale, context.precision + width_bits, locally=True)
+    scale = context.with_fraction(scale, context.precision + max(width_bits - 1, 1), locally=True)
     if keep is not None and empty_rows == "zero":
         kept = comparisons.as_number(context, context.materialise(keep))
         empty = comparisons.is_zero(context, total(context, kept, len(kept.shape) - 1))
@@ -74,12 +80,13 @@ def normalize(context: Context, x: Fixed, epsilon: float, center: bool, deviatio
     flattest = math.sqrt(deviation.smallest**2 + epsilon)
     fraction = context.fraction_for(math.sqrt(flattest * math.sqrt(deviation.typical**2 + epsilon)))
 
-    def finest_for(y: Fixed) -> int:
-        squared = 4 * (y.bounds.row_norm**2 + width * epsilon)
-        return (MAX_MATRIX_RING - 3 - signed_bits(squared, 0)) // 2 if squared >= 1 else fraction
+    def finest_for(y: Fixed, ring: int) -> int:
+        """The fraction at which the sum of a row's squares fits."""
+        return (ring - 4 - exponent_above(4 * (y.bounds.row_norm**2 + width * epsilon))) // 2
 
-    x = context.narrow(x, fraction, headroom=0 if finest_for(x) < fraction else 64)
-    x = context.with_fraction(x, min(fraction, finest_for(x)))
+    cheap = finest_for(x, _CHEAP_SQUARES_RING) >= fraction
+    x = context.narrow(x, fraction, headroom=MAX_RING if cheap else 0)
+    x = context.with_fraction(x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
     x, gain = _centred(context, x) if center else (x, 1.0)
     squares = sum_of_squares(context, x)
     energy = offset(context, squares, width * epsilon * gain**2)

@@ -213,7 +213,7 @@ def relative(
     def splines(sign: int) -> list[Spline]:
         fitted = []
         for (a, b), tolerance in segments:
-            start, stop = sorted((sign * a * 7 / 8, sign * b * 17 / 16))
+            start, stop = sorted((sign * a * 7 / 8, sign * min(b * 17 / 16, top)))
             fitted.append(_fit_or_refuse(curve, start, stop, tolerance))
         return fitted
 

@@ -283,16 +283,4 @@ Bytes Selector::flipped(Role role) const {
   return weights;
 }
 
-void Selector::halve() {
-  --bits_;
-  u64* x = planes_.data();
-  if (bits_ < 6) {
-    const unsigned half = 1U << bits_;
-    for_each(count_, [=](size_t i) { x[i] = (x[i] ^ (x[i] >> half)) & low_mask(half); });
-  } else {
-    const size_t half = words() * count_;
-    for_each(half, [=](size_t i) { x[i] ^= x[half + i]; });
-  }
-}
-
 }  // namespace obliq

@@ -25,8 +25,6 @@ class Selector {
   Words look_up_signed(Role role, std::span<const i64> table) const;
   // XOR shares of that sign. It must never be opened.
   Bytes flipped(Role role) const;
-  // Forgets the top bit of the index.
-  void halve();
 
  private:
   size_t words() const { return ceil_div(size_t{1} << bits_, 64); }

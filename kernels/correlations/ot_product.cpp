@@ -38,18 +38,28 @@ size_t OtProduct::online_bytes() const {
 }
 
 size_t OtProduct::stock_bytes() const {
-  return count_of(shape_.choosers) * (shape_.bits + 1) * cells() * sizeof(u64);
+  return count_of(shape_.choosers) * (shape_.bits * pad_bytes() + sizeof(u64)) * cells();
 }
 
 void OtProduct::allocate(Role role) {
   role_ = role;
   if (chooses()) {
     factor_masks_ = Words(shape_.count);
-    chosen_ = Words(shape_.bits * cells());
+    chosen_ = Bytes(shape_.bits * cells() * pad_bytes());
   }
   if (offers()) {
     row_masks_ = Words(cells());
-    offered_ = Words(shape_.bits * cells());
+    offered_ = Bytes(shape_.bits * cells() * pad_bytes());
+  }
+}
+
+template <class Use>
+void OtProduct::with_pads(Bytes& pads, unsigned bit, size_t first, Use use) {
+  const size_t offset = bit * cells() + first * shape_.width;
+  if (pad_bytes() == sizeof(u32)) {
+    use(reinterpret_cast<u32*>(pads.data()) + offset);
+  } else {
+    use(reinterpret_cast<u64*>(pads.data()) + offset);
   }
 }
 
@@ -60,17 +70,16 @@ void OtProduct::offer_bit(Lane& lane, size_t first, size_t count, unsigned bit) 
   const u64* zero = pads[0].values.data();
   const u64* one = pads[1].values.data();
   u64* mask = &row_masks_[first * width];
-  u64* kept = &offered_[bit * cells() + first * width];
+  with_pads(offered_, bit, first, [&](auto* kept) {
+    for_each_cell(count, width, [=](size_t, size_t cell, size_t pad) { kept[cell] = zero[pad]; });
+  });
   if (bit == 0) {
-    for_each_cell(count, width, [=](size_t, size_t cell, size_t pad) {
-      kept[cell] = zero[pad];
-      mask[cell] = one[pad] - zero[pad];
-    });
+    for_each_cell(count, width,
+                  [=](size_t, size_t cell, size_t pad) { mask[cell] = one[pad] - zero[pad]; });
     return;
   }
   Words correction(count * width);
   for_each_cell(count, width, [=, out = correction.data()](size_t, size_t cell, size_t pad) {
-    kept[cell] = zero[pad];
     out[cell] = mask[cell] - one[pad] + zero[pad];
   });
   lane.flight.put(correction.data(), correction.size(), shape_.ring - bit);
@@ -81,12 +90,13 @@ void OtProduct::choose_bit(Lane& lane, size_t first, size_t count, unsigned bit)
   const auto pads = lane.ots.chosen_pads(bit * count, count, width);
   const u8* choice = lane.ots.choices(bit * count);
   const Words correction = lane.flight.get(count * width, bit == 0 ? 0 : shape_.ring - bit);
-  for_each_cell(
-      count, width,
-      [=, in = correction.data(), chosen = pads.values.data(),
-       out = &chosen_[bit * cells() + first * width]](size_t row, size_t cell, size_t pad) {
-        out[cell] = chosen[pad] + (in[cell] & spread(choice[row]));
-      });
+  const u64* in = correction.data();
+  const u64* chosen = pads.values.data();
+  with_pads(chosen_, bit, first, [&](auto* out) {
+    for_each_cell(count, width, [=](size_t row, size_t cell, size_t pad) {
+      out[cell] = chosen[pad] + (in[cell] & spread(choice[row]));
+    });
+  });
   simd::for_each(count, [=, mask = &factor_masks_[first]](size_t i) {
     mask[i] = (mask[i] & low_mask(bit)) | (u64{choice[i]} << bit);
   });
@@ -149,16 +159,18 @@ Words OtProduct::finish(Flight& flight) && {
   }
   for (unsigned bit = 0; bit < bits; ++bit) {
     if (chooses()) {
-      for_each_cell(
-          count, width, [=, in = &chosen_[bit * cells()]](size_t row, size_t cell, size_t) {
-            out[cell] += negate_if((factor[row] ^ mask[row] ^ sign) >> bit, in[cell]) << bit;
-          });
+      with_pads(chosen_, bit, 0, [&](const auto* in) {
+        for_each_cell(count, width, [=](size_t row, size_t cell, size_t) {
+          out[cell] += negate_if((factor[row] ^ mask[row] ^ sign) >> bit, in[cell]) << bit;
+        });
+      });
     }
     if (offers()) {
-      for_each_cell(count, width,
-                    [=, in = &offered_[bit * cells()]](size_t row, size_t cell, size_t) {
-                      out[cell] -= negate_if((peer[row] ^ sign) >> bit, in[cell]) << bit;
-                    });
+      with_pads(offered_, bit, 0, [&](const auto* in) {
+        for_each_cell(count, width, [=](size_t row, size_t cell, size_t) {
+          out[cell] -= negate_if((peer[row] ^ sign) >> bit, in[cell]) << bit;
+        });
+      });
     }
   }
   return result;

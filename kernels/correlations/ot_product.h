@@ -44,15 +44,19 @@ class OtProduct : public Correlation {
   size_t cells() const { return shape_.count * shape_.width; }
   bool chooses() const { return shape_.choosers[role_]; }
   bool offers() const { return shape_.choosers[peer_of(role_)]; }
+  // The pads are most of a query's stock, so narrow ones are kept in 32 bits.
+  size_t pad_bytes() const { return shape_.ring <= 32 ? sizeof(u32) : sizeof(u64); }
+  template <class Use>
+  void with_pads(Bytes& pads, unsigned bit, size_t first, Use use);
   void offer_bit(Lane& lane, size_t first, size_t count, unsigned bit);
   void choose_bit(Lane& lane, size_t first, size_t count, unsigned bit);
 
   Shape shape_;
   Role role_ = Role::kClient;
   Words factor_masks_;
-  Words chosen_;  // [bit][cell]: the peer's pad + mask bit * the peer's row mask
+  Bytes chosen_;  // [bit][cell]: the peer's pad + mask bit * the peer's row mask
   Words row_masks_;
-  Words offered_;  // [bit][cell]
+  Bytes offered_;  // [bit][cell]
   const u64* factors_ = nullptr;
   const u64* rows_ = nullptr;
 };

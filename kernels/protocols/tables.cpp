@@ -78,12 +78,87 @@ class Flute : public Instruction {
   size_t size_;
 };
 
+// Bit 0: below the table. Bit 1: inside it.
+u8 flags_of(u64 top, unsigned bits) {
+  const i64 value = sign_extend(top, bits);
+  return (value < 0 ? 1 : 0) | (value == 0 ? 2 : 0);
+}
+
+// Finds a spline's flags, beside its value: a table reads the sum of the shares' top parts, and
+// the carry out of the cells' sum corrects it. Each step needs an exchange before the next.
+class Locator {
+ public:
+  Locator(Frame& frame, unsigned shift, unsigned bits)
+      : frame_(frame),
+        shift_(shift),
+        bits_(bits),
+        top_(frame.stock.take<OneHot>()),
+        majority_(frame.stock.take<BitAnd>()),
+        correction_(frame.stock.take<BitAnd>()) {
+    top_.set_index(0, frame.in[0]->data(), frame.in[0]->size(), shift);
+    top_.send(*frame.flight);
+  }
+
+  // With a and b the top bits of the cell's two shares, and s that of their sum, the carry is the
+  // majority of a, b and !s: a ^ (a ^ b) & (a ^ !s).
+  void start_carry(const Selector& cell, unsigned cell_bits) {
+    std::vector<u8> table(size_t{1} << bits_);
+    for (size_t top = 0; top < table.size(); ++top) {
+      const u8 flags = flags_of(top, bits_);
+      table[top] = static_cast<u8>(flags | ((flags ^ flags_of(top + 1, bits_)) << 2));
+    }
+    flags_ = std::move(top_).finish(*frame_.flight).look_up(table);
+
+    table.assign(size_t{1} << (cell_bits - 1), 1);
+    table.resize(2 * table.size(), 0);
+    Bytes operands = cell.look_up(table);
+    carries_ = Bytes(operands.size());
+    simd::for_each(
+        operands.size(),
+        [shift = shift_ - 1, client = static_cast<u8>(frame_.is_client()), x = frame_.in[0]->data(),
+         a = carries_.data(), out = operands.data()](size_t i) {
+          const u8 own = (x[i] >> shift) & 1;
+          a[i] = own & client;
+          out[i] = static_cast<u8>(own | ((a[i] ^ out[i]) << 1));
+        });
+    majority_.send(*frame_.flight, std::move(operands));
+  }
+
+  void finish_carry() {
+    const Bytes product = std::move(majority_).finish(*frame_.flight);
+    simd::for_each(product.size(),
+                   [in = product.data(), flags = flags_.data(), out = carries_.data()](size_t i) {
+                     out[i] = (out[i] ^ in[i]) | ((flags[i] >> 1) & 6);
+                   });
+  }
+
+  void start_flags() { correction_.send(*frame_.flight, std::move(carries_)); }
+
+  void finish_flags() {
+    const Bytes change = std::move(correction_).finish(*frame_.flight);
+    simd::for_each(change.size(),
+                   [in = change.data(), out = flags_.data()](size_t i) { out[i] ^= in[i]; });
+    *frame_.out[1] = bit_plane(flags_, 0);
+    *frame_.out[2] = bit_plane(flags_, 1);
+  }
+
+ private:
+  Frame& frame_;
+  unsigned shift_;
+  unsigned bits_;
+  OneHot top_;
+  BitAnd majority_;
+  BitAnd correction_;
+  Bytes flags_;    // without the carry, and above them what the carry changes
+  Bytes carries_;  // in the end each carry, and above it what it changes
+};
+
 class Spline : public Instruction {
  public:
   explicit Spline(Operands& operands)
       : coefficients_(operands.list("coefficients")),
         top_bits_(operands.number("top_bits", 0, OneHot::kMaxBits)),
-        cell_bits_(operands.number("cell_bits", 1, OneHot::kMaxBits - (bounded() ? 1 : 0))),
+        cell_bits_(operands.number("cell_bits", 1, OneHot::kMaxBits)),
         shift_(operands.number("shift", 0, 32)),
         degree_(operands.number("degree", 0, shift_ > 0 ? 3 : 0)),
         index_(operands.index) {
@@ -98,14 +173,17 @@ class Spline : public Instruction {
     require(coefficients_.size() == (degree_ + 1) << cell_bits_, "wrong number of coefficients");
   }
   const char* protocol() const override { return "rotl"; }
-  size_t rounds() const override { return 2 + degree_; }
+  size_t rounds() const override { return 2 + std::max<size_t>(degree_, bounded() ? 1 : 0); }
 
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(OneHot(size_, cell_bits_ + (bounded() ? 1 : 0), OneHot::Index::kAdditive));
-    if (bounded()) needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive));
+    needed.add(OneHot(size_, cell_bits_, OneHot::Index::kAdditive));
+    if (bounded()) {
+      needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive));
+      needed.add(BitAnd(size_, 1));
+      needed.add(BitAnd(size_, 2));
+    }
     for (size_t step = 0; step < degree_; ++step) needed.add(OtProduct({size_, 1, shift_, ring_}));
-    if (bounded()) needed.add(BitAnd(size_, 2));
     needed.add(Mux(size_, ring_ - 1));
     return needed;
   }
@@ -122,7 +200,7 @@ class Spline : public Instruction {
       }
       (*frame.out[0])[i] = value;
       if (!bounded()) continue;
-      const u8 flags = flags_of(second >> (shift_ + cell_bits_));
+      const u8 flags = flags_of(second >> (shift_ + cell_bits_), top_bits_);
       (*frame.out[1])[i] = flags & 1;
       (*frame.out[2])[i] = flags >> 1;
     }
@@ -133,57 +211,37 @@ class Spline : public Instruction {
     const Role role = frame.party.role;
     const Words& x = *frame.in[0];
     auto cell = frame.stock.take<OneHot>();
-    cell.set_index(0, field_of(x, shift_, cell_bits_).data(), size_, 0);
+    cell.set_index(0, x.data(), size_, shift_);
     cell.send(flight);
-    std::optional<OneHot> top;
-    if (bounded()) {
-      top.emplace(frame.stock.take<OneHot>());
-      top->set_index(0, x.data(), size_, shift_ + cell_bits_);
-      top->send(flight);
-    }
+    std::optional<Locator> locator;
+    if (bounded()) locator.emplace(frame, shift_ + cell_bits_, top_bits_);
     co_await Exchange{};
 
-    Selector selector = std::move(cell).finish(flight);
-    Bytes flags;
-    Bytes flag_operands;
-    if (top) {
-      const Selector top_selector = std::move(*top).finish(flight);
-      flags = top_selector.look_up(flag_table());
-      flag_operands = selector.look_up(carry_table());
-      simd::for_each(size_, [in = flags.data(), out = flag_operands.data()](size_t i) {
-        out[i] |= (in[i] >> 1) & 6;
-      });
-      selector.halve();
-    }
-
+    const Selector selector = std::move(cell).finish(flight);
+    if (locator) locator->start_carry(selector, cell_bits_);
     // Horner's rule. Every coefficient has the same unknown sign, so it is fixed once at the end.
     Words value = selector.look_up_signed(role, row(degree_));
     for (size_t power = degree_; power-- > 0;) {
       auto product = frame.stock.take<OtProduct>();
       product.send(flight, x.data(), value.data());
       co_await Exchange{};
+      if (locator && power + 1 == degree_) locator->finish_carry();
       value = std::move(product).finish(flight);
       const Words term = selector.look_up_signed(role, row(power));
       simd::for_each(size_, [in = term.data(), out = value.data()](size_t i) { out[i] += in[i]; });
     }
-
-    std::optional<BitAnd> carried;
-    if (bounded()) {
-      carried.emplace(frame.stock.take<BitAnd>());
-      carried->send(flight, std::move(flag_operands));
+    if (locator && degree_ == 0) {
+      co_await Exchange{};
+      locator->finish_carry();
     }
+
+    if (locator) locator->start_flags();
     const Words flipped = bit_plane(selector.flipped(role), 0);
     auto sign = frame.stock.take<Mux>();
     sign.send(flight, flipped.data(), value.data());
     co_await Exchange{};
 
-    if (carried) {
-      const Bytes change = std::move(*carried).finish(flight);
-      simd::for_each(size_,
-                     [in = change.data(), out = flags.data()](size_t i) { out[i] ^= in[i]; });
-      *frame.out[1] = bit_plane(flags, 0);
-      *frame.out[2] = bit_plane(flags, 1);
-    }
+    if (locator) locator->finish_flags();
     *frame.out[0] = std::move(sign).finish(flight);
     simd::for_each(size_, [in = value.data(), out = frame.out[0]->data()](size_t i) {
       out[i] = in[i] - 2 * out[i];
@@ -194,24 +252,6 @@ class Spline : public Instruction {
   bool bounded() const { return top_bits_ > 0; }
   std::span<const i64> row(size_t power) const {
     return std::span(coefficients_).subspan(power << cell_bits_, size_t{1} << cell_bits_);
-  }
-  // Bit 0: below the table. Bit 1: inside it.
-  u8 flags_of(u64 top) const {
-    const i64 value = sign_extend(top, top_bits_);
-    return (value < 0 ? 1 : 0) | (value == 0 ? 2 : 0);
-  }
-  // The flags without the cell's carry, and above them what that carry changes.
-  std::vector<u8> flag_table() const {
-    std::vector<u8> table(size_t{1} << top_bits_);
-    for (size_t top = 0; top < table.size(); ++top) {
-      table[top] = static_cast<u8>(flags_of(top) | ((flags_of(top) ^ flags_of(top + 1)) << 2));
-    }
-    return table;
-  }
-  std::vector<u8> carry_table() const {
-    std::vector<u8> table(size_t{1} << cell_bits_, 0);
-    table.resize(2 * table.size(), 1);
-    return table;
   }
 
   std::vector<i64> coefficients_;

@@ -36,8 +36,11 @@ class Memo {
   std::map<Key, Value> values_;
 };
 
+// A triple sums four independent noises, so twice one's bound must stay below a quarter step. The
+// rest is for the 25 units by which 64-bit fractions err, and the finest steps need more of it.
 double needed_bits(const NoiseBudget& budget, double variance) {
-  return std::log2(16 * parameters::kNoiseDeviations * std::sqrt(variance) *
+  const double steps = budget.plain_modulus <= u64{1} << 52 ? 8.25 : 16;
+  return std::log2(steps * parameters::kNoiseDeviations * std::sqrt(variance) *
                    static_cast<double>(budget.plain_modulus));
 }
 

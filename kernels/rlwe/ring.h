@@ -29,7 +29,7 @@ struct ModulusBits {
 };
 
 // The sizes that keep the noise of the product, and that of switching the reply's modulus, each
-// below a sixteenth of a plaintext step. Empty if that would be insecure at this degree.
+// below an eighth of a plaintext step. Empty if that would be insecure at this degree.
 std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget);
 
 struct Moduli {

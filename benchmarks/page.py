@@ -146,7 +146,8 @@ def _method(results: Json) -> list[str]:
         "process. The link is local, with no added delay. Bytes count both directions.",
         "A workload counts its offline and online phases, with the opening of its output. It "
         "leaves out the connection's setup, compilation, and the one-time encoding of the weights. "
-        "Its output is checked against the plain result.",
+        "It is calibrated on four random inputs and run on the first, and its output is checked "
+        "against the plain result.",
         "The demo is `obliq demo sentiment`, already compiled, as two processes over TCP. Memory "
         "is each process's peak resident size.",
     ]

@@ -107,3 +107,39 @@ def test_the_script_rewrites_its_part_of_the_page_and_keeps_the_peers_results(tm
     seconds = stats["offline"]["seconds"] + stats["online"]["seconds"]
     assert float(ratio) == pytest.approx(500 / seconds, rel=0.01)
     assert "500" in ElementTree.parse(tmp_path / "performance.svg").getroot().itertext()
+
+
+FAKE_DEMO = """
+import json, subprocess, sys, time
+if "serve" in sys.argv:
+    ballast = b"x" * 150_000_000
+    time.sleep(1)
+else:
+    subprocess.run([sys.executable, __file__, "serve", "bundle"], check=True)
+    phase = {"seconds": 2.0, "bytes": 10**6, "rounds": 3}
+    stats = dict.fromkeys(["setup", "offline", "online"], phase)
+    print(json.dumps({"results": [{"stats": stats}]}))
+"""
+
+
+def test_the_demos_table_has_each_partys_memory_and_six_of_the_peers_layers(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    import measure
+    import page
+
+    (tmp_path / "demo.py").write_text(FAKE_DEMO)
+    monkeypatch.setattr(measure, "_OBLIQ", (sys.executable, str(tmp_path / "demo.py")))
+    result = measure.demo("lan", repeats=1)
+    assert result["peak_bytes"]["client"] < 150e6 < result["peak_bytes"]["server"]
+
+    text = page.section(
+        {
+            "machine": {"processor": "a test", "cores": 2, "instruction_set": "portable"},
+            "repeats": 1,
+            "obliq": {"demo lan": result},
+            "spu": {"encoder lan": {"seconds": 100, "bytes": 10**8, "spu_version": "0"}},
+            "kernels": [{"kernel": "AES", "unit": "blocks", "rate": 1e9, "limit": 4e9}],
+        }
+    )
+    assert "| SPU's time over all three | 100× |\n| SPU's time over online | 300× |" in text
+    assert "| AES | blocks | 1.00 | 4.00 | 25% |" in text

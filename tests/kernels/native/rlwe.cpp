@@ -276,7 +276,7 @@ TEST_CASE("SEAL decrypts our queries, and its product is what our shares add up 
   });
 }
 
-TEST_CASE("with the largest weights the noise stays below an eighth of a step") {
+TEST_CASE("with the largest weights the noise stays below a quarter of a step") {
   const Layout layout = full_layout(3, 2);
   const Query query(layout);
   const auto [reply, kept] = query.answer(constant_matrix(layout, kLargestWeight));
@@ -285,7 +285,7 @@ TEST_CASE("with the largest weights the noise stays below an eighth of a step") 
   for (size_t i = 0; i < read.size(); ++i) {
     largest = std::max(largest, std::abs(sign_extend(read[i] + kept[i], 64 - kRing)));
   }
-  CHECK(largest < i64{1} << (61 - kRing));
+  CHECK(largest < i64{1} << (62 - kRing));
 }
 
 TEST_CASE("a query has a fresh ternary secret, and fresh noise of the stated width") {

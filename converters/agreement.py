@@ -25,6 +25,7 @@ class Source(Protocol):
 
     # Whether it computes in 16-bit floats.
     is_half: bool
+    accepts_other_shapes: bool
 
     def named_inputs(self, example: Any) -> dict[str, Any]: ...
     def to_onnx(self, example: Arrays | None) -> onnx.ModelProto: ...

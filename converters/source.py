@@ -30,6 +30,10 @@ class OnnxSource:
     def __init__(self, source: onnx.ModelProto | str | os.PathLike[str]) -> None:
         self._model = source if isinstance(source, onnx.ModelProto) else read_model(Path(source))
         self._inputs = client_inputs(self._model)
+        self.accepts_other_shapes = any(
+            not tensor.HasField("shape") or any(axis.dim_value <= 0 for axis in tensor.shape.dim)
+            for tensor in (info.type.tensor_type for info in self._inputs)
+        )
         self.is_half = any(
             tensor.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
             for tensor in self._model.graph.initializer

@@ -88,8 +88,11 @@ def compile(
                 error[name] = max(error.get(name, 0.0), found)
         bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
         plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))
-        # Only the call's shapes are used: its values are the client's secret.
-        return Program(plan, compiled.weights, error, lambda call: compile_for(_shapes_of(call)))
+        can_change = model.accepts_other_shapes
+        return Program(plan, compiled.weights, error, recompile if can_change else None)
+
+    def recompile(call: Arrays) -> Program:
+        return compile_for(_shapes_of(call))  # Never on its values: they are the client's secret.
 
     program = compile_for((_shapes_of(samples[0]) if samples else {}) | dict(shapes or {}))
     return_to_system()  # Compiling frees several times the size of the weights.

@@ -14,6 +14,8 @@ from obliq.torch_plugin.flat_module import FlatModule, split_example
 
 
 class ModuleSource:
+    accepts_other_shapes = True
+
     def __init__(self, module: torch.nn.Module, example_inputs: Any) -> None:
         if example_inputs is None:
             raise InputError("A torch module needs example_inputs, which fix its shapes.")

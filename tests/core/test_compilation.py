@@ -51,6 +51,12 @@ def test_a_saved_program_takes_any_batch_size(tmp_path):
         assert_right(obliq.load(tmp_path / "mlp"), MLP, x=normal(size, 4))
 
 
+def test_a_model_with_a_fixed_batch_takes_another_in_pieces():
+    proto = model("(float[3,4] x) => (float[3,4] y) { y = Relu(x) }")
+    outputs = obliq.compile(proto, X).simulate(normal(7, 4)).outputs
+    assert_close(outputs, {"y": normal(7, 4).clip(0)})
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_rows_that_interact_are_never_split(size):
     proto = model("(float[N,4] x) => (float[N,4] y) { y = Softmax<axis=0>(x) }")

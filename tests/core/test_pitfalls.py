@@ -90,6 +90,19 @@ def test_calibration_on_zeros_or_on_one_sample(example):
     assert_right_or_out_of_range(program, deep_network(), {"h0": normal(2, 16)})
 
 
+@pytest.mark.slow
+def test_ten_million_rescalings_have_no_large_error():
+    layers = " ".join(f"h{i + 1} = MatMul(h{i}, w)" for i in range(24))
+    rotation, _ = np.linalg.qr(normal(16, 16))
+    proto = model(f"(float[8192,16] h0) => (float[8192,16] h24) {{ {layers} }}", w=rotation)
+    program = obliq.compile(proto, normal(8192, 16))
+    rescalings = [step for step in program.plan.instructions if step.op == "rescale"]
+    per_query = sum(program.plan.registers[step.outputs[0]].size for step in rescalings)
+    for seed in range(-(-(10**7) // per_query)):
+        inputs = {"h0": normal(8192, 16, seed=seed)}
+        assert_close(program.run(**inputs).outputs, float_outputs(proto, inputs))
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_no_number_in_an_input_or_a_weight(value):
     with pytest.raises(obliq.InputError, match="NaN or infinity"):

@@ -95,7 +95,7 @@ def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
     for cell_bits, degree in sorted(shapes, key=cost):
         grid = _Grid(low, high, span, index_bits - span, index_bits - cell_bits, cell_bits)
         spline = _fit_cells(curve, grid, degree, tolerance, slope)
-        if spline.error <= 2.5 * tolerance:
+        if spline.error <= 3 * tolerance:
             return spline
         tried.append(spline)
     return min(tried, key=lambda spline: spline.error)

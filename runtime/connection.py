@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import math
 import socket
 import time
 from collections import defaultdict, deque
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 
 from obliq import _kernels
@@ -40,6 +42,7 @@ class Connection:
         self._stock: defaultdict[int, deque[_kernels.Stock]] = defaultdict(deque)
         self._reserved = 0
         self._prepared = 0
+        self._deadline = math.inf
 
     def serve(self) -> None:
         """Never raises: what one client does must not reach the others."""
@@ -67,16 +70,22 @@ class Connection:
         with suppress(OSError):
             self._raw.shutdown(socket.SHUT_RDWR)
 
+    def abort_if_overdue(self) -> None:
+        """From any thread."""
+        if time.monotonic() > self._deadline:
+            self._deadline = math.inf
+            self._log("overdue", logging.WARNING)
+            self.abort()
+
     def _converse(self, resources: ExitStack) -> None:
         send_at_once(self._raw)
         self._greet(resources)
-        setup = Phase(rounds=1)
-        with setup.timed():
+        with self._phase("setup") as setup:
+            setup.rounds += 1
             setup.bytes += self._send(Kind.OFFER, self._service.offer)
             kernel = wire.kernel_session(self._socket, server=True, timeout=self._limits.timeout)
             self._kernel = kernel
             setup.add(kernel.setup())
-        self._record("setup", setup)
         while True:
             kind, index, continues = self._next_request()
             if kind == Kind.PREPARE:
@@ -143,23 +152,18 @@ class Connection:
             return
         self._reserved += service.query_bytes[index]
         self._prepared += 1
-        offline = Phase()
-        with offline.timed():
+        with self._phase("offline") as offline:
             self._send(Kind.ACCEPT, b"")
             stock, traffic = kernel.prepare(service.circuits[index], service.models[index])
+            offline.add(traffic)
         self._stock[index].append(stock)
-        offline.add(traffic)
-        self._record("offline", offline)
 
     def _run(self, kernel: _kernels.Session, index: int) -> None:
-        online = Phase()
-        with online.timed():
-            _, traffic = kernel.run(self._stock[index].popleft(), [])
+        with self._phase("online") as online:
+            online.add(kernel.run(self._stock[index].popleft(), [])[1])
         self._reserved -= self._service.query_bytes[index]
         self._service.stock.give_back(self._service.query_bytes[index])
         self._service.metrics.queries.inc()
-        online.add(traffic)
-        self._record("online", online)
 
     def _release(self) -> None:
         self._kernel = None
@@ -193,7 +197,13 @@ class Connection:
         self._log("refused", logging.WARNING, reason=reason, message=message)
         wire.send(self._socket, Kind.REFUSAL, message.encode(), _FAREWELL_SECONDS)
 
-    def _record(self, name: str, phase: Phase) -> None:
+    @contextmanager
+    def _phase(self, name: str) -> Iterator[Phase]:
+        phase = Phase()
+        self._deadline = time.monotonic() + self._limits.phase_timeout
+        with phase.timed():
+            yield phase
+        self._deadline = math.inf
         self._service.metrics.record(name, phase)
         self._log(name, **asdict(phase) | {"seconds": round(phase.seconds, 4)})
 

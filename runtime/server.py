@@ -46,6 +46,8 @@ class Server:
                     if readable(self._listener, _POLL_SECONDS):
                         self._accept()
                     self._running = {t: c for t, c in self._running.items() if t.is_alive()}
+                    for connection in self._running.values():
+                        connection.abort_if_overdue()
             log("draining", sessions=self.service.sessions.used)
             self._join(self.service.limits.drain_timeout)
         finally:

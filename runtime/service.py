@@ -23,6 +23,8 @@ class Limits:
     timeout: float = 60.0
     idle_timeout: float = 60.0
     drain_timeout: float = 120.0
+    # For a whole phase: a client that sends a byte now and then is never silent.
+    phase_timeout: float = 1800.0
 
 
 class Service:

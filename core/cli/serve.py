@@ -49,6 +49,9 @@ def serve(
     idle_timeout: Annotated[
         float, _seconds("Seconds that a client may stay silent between queries.")
     ] = Limits.idle_timeout,
+    phase_timeout: Annotated[
+        float, _seconds("Seconds that one phase of a query may take in all.")
+    ] = Limits.phase_timeout,
     drain_timeout: Annotated[
         float, _seconds("Seconds that running queries get after SIGTERM.")
     ] = Limits.drain_timeout,
@@ -70,6 +73,7 @@ def serve(
         memory_bytes=options.parse_size(max_memory) if max_memory else memory.default_limit(),
         timeout=timeout,
         idle_timeout=idle_timeout,
+        phase_timeout=phase_timeout,
         drain_timeout=drain_timeout,
     )
     # Before the slow loading, so that a taken port is reported at once.

@@ -12,7 +12,7 @@ from pathlib import Path
 from obliq.errors import PeerError
 
 # The child is ours and its end closes the socket, so a slow machine need not time out.
-TIMEOUT = 3600
+TIMEOUT = 86_400
 _READY = "listening on "
 
 
@@ -21,7 +21,8 @@ def server_process(bundle: Path) -> Iterator[str]:
     """Yields the address of a server on loopback, and stops the server afterwards."""
     # -P: folders in the working directory must not shadow installed packages.
     command = [sys.executable, "-P", "-m", "obliq", "serve", str(bundle), "--until-stdin-closes"]
-    command += ["--listen=127.0.0.1:0", f"--timeout={TIMEOUT}", f"--idle-timeout={TIMEOUT}"]
+    command += ["--listen=127.0.0.1:0"]
+    command += [f"--{kind}timeout={TIMEOUT}" for kind in ("", "idle-", "phase-")]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(

@@ -106,6 +106,18 @@ def test_a_stalled_peer_times_out_on_both_sides(mlp_program, clean_stats, phase)
         assert query(server.address)
 
 
+def test_a_phase_cannot_be_dragged_out(mlp_program, clean_stats):
+    with (
+        serving(mlp_program, phase_timeout=1, timeout=600) as server,
+        Relay(server.address, stall, inside(clean_stats, "offline")) as relay,
+        ThreadPoolExecutor() as pool,
+    ):
+        pool.submit(query, relay.address, timeout=30)
+        assert relay.faulted.wait(20)
+        wait_until(server.is_empty)
+        relay.hang_up()
+
+
 @pytest.mark.parametrize("phase", PHASES)
 def test_a_killed_server(mlp_bundle, clean_stats, tmp_path, phase):
     def kill(relay, piece, to_server):

@@ -21,8 +21,7 @@ def configure(build: Path, *options: str) -> None:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise BuildError("obliq runs on Linux on x86-64 only.")
     run(
-        # Fresh, since each isolated build has its tools in another temporary folder.
-        *("cmake", "--fresh", "-S", _KERNELS, "-B", build, "-G", "Ninja"),
+        *("cmake", "-S", _KERNELS, "-B", build, "-G", "Ninja"),
         "-DCMAKE_BUILD_TYPE=Release",
         f"-DCMAKE_PREFIX_PATH={';'.join(map(str, prefixes()))}",
         f"-DPython_EXECUTABLE={sys.executable}",
@@ -33,7 +32,8 @@ def configure(build: Path, *options: str) -> None:
 
 def build_module(build: Path, output: Path) -> None:
     """Build the extension module into the folder `output`."""
-    configure(build, f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}")
+    # Fresh, since each isolated build has its tools in another temporary folder.
+    configure(build, "--fresh", f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}")
     run("cmake", "--build", build, "--parallel", jobs(), "--target", "_kernels")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 
 import numpy as np
@@ -69,10 +69,28 @@ class Scope:
             with self.reporting(origin, [tensor.name]):
                 weight = Builder(origin).constant(read_tensor(tensor), public=False)
                 self.define(tensor.name, weight, tensor.data_type)
+        declared = {info.name: info.type.tensor_type for info in graph.value_info}
         for proto in graph.node:
             origin = _origin(proto)
             with self.reporting(origin, proto.output):
                 self._convert_node(Builder(origin), proto)
+            if self.faults:
+                self._stand_in(Builder(origin), proto, declared)
+
+    def _stand_in(
+        self, b: Builder, proto: onnx.NodeProto, declared: Mapping[str, onnx.TypeProto.Tensor]
+    ) -> None:
+        """Give a failed node the results that the model declares, to check the nodes after it."""
+        operands = [found[0] for name in proto.input if (found := self._values.get(name))]
+        if not any(isinstance(x, Node) and not is_constant(x) for x in operands):
+            return  # Its results might have been constants.
+        for name in declared.keys() & set(proto.output):
+            tensor = declared[name]
+            shape = [axis.dim_value for axis in tensor.shape.dim]
+            if self._values.get(name) is None and tensor.HasField("shape") and all(shape):
+                with suppress(GraphError, KeyError):
+                    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+                    self.define(name, b.input(name, shape, dtype.name), tensor.elem_type)
 
     def _convert_node(self, b: Builder, proto: onnx.NodeProto) -> None:
         if proto.domain not in _KNOWN_DOMAINS:
@@ -84,7 +102,7 @@ class Scope:
         except _AlreadyReportedError:
             if proto.op_type in RULES:
                 raise
-            raise _no_rule() from None
+            raise _no_rule(proto) from None
         if next(self._budget, None) is None:
             self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
             raise _AlreadyReportedError
@@ -116,7 +134,7 @@ class Scope:
         named = {name: op[index] for index, name in enumerate(op.proto.input) if name}
         random = op.proto.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
         if random or not all(map(is_constant, named.values())):
-            raise _no_rule()
+            raise _no_rule(op.proto)
         from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
 
         feeds = {
@@ -126,7 +144,7 @@ class Scope:
         try:
             values = ReferenceEvaluator(op.proto, opsets=dict(self._opsets)).run(None, feeds)
         except Exception as error:
-            raise _no_rule() from error
+            raise _no_rule(op.proto) from error
         public = all(map(is_public, named.values()))
         return tuple(b.constant(np.asarray(value), public=public) for value in values)
 
@@ -148,7 +166,12 @@ class Scope:
 _CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum"})
 
 
-def _no_rule() -> GraphError:
+def _no_rule(proto: onnx.NodeProto) -> GraphError:
+    if proto.op_type in ("NonZero", "Unique", "NonMaxSuppression"):
+        return GraphError(
+            "its result's shape would reveal the input, which is secret; keep the shape fixed, "
+            "and select with Where"
+        )
     return GraphError(
         "this operator is not supported; replace it, or move it out of the model and run it "
         "on the client"

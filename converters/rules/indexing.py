@@ -10,7 +10,6 @@ from obliq.compiler.builder import (
     Builder,
     GraphError,
     is_constant,
-    is_public,
     positive_axis,
     value_of,
 )
@@ -126,12 +125,6 @@ def compress(b: Builder, op: Operator) -> Node:
     axis = op.attribute("axis", None)
     x = b.reshape(op[0], [-1]) if axis is None else op[0]
     return b.take(x, axis or 0, np.flatnonzero(fixed(op[1], "condition")))
-
-
-@rule("NonZero", note="Constant input")
-def non_zero(b: Builder, op: Operator) -> Node:
-    places = np.array(np.nonzero(np.atleast_1d(fixed(op[0], "number of results"))))
-    return b.constant(places, public=is_public(op[0]))
 
 
 @rule("OneHot")

@@ -22,6 +22,15 @@ def test_every_unsupported_node_is_listed_at_once():
     assert "its shape depends on the input, which is secret" in str(caught.value)
 
 
+def test_a_fault_behind_another_is_found_where_the_model_declares_its_shapes():
+    proto = model(
+        """(float[2,1,1] x) => (float[2] y) <float[2] d> {
+        [first] d = Det(x) [second] y = Cast<to=17>(d) }"""
+    )
+    with pytest.raises(UnsupportedModelError, match=r"(?s)first \(Det\).*second \(Cast\)"):
+        convert(proto)
+
+
 @pytest.mark.parametrize(
     ("body", "weights", "message"),
     [

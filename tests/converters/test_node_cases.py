@@ -52,7 +52,7 @@ def test_the_rules_in_floating_point():
     )
     # The cases of these have NaN in them, no secret input, a sequence at the boundary or opset 1.
     untestable = {"Cast", "CastLike", "IsInf", "IsNaN", "Constant", "ConstantOfShape", "Range"}
-    untestable |= {"SequenceInsert", "SplitToSequence", "Not", "NonZero"}
+    untestable |= {"SequenceInsert", "SplitToSequence", "Not"}
     assert (tested & RULES.keys()) - covered <= untestable
 
 

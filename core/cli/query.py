@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -37,15 +38,15 @@ def run(
 ) -> None:
     """Run a bundle with both parties on this machine."""
     _check_one_source(input_file, text)
-    with _delivering(output, json) as deliver:
-        with step("Running") as progress:
-            program = load(folder)
-            inputs = _inputs(program, input_file, text)
-            if simulate:
-                result = program.simulate(**inputs)
-            else:
-                result = run_locally(*program.bind((), inputs), progress=progress)
-        deliver(result, program.labels)
+    with _saving(output) as save, step("Running") as progress:
+        program = load(folder)
+        inputs = _inputs(program, input_file, text)
+        if simulate:
+            result = program.simulate(**inputs)
+        else:
+            result = run_locally(*program.bind((), inputs), progress=progress)
+        save(result.outputs)
+    _print(result, program.labels, json)
 
 
 def query(
@@ -71,16 +72,14 @@ def query(
     """Ask a server, which sees neither the input nor the result."""
     _check_one_source(input_file, text)
     limit = None if max_memory is None else options.parse_size(max_memory)
-    with _delivering(output, json) as deliver:
-        with (
-            step("Querying") as progress,
-            connect(
-                address, ca, cert, key, insecure, timeout, fingerprint=fingerprint, max_memory=limit
-            ) as session,
-        ):
+    with _saving(output) as save, step("Querying") as progress:
+        with connect(
+            address, ca, cert, key, insecure, timeout, fingerprint=fingerprint, max_memory=limit
+        ) as session:
             session.progress = progress
             result = session.run(**_inputs(session, input_file, text))
-        deliver(result, session.labels)
+        save(result.outputs)
+    _print(result, session.labels, json)
 
 
 def _check_one_source(input_file: Path | None, text: str | None) -> None:
@@ -95,18 +94,13 @@ def _inputs(model: Program | Session, input_file: Path | None, text: str | None)
 
 
 @contextmanager
-def _delivering(
-    output: Path | None, json: bool
-) -> Iterator[Callable[[Result, Sequence[str]], None]]:
+def _saving(output: Path | None) -> Iterator[Callable[[Arrays], None]]:
     """Opens the output first, so that a bad path does not cost a finished query."""
-    with replacing(output) if output else nullcontext() as file:
-
-        def deliver(result: Result, labels: Sequence[str]) -> None:
-            if file:
-                write_arrays(file, result.outputs)
-            _print(result, labels, json)
-
-        yield deliver
+    if output is None:
+        yield lambda arrays: None
+        return
+    with replacing(output) as file:
+        yield partial(write_arrays, file)
 
 
 def _print(result: Result, labels: Sequence[str], json: bool) -> None:

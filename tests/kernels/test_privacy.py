@@ -39,22 +39,34 @@ def test_sizes_and_order_do_not_depend_on_the_secrets(few_bytes):
     assert sizes(constant_secrets(-128), constant_secrets(127)) == reference
 
 
-@BACK_ENDS
-def test_no_piece_of_a_payload_ever_recurs(few_bytes):
-    """Not within a query, between queries or between connections.
-
-    All secrets are 0, so a mask, pad or stream that is used twice shows as equal bytes.
-    """
-    sketch = every_instruction(ZEROS, ZEROS, FERRET_SIZE)
-    phases = transcripts_of([sketch, sketch], few_bytes) + transcripts_of([sketch], few_bytes)
+def recurring_pieces(phases):
+    """Of 16 bytes. Where all secrets are 0, a mask, pad or stream that is used twice makes some."""
     whole = b"".join(p[: len(p) // 16 * 16] for phase in phases for p in phase.payloads())
     first, second = np.frombuffer(whole, np.uint64).reshape(-1, 2).T
+    assert first.size > 10**4
     # Millions of pieces could collide in 64 bits, so suspects are compared in all 128.
     ordered = np.sort(first)
     suspects = np.isin(first, ordered[1:][ordered[1:] == ordered[:-1]])
     pieces = list(zip(first[suspects].tolist(), second[suspects].tolist(), strict=True))
-    assert first.size > 10**5
-    assert len(pieces) - len(set(pieces)) == 0
+    return len(pieces) - len(set(pieces))
+
+
+@BACK_ENDS
+def test_no_piece_of_a_payload_ever_recurs(few_bytes):
+    """Not within a query, between queries or between connections."""
+    sketch = every_instruction(ZEROS, ZEROS, FERRET_SIZE)
+    phases = transcripts_of([sketch, sketch], few_bytes) + transcripts_of([sketch], few_bytes)
+    assert recurring_pieces(phases) == 0
+
+
+@BACK_ENDS
+def test_no_two_lanes_share_their_choice_bits(few_bytes):
+    """Rescaling zeros opens the client's choice bits, and its equal jobs fill many lanes."""
+    s, size = Sketch(), 2**21
+    s.emit("rescale", [s.value(np.zeros(size), holder="client")], (size, 21), shift=0, bits=20)
+    *_, offline, online = transcripts_of([s], few_bytes)
+    assert len(offline.to_server) > 1
+    assert recurring_pieces([online]) == 0
 
 
 def assert_uniform(sample):

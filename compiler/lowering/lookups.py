@@ -28,6 +28,8 @@ _SMALL_TABLE = 2048
 _MAX_SHARED_ID_COMPARISONS = 1 << 22
 _IDS_PER_GROUP = 256
 _SLOTS = 2048
+# A reply, with the OTs that turn it into shares, moves as much as this many query ciphertexts.
+_REPLY_COST = 5
 _STATISTICAL_BITS = 40
 
 
@@ -47,11 +49,15 @@ def placement_failure(ids: int, buckets: int) -> float:
 
 
 @cache
-def bucket_count(ids: int, groups: int) -> int:
-    """The fewest that fail rarely enough, rounded up to fill a ciphertext's slots."""
-    for width in range(_SLOTS // max(2 * ids, 3), 0, -1):
-        if groups * placement_failure(ids, _SLOTS // width) < 2.0**-_STATISTICAL_BITS:
-            return _SLOTS // width
+def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
+    """The cheapest number that fills a ciphertext's slots and fails rarely enough."""
+
+    def traffic(buckets: int) -> float:
+        return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
+
+    for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
+        if buckets >= ids and groups * placement_failure(ids, buckets) < 2.0**-_STATISTICAL_BITS:
+            return buckets
     raise TooWideError("there are too many ids for one lookup")
 
 
@@ -95,7 +101,7 @@ def _fable(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
     padded = groups * per_group
     if padded > count:
         ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
-    buckets = bucket_count(per_group, groups)
+    buckets = bucket_count(per_group, groups, rows, columns)
     found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
     sizes = {"groups": groups, "rows": rows, "columns": columns, "buckets": buckets}
     form = Form("fable", {**sizes, "weight": context.add_weight(table, narrow=True)}, [ids.bits])

@@ -12,7 +12,14 @@ def test_the_bound_is_exact_for_four_ids():
 
 @pytest.mark.parametrize("ids", [1, 4, 32, 128, 256])
 def test_placement_fails_with_probability_below_2_to_the_minus_40(ids):
-    assert placement_failure(ids, bucket_count(ids, 1)) < 2.0**-40
+    assert placement_failure(ids, bucket_count(ids, 1, 3000, 768)) < 2.0**-40
+
+
+@pytest.mark.parametrize("count", [1, 2, 32])
+def test_few_ids_do_not_make_the_buckets_long(count):
+    table = np.random.default_rng(0).normal(size=(20_000, 8))
+    model = Compiled(lambda b, x: b.gather(secret(b, table), x), [np.arange(count)])
+    assert model.plan.circuit.online.bytes < 1_000_000
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,9 @@ def test_a_scaled_classifier(classifier, load):
     pipeline = make_pipeline(StandardScaler(), CLASSIFIERS[classifier]()).fit(x, labels + 5)
     program = obliq.compile(to_onnx(pipeline, x[:1]), x[:32], calibration=[x[::2]])
     for answer, rows in ((program.simulate, x), (program.run, x[1::20])):
-        predicted, probabilities = answer(rows).outputs.values()
+        result = answer(rows)
+        predicted, probabilities = result.outputs.values()
+        error = np.abs(probabilities - pipeline.predict_proba(rows)).max()
         assert predicted.tolist() == pipeline.predict(rows).tolist()
-        np.testing.assert_allclose(probabilities, pipeline.predict_proba(rows), atol=0.01)
+        assert error <= 0.01
+        print(f"\n{classifier}, {len(rows)} rows: error {error:.4f}, {result.stats}")

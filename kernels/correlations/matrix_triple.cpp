@@ -8,6 +8,7 @@ namespace obliq {
 namespace {
 
 constexpr size_t kBytesPerJob = size_t{2} << 20;
+constexpr size_t kUnitsPerJob = 16;
 
 void put_difference(Flight& flight, const u64* values, const Words& mask, unsigned ring) {
   Words difference(mask.size());
@@ -28,7 +29,9 @@ size_t MatrixTriple::right_size() const {
 }
 
 size_t MatrixTriple::units_per_job() const {
-  return ceil_div(kBytesPerJob, packing_.layout().query_bytes() + packing_.layout().reply_bytes());
+  const rlwe::Layout& layout = packing_.layout();
+  return std::min(kUnitsPerJob,
+                  ceil_div(kBytesPerJob, layout.query_bytes() + layout.reply_bytes()));
 }
 
 JobCost MatrixTriple::job_cost(size_t first, size_t count) const {

@@ -26,6 +26,7 @@ def tokens(text):
 model = NextToken().eval()
 secure = obliq.wrap(model, tokens("She opened the door and saw that the garden was full of"))
 
+# Longer than the example, so the first call compiles for its length.
 prompt = tokens("After a long day at work, I like a hot cup of")
 private, plain = secure(prompt), model(prompt)
 print(

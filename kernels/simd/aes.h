@@ -72,7 +72,7 @@ inline constexpr Sbox kSbox = make_sbox();
 #endif
 #endif
 
-inline constexpr size_t kWidth = sizeof(Blocks) / sizeof(Block);
+inline constexpr size_t kWidth = sizeof(Blocks) / 16;
 inline constexpr size_t kInFlight = 8;
 inline constexpr size_t kBatch = kWidth * kInFlight;
 

@@ -57,7 +57,7 @@ class Correlation {
 
  protected:
   // Enough to hide the cost of an exchange, and few enough to stay in the cache.
-  static constexpr size_t kOtsPerJob = size_t{1} << 16;
+  static constexpr size_t kOtsPerJob = size_t{1} << 14;
 };
 
 // The correlations of one instruction, in the order in which it uses them.

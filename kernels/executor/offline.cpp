@@ -32,7 +32,7 @@ OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_
     for (size_t index = 0; index < items.size(); ++index) {
       const size_t units = items[index]->units();
       // Larger jobs take fewer rounds and fewer RLWE keys.
-      const size_t parts = ceil_div(units, items[index]->units_per_job() * (few_bytes ? 2 : 1));
+      const size_t parts = ceil_div(units, items[index]->units_per_job() * (few_bytes ? 8 : 1));
       if (jobs.size() + parts > kMaxJobs) throw PlanError("the plan is too large to prepare");
       for (size_t part = 0; part < parts; ++part) {
         const size_t first = units * part / parts;

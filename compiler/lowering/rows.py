@@ -12,7 +12,15 @@ from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
 from obliq.compiler.lowering.products import by_rows, sum_of_squares
-from obliq.compiler.lowering.sums import add, offset, subtract, times_integer, times_public, total
+from obliq.compiler.lowering.sums import (
+    MAX_LISTED_FACTORS,
+    add,
+    offset,
+    subtract,
+    times_integer,
+    times_public,
+    total,
+)
 
 # The maximum only keeps the exponentials in range, so it is found to a quarter.
 _MAXIMUM_FRACTION = 2
@@ -31,7 +39,7 @@ def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> 
     x = context.with_fraction(x, context.precision)
     if keep is not None:
         lifted = offset(context, x, 2.0 ** exponent_above(x.bounds.magnitude + _MASK_GAP))
-        if isinstance(keep, Constant) and keep.public:
+        if isinstance(keep, Constant) and keep.public and x.wire.size <= MAX_LISTED_FACTORS:
             x = times_public(context, lifted, keep)
         else:
             x = comparisons.select(context, context.materialise(keep), lifted)

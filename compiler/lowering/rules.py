@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +13,6 @@ from obliq.compiler.functions import FUNCTIONS
 from obliq.compiler.graph import Node
 from obliq.compiler.lowering import comparisons, layout, lookups, products, rows, sums, tables
 from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
-
-# A longer list of public factors would bloat the plan, so the server applies them as its own.
-_MAX_LISTED_FACTORS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ def _mul(step: Step) -> Fixed:
     a, b = sorted(step.values, key=lambda value: isinstance(value, Constant))
     a = step.context.materialise(a)
     if isinstance(b, Constant) and b.public:
-        few = a.wire.size <= _MAX_LISTED_FACTORS >= b.value.size
+        few = math.prod(step.node.shape) <= sums.MAX_LISTED_FACTORS
         if few or b.value.min() == b.value.max():
             return sums.times_public(step.context, a, b)
     return products.multiply(step.context, a, b, step.seen)

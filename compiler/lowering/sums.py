@@ -12,9 +12,8 @@ from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Context, Fixed, Value
 from obliq.compiler.lowering.layout import around, broadcast
 
-
-def number(value: float) -> Constant:
-    return Constant(np.asarray(value), public=True)
+# A longer list of public factors would bloat the plan, so the server applies them as its own.
+MAX_LISTED_FACTORS = 1 << 16
 
 
 def aligned(

@@ -23,6 +23,17 @@ def test_softmax_with_a_secret_mask(empty_rows):
     assert np.abs(model.run(x) - model.expected(x)).max() < 0.005
 
 
+@pytest.mark.parametrize("tokens", [8, 300])
+def test_a_public_mask_does_not_bloat_the_plan(tokens):
+    x, causal = RANDOM.normal(size=(tokens, tokens)), np.tri(tokens, dtype=bool)
+    model = Compiled(
+        lambda b, x: b.softmax(b.broadcast(x, (2, *x.shape)), b.constant(causal, public=True)), [x]
+    )
+    longest = max(np.size(i.attributes.get("values", 0)) for i in model.plan.instructions)
+    assert longest <= max(causal.size, 2**16)
+    assert np.abs(model.run(x) - model.expected(x)).max() < 0.005
+
+
 @pytest.mark.parametrize("center", [False, True])
 @pytest.mark.parametrize("width", [3, 48, 400])
 @pytest.mark.parametrize("scale", [1e-3, 1e3])

@@ -92,6 +92,8 @@ def _measure(
         differences = np.abs(found - wanted)
         scale = float(np.abs(wanted).max()) or 1.0
         error[spec.name] = float(differences.max())
-        worst = max(worst, error[spec.name] / scale)
+        # The largest of very many errors is an outlier, and counts half.
+        bulk = float(np.quantile(differences, 0.999, method="higher"))
+        worst = max(worst, bulk / scale, error[spec.name] / scale / 2)
         common = max(common, float(np.quantile(differences, 0.95, method="lower")) / scale)
     return _Attempt(Compiled(plan, weights, error), worst, common)

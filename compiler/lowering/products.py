@@ -26,6 +26,7 @@ from obliq.compiler.lowering.fixed import (
     signed_bits,
 )
 from obliq.compiler.lowering.layout import broadcast, reshape, transpose
+from obliq.compiler.lowering.sums import add, subtract
 
 WEIGHT_BITS = 16
 # Weights lose up to this many bits of precision before they are split into two products.
@@ -79,11 +80,17 @@ def _magnitude(value: Value) -> float:
     return value.bounds.magnitude if isinstance(value, Fixed) else value.magnitude
 
 
-def _largest(value: Value) -> float:
+def _seen_size(x: Fixed) -> float:
     """Between the typical and the largest entry: one outlier should not set the precision."""
+    return math.sqrt(x.stats.typical * x.stats.largest)
+
+
+def _largest(value: Value) -> float:
     if isinstance(value, Constant):
         return value.magnitude
-    return math.sqrt(value.stats.typical * value.stats.largest)
+    seen = _seen_size(value)
+    # A reciprocal may go far beyond what calibration saw.
+    return min(max(seen, value.bounds.magnitude / 16), 16 * seen)
 
 
 def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
@@ -93,9 +100,14 @@ def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
         result = replace(result, typical=result.fine)
     operands = [
         _narrowed(context, a, result, _largest(b)),
-        _narrowed(context, b, result, _largest(a)),
+        _narrowed(context, b, result, _largest(a) if isinstance(b, Fixed) else _seen_size(a)),
     ]
     magnitude = math.prod(_magnitude(value) for value, _ in operands)
+    first, second = (value for value, _ in operands)
+    if isinstance(first, Fixed) and isinstance(second, Fixed):
+        halves = _in_two_halves(context, first, second)
+        if halves is not None:
+            return halves
     left, right = (
         value
         if isinstance(value, Fixed)
@@ -112,6 +124,26 @@ def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
         if left.wire is right.wire and left.shape == right.shape:
             product = replace(product, bounds=product.bounds.clipped(0, math.inf))
     return context.widenable(product, WORKING_BITS if isinstance(b, Constant) else _SPARE_BITS)
+
+
+def _in_two_halves(context: Context, a: Fixed, b: Fixed) -> Fixed | None:
+    """A product too wide for one ring, as a times the high bits of b, plus a times the rest."""
+    cut = a.bits + b.bits + 1 - WORKING_BITS
+    if a.exact or b.exact or cut <= 0 or a.bits + cut + 2 > WORKING_BITS:
+        return None
+    high = context.with_fraction(b, b.fraction - cut)
+    step = 2.0**-high.fraction
+    rest = replace(subtract(context, b, high), bounds=Bounds.between(-step, step, b.shape))
+    coarse = by_rows(context, high, a)
+    product = add(
+        context, coarse, context.with_fraction(by_rows(context, rest, a), coarse.fraction)
+    )
+    bounds = a.bounds * b.bounds
+    if a.wire is b.wire and a.shape == b.shape:
+        bounds = bounds.clipped(0, math.inf)
+    return context.widenable(
+        replace(product, bounds=bounds.rounded(2.0**-product.fraction)), _SPARE_BITS
+    )
 
 
 def by_rows(context: Context, factor: Fixed, x: Fixed, *, sole_holder: bool = False) -> Fixed:

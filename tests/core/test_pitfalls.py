@@ -40,11 +40,11 @@ def deep_network(scale=1.0, depth=6):
     return model(f"(float[2,16] h0) => (float[2,16] h{depth}) {{ {layers} }}", **weights)
 
 
-@pytest.mark.parametrize(("large", "tolerance"), [(1e2, 0.005), (1e3, 0.03)])
-def test_division_by_negative_tiny_and_large_secrets(large, tolerance):
+@pytest.mark.parametrize("large", [1e2, 1e3])
+def test_division_by_negative_tiny_and_large_secrets(large):
     proto = model("(float[N] a, float[N] b) => (float[N] y) { y = Div(a, b) }")
     b = floats(-large, -7, -1 / large, 1 / large, 0.3, 1, large)
-    assert_right(proto, {"a": b * floats(1, -2, 3, 2, -1, 0.5, 3), "b": b}, tolerance)
+    assert_right(proto, {"a": b * floats(1, -2, 3, 2, -1, 0.5, 3), "b": b}, 0.005)
 
 
 @pytest.mark.parametrize("op", ["Sqrt", "Log", "Reciprocal"])

@@ -49,6 +49,15 @@ def test_a_product_of_two_secrets_broadcasts(shape):
     assert_close(Compiled(make, [x]), x)
 
 
+def test_a_quotient_of_values_far_below_the_samples():
+    def make(b, x):
+        return b.mul(b.slice(x, 0, 0, 1), b.function("reciprocal", b.slice(x, 0, 1, 1)))
+
+    model = Compiled(make, [np.array([[1.0, 2, 3], [1, 2, 3]])], (-1e3, 1e3))
+    x = np.array([[0.01, 5, 900], [0.01, -0.01, 1e3]])
+    np.testing.assert_allclose(model.run(x), [x[0] / x[1]], rtol=0.01)
+
+
 def test_integers_are_exact():
     weights, x = RANDOM.integers(-(10**6), 10**6, (5, 3)), RANDOM.integers(-999, 999, (2, 5))
     model = Compiled(lambda b, x: b.matmul(b.mul(x, x), b.constant(weights, public=False)), [x])

@@ -19,7 +19,7 @@ _PRECISIONS = (10, 12, 15, 19)
 # Errors are measured against each output's largest magnitude.
 _GOAL = 0.005
 _UNUSABLE = 0.05
-_MEASURED_SAMPLES = 16
+_MEASURED_SAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def compile_graph(
     graph = simplify(graph)
     report("Calibrating")
     calibration = calibrate(graph, samples, input_ranges)
-    stride = -(-len(calibration.references) // _MEASURED_SAMPLES) or 1
+    references = calibration.references[:_MEASURED_SAMPLES]
     attempts: list[_Attempt] = []
     for precision in _PRECISIONS:
         report(f"Choosing formats and tables for {precision} bits of precision")
@@ -60,7 +60,7 @@ def compile_graph(
             if not attempts:
                 raise
             break
-        attempts.append(_measure(plan, weights, calibration.references[::stride], bool(samples)))
+        attempts.append(_measure(plan, weights, references, bool(samples)))
         if attempts[-1].worst <= _GOAL:
             break
     # A tie that falls the other way is no reason to pay for more bits.

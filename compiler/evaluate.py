@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from obliq.compiler.functions import FUNCTIONS
 from obliq.compiler.graph import Graph, Kind, Node
+from obliq.compiler.keys import rows_by_key
 from obliq.errors import InputError
 
 Array = NDArray[Any]
@@ -126,6 +127,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "where": lambda node, bit, a, b: np.where(bit, a, b),
     "cast": lambda node, x: x,
     "gather": _gather,
+    "lookup": lambda node, keys, table, hashes: rows_by_key(keys, table, hashes),
     "softmax": _softmax,
     "normalize": _normalize,
 }

@@ -24,6 +24,8 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
     cast(x)                             bool to a number, or int to float
     gather(table, ids)                  rows of a constant matrix at secret ids; a negative id
                                         counts from the end, and one outside is an error
+    lookup(keys, table, hashes)         the row of `table` whose row of `keys` equals the last axis
+                                        of `hashes`, or zeros; `keys` and `table` are constant
     softmax(x [, keep]; empty_rows)     over the last axis, of the entries where the bool `keep`
                                         is set; a row with none is "uniform" or "zero"
     normalize(x; epsilon, center)       c / sqrt(mean(c**2) + epsilon) over the last axis, where

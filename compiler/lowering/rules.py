@@ -11,7 +11,16 @@ from obliq.compiler.calibration import Calibration, Seen
 from obliq.compiler.evaluate import compute
 from obliq.compiler.functions import FUNCTIONS
 from obliq.compiler.graph import Node
-from obliq.compiler.lowering import comparisons, layout, lookups, products, rows, sums, tables
+from obliq.compiler.lowering import (
+    comparisons,
+    keyed,
+    layout,
+    lookups,
+    products,
+    rows,
+    sums,
+    tables,
+)
 from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
 
 
@@ -97,6 +106,12 @@ def _gather(step: Step) -> Fixed:
     return lookups.gather(step.context, table, ids, step.seen)
 
 
+def _lookup(step: Step) -> Fixed:
+    keys, table, hashes = step.values
+    assert isinstance(keys, Constant) and isinstance(table, Constant) and isinstance(hashes, Fixed)
+    return keyed.lookup(step.context, keys, table, hashes, step.seen)
+
+
 def _softmax(step: Step) -> Fixed:
     keep = step.values[1] if len(step.values) > 1 else None
     return rows.softmax(step.context, step.x, keep, step["empty_rows"])
@@ -132,6 +147,7 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "where": _where,
     "cast": lambda step: comparisons.as_number(step.context, step.x),
     "gather": _gather,
+    "lookup": _lookup,
     "softmax": _softmax,
     "normalize": _normalize,
 }

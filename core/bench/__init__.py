@@ -8,58 +8,42 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from obliq.bench import protocols, workloads
-from obliq.bench.case import Case
+from obliq.bench import cot, fable, memory, protocols, psi, vole, workloads
+from obliq.bench.case import Case, Figures, Trial
 from obliq.compiler.builder import GraphError
 from obliq.errors import InputError, ObliqError
 from obliq.runtime.emulation import parse_link
 from obliq.runtime.local import run_locally
 from obliq.runtime.memory import default_limit, query_bytes
 from obliq.runtime.plan import Link
+from obliq.runtime.stats import Stats
 
 # Each takes the link, and its own options with their defaults.
-BENCHMARKS: dict[str, Callable[..., Case]] = {
-    "rotl": protocols.rotl,
-    "flute": protocols.flute,
-    "millionaires": protocols.millionaires,
-    "relu": workloads.relu,
-    "gelu": workloads.gelu,
-    "softmax": workloads.softmax,
-    "layernorm": workloads.layernorm,
-    "matmul": workloads.matmul,
-    "embedding": workloads.embedding,
-    "mlp": workloads.mlp,
-    "encoder": workloads.encoder,
+BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {
+    name: benchmark
+    for family in (cot, vole, protocols, fable, psi, memory, workloads)
+    for name, benchmark in family.BENCHMARKS.items()
 }
-_NOT_BUILT = ("cot", "vole", "fable", "psi", "memory")
 
 
 def run_bench(
-    name: str,
-    *,
-    count: int | None = None,
-    table_size: int | None = None,
-    bits: int | None = None,
-    backend: str | None = None,
-    size: str | None = None,
-    layers: int | None = None,
-    tokens: int | None = None,
-    link: Link | None = None,
-    emulate: str | None = None,
+    name: str, *, link: Link | None = None, emulate: str | None = None, **options: int | str | None
 ) -> dict[str, Any]:
     """The JSON object of `obliq bench`. Raises `ObliqError` if the result is wrong."""
     parse_link(emulate)
-    case = make_case(
-        name,
-        link or "lan",
-        count=count,
-        table_size=table_size,
-        bits=bits,
-        backend=backend,
-        size=size,
-        layers=layers,
-        tokens=tokens,
-    )
+    case = make_case(name, link or "lan", **options)
+    stats, more = case.run(emulate) if isinstance(case, Trial) else _run(name, case, emulate)
+    return {
+        "name": name,
+        "count": case.count,
+        "checked": True,
+        **more,
+        **case.figures(stats),
+        "stats": stats.to_dict(),
+    }
+
+
+def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
     if query_bytes(case.variant.plan) > default_limit():
         raise InputError(
             f"The two parties of this {name} would not fit in memory; make it smaller."
@@ -75,27 +59,24 @@ def run_bench(
             f"{name} differs from the plain result by {error.max():g}, where at most "
             f"{case.tolerance:g} is right. This is a bug in obliq; please report it."
         )
-    return {
-        "name": name,
-        "count": case.count,
-        "checked": True,
-        "max_abs_error": float(error.max()),
-        "model_seconds": model_seconds,
-        "stats": result.stats and result.stats.to_dict(),
-    }
+    assert result.stats is not None
+    return result.stats, {"max_abs_error": float(error.max()), "model_seconds": model_seconds}
 
 
 def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
     """The bytes and rounds that `run_bench` would count, without running anything."""
-    circuit = make_case(name, link, **options).variant.plan.circuit
+    case = make_case(name, link, **options)
+    assert isinstance(case, Case)
+    circuit = case.variant.plan.circuit
     phases = {"offline": circuit.offline, "online": circuit.online}
     return {phase: {"bytes": cost.bytes, "rounds": cost.rounds} for phase, cost in phases.items()}
 
 
-def make_case(name: str, link: Link, **options: int | str | None) -> Case:
+def make_case(name: str, link: Link, **options: int | str | None) -> Case | Trial:
     if name not in BENCHMARKS:
-        problem = "is not built yet" if name in _NOT_BUILT else "does not exist"
-        raise InputError(f"The benchmark {name!r} {problem}. Choose from {', '.join(BENCHMARKS)}.")
+        raise InputError(
+            f"The benchmark {name!r} does not exist. Choose from {', '.join(BENCHMARKS)}."
+        )
     given = {option: value for option, value in options.items() if value is not None}
     _, *accepted = inspect.signature(BENCHMARKS[name]).parameters
     if unknown := [option for option in given if option not in accepted]:

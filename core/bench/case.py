@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 from obliq.runtime.encoding import Arrays
+from obliq.runtime.stats import Stats
 from obliq.runtime.variant import Variant
+
+# More keys for the result, such as the paper's figure beside ours.
+Figures = dict[str, float | str]
 
 
 @dataclass(frozen=True)
@@ -21,3 +26,14 @@ class Case:
     tolerance: float
     # Of lookups or comparisons, or of the values in a workload's input.
     count: int
+    figures: Callable[[Stats], Figures] = lambda _: {}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A benchmark that is not one query of a program."""
+
+    # Takes the emulated link. Raises `ObliqError` if the result is wrong.
+    run: Callable[[str | None], tuple[Stats, Figures]]
+    count: int
+    figures: Callable[[Stats], Figures] = lambda _: {}

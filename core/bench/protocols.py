@@ -1,92 +1,20 @@
-"""Single protocols, as plans written by hand. Their results are exact."""
+"""Tables and comparisons. Their results are exact."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
-from numpy.typing import NDArray
 from obliq.bench.case import Case
-from obliq.errors import InputError
-from obliq.runtime.encoding import Arrays
-from obliq.runtime.plan import (
-    InputSpec,
-    Instruction,
-    Layer,
-    Link,
-    OutputSpec,
-    Plan,
-    Register,
-    Weights,
-)
-from obliq.runtime.variant import Variant
+from obliq.bench.sketch import Sketch, require_within
+from obliq.runtime.plan import Link
 
 _MAX_TABLE_SIZE = 4096
-_MAX_COUNT = 2**24
-
-_Integers = NDArray[np.int64]
-
-
-class _Sketch:
-    """A plan whose registers all have `count` values."""
-
-    def __init__(self, count: int, bits: int) -> None:
-        _require_within("--count", count, 1, _MAX_COUNT)
-        _require_within("--bits", bits, 1, 64)
-        self.rng = np.random.default_rng(0)
-        self._count = count
-        self._registers: list[Register] = []
-        self._instructions: list[Instruction] = []
-        self._inputs: Arrays = {}
-        self._weights: Weights = []
-
-    def draw(self, bits: int, size: int) -> _Integers:
-        return self.rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), size)
-
-    def emit(
-        self, op: str, inputs: list[int], rings: list[int], **attributes: int | list[int]
-    ) -> list[int]:
-        outputs = [len(self._registers) + place for place in range(len(rings))]
-        self._registers += [Register(self._count, ring) for ring in rings]
-        self._instructions.append(Instruction(op, tuple(inputs), tuple(outputs), attributes, 0))
-        return outputs
-
-    def from_client(self, values: _Integers, ring: int) -> int:
-        self._inputs[f"x{len(self._inputs)}"] = values
-        return self.emit("input", [], [ring], position=len(self._inputs) - 1)[0]
-
-    def from_server(self, values: _Integers, ring: int) -> int:
-        self._weights.append(values)
-        return self.emit("weight", [], [ring], index=len(self._weights) - 1)[0]
-
-    def shared(self, values: _Integers, ring: int) -> int:
-        share = self.draw(ring, self._count)
-        parts = [self.from_client(values - share, ring), self.from_server(share, ring)]
-        return self.emit("add", parts, [ring])[0]
-
-    def finish(self, results: list[int], bits: int, expected: _Integers, link: Link) -> Case:
-        """Opens `results` side by side."""
-        size, joined = len(results) * self._count, len(self._registers)
-        instructions = [
-            Instruction("concat", tuple(results), (joined,), {"outer": self._count}, 0),
-            Instruction("reveal", (joined,), (), {"position": 0, "bits": bits}, 0),
-        ]
-        plan = Plan(
-            registers=(*self._registers, Register(size, bits)),
-            instructions=(*self._instructions, *instructions),
-            layers=(Layer("bench", "bench", bits, 0),),
-            inputs=tuple(
-                InputSpec(name, (self._count,), "int64", 0, -(2.0**63), 2.0**63, is_id=False)
-                for name in self._inputs
-            ),
-            outputs=(OutputSpec("y", expected.shape, "int64", 0),),
-            checked=False,
-            link=link,
-        )
-        return Case(Variant(plan, self._weights, {}), self._inputs, expected, 0, self._count)
 
 
 def rotl(link: Link, count: int = 65536, table_size: int = 256, bits: int = 32) -> Case:
     """A public table at additively shared indices."""
-    sketch, index_bits = _Sketch(count, bits), _index_bits(table_size)
+    sketch, index_bits = Sketch(count, bits), _index_bits(table_size)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
     entries = sketch.emit(
         "spline",
@@ -103,7 +31,7 @@ def rotl(link: Link, count: int = 65536, table_size: int = 256, bits: int = 32) 
 
 def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) -> Case:
     """A public table at indices whose bits are shared."""
-    sketch, index_bits = _Sketch(count, bits), _index_bits(table_size)
+    sketch, index_bits = Sketch(count, bits), _index_bits(table_size)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
     index = [sketch.shared(indices >> place & 1, 1) for place in range(index_bits)]
     entries = sketch.emit("flute", index, [1] * bits, table=table.tolist())
@@ -113,7 +41,7 @@ def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) 
 
 def millionaires(link: Link, count: int = 65536, bits: int = 32) -> Case:
     """Whether the client's number is less than the server's."""
-    sketch, ring = _Sketch(count, bits), min(bits + 1, 64)
+    sketch, ring = Sketch(count, bits), min(bits + 1, 64)
     own, other = sketch.draw(bits, count), sketch.draw(bits, count)
     numbers = [sketch.from_client(own, ring), sketch.from_server(other, ring)]
     less = sketch.emit("negative", sketch.emit("sub", numbers, [ring]), [1], bits=ring)
@@ -125,10 +53,12 @@ def millionaires(link: Link, count: int = 65536, bits: int = 32) -> Case:
 
 
 def _index_bits(table_size: int) -> int:
-    _require_within("--table-size", table_size, 2, _MAX_TABLE_SIZE)
+    require_within("--table-size", table_size, 2, _MAX_TABLE_SIZE)
     return (table_size - 1).bit_length()
 
 
-def _require_within(option: str, value: int, least: int, most: int) -> None:
-    if not least <= value <= most:
-        raise InputError(f"{option} is {value}; it must be from {least} to {most}.")
+BENCHMARKS: dict[str, Callable[..., Case]] = {
+    "rotl": rotl,
+    "flute": flute,
+    "millionaires": millionaires,
+}

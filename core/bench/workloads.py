@@ -6,6 +6,8 @@ import itertools
 import math
 import re
 
+from collections.abc import Callable
+
 import numpy as np
 from obliq.bench.case import Case
 from obliq.compiler.builder import MAX_CONSTANT_SIZE, Builder, check_size
@@ -139,3 +141,15 @@ def _parse(size: str, form: str | None = None) -> Shape:
     for extent in shape:
         check_size([extent])
     return shape
+
+
+BENCHMARKS: dict[str, Callable[..., Case]] = {
+    "relu": relu,
+    "gelu": gelu,
+    "softmax": softmax,
+    "layernorm": layernorm,
+    "matmul": matmul,
+    "embedding": embedding,
+    "mlp": mlp,
+    "encoder": encoder,
+}

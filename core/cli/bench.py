@@ -16,6 +16,11 @@ def bench(
     table_size: Annotated[int | None, typer.Option(min=1, help="Entries in the table.")] = None,
     bits: Annotated[int | None, typer.Option(min=1, help="The width of a value.")] = None,
     backend: Annotated[str | None, typer.Option(help="For cot: the OT extension.")] = None,
+    field: Annotated[str | None, typer.Option(help="For vole: z64 or p61.")] = None,
+    oprf: Annotated[str | None, typer.Option(help="For fable: aes or lowmc.")] = None,
+    checked: Annotated[
+        bool, typer.Option("--checked", help="For memory: catch a peer that cheats.")
+    ] = False,
     size: Annotated[str | None, typer.Option(help="A workload's shape.")] = None,
     layers: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
     tokens: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
@@ -33,6 +38,9 @@ def bench(
             table_size=table_size,
             bits=bits,
             backend=backend,
+            field=field,
+            oprf=oprf,
+            checked=checked or None,
             size=size,
             layers=layers,
             tokens=tokens,

@@ -6,10 +6,14 @@
 #include "protocols/comparison.h"
 #include "protocols/fable.h"
 #include "protocols/linear_maps.h"
+#include "protocols/memory.h"
 #include "protocols/products.h"
+#include "protocols/psi.h"
 #include "protocols/rescaling.h"
+#include "protocols/shared_fable.h"
 #include "protocols/sources.h"
 #include "protocols/tables.h"
+#include "protocols/vole.h"
 
 namespace obliq {
 namespace {
@@ -19,7 +23,8 @@ const Factories& factories() {
     Factories merged;
     for (const auto family :
          {source_instructions, linear_map_instructions, rescaling_instructions,
-          comparison_instructions, table_instructions, product_instructions, fable_instructions}) {
+          comparison_instructions, table_instructions, product_instructions, fable_instructions,
+          shared_fable_instructions, vole_instructions, psi_instructions, memory_instructions}) {
       merged.merge(family());
     }
     return merged;

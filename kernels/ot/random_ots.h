@@ -26,6 +26,14 @@ class RandomOts {
   Pads chosen_pads(size_t first, size_t count, size_t words = 1);
   std::array<Pads, 2> offered_pads(size_t first, size_t count, size_t words = 1);
 
+  // The COTs themselves, for trees that use their correlation: chosen = key ^ choice * delta.
+  // An OT that is used this way must give no pads.
+  const Block* chosen(size_t first) const { return batch_.chosen.data() + first; }
+  const Block* keys(size_t first) const { return batch_.keys.data() + first; }
+  Block delta() const { return seeds_.delta; }
+  // Public, and the same for both parties.
+  const simd::AesKey& permutation() const { return seeds_.hash; }
+
  private:
   Pads hash(const Block* keys, Block offset, Role chooser, size_t count, size_t words) const;
 

@@ -66,7 +66,6 @@ def test_a_lone_nonlinear_layer_runs_on_shared_data(name):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("psi", {}, "not built"),
         ("resnet", {}, "does not exist"),
         ("relu", {"count": 5}, "does not take --count; it takes --size"),
         ("rotl", {"table_size": 4097}, "--table-size"),

@@ -1,0 +1,9 @@
+"""`obliq bench cot`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from obliq.bench.case import Case
+
+BENCHMARKS: dict[str, Callable[..., Case]] = {}

@@ -1,0 +1,7 @@
+#include "protocols/vole.h"
+
+namespace obliq {
+
+Factories vole_instructions() { return {}; }
+
+}  // namespace obliq

@@ -25,7 +25,7 @@ def lower(
     graph: Graph, calibration: Calibration, precision: int, link: Link
 ) -> tuple[Plan, Weights]:
     """`precision` is the number of bits to keep below each value's typical magnitude."""
-    context = Context(precision)
+    context = Context(precision, link)
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)

@@ -13,7 +13,7 @@ from obliq.compiler.functions import Reals
 from obliq.compiler.graph import Shape
 from obliq.compiler.lowering.assembler import MAX_RING, Assembler, Form, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
-from obliq.runtime.plan import Weights
+from obliq.runtime.plan import Link, Weights
 
 # Sums and products stay within this many bits, which leaves room to rescale them.
 WORKING_BITS = 60
@@ -92,6 +92,7 @@ class Context:
 
     # Bits kept below the typical magnitude of a value.
     precision: int
+    link: Link = "lan"
     assembler: Assembler = field(default_factory=Assembler)
     weights: Weights = field(default_factory=list)
     # Each is 0 if its check held.

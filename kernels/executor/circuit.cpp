@@ -72,7 +72,7 @@ Circuit::Circuit(std::vector<Register> registers, std::vector<Statement> stateme
     const std::string name = known != factories().end() ? known->first : "unknown";
     try {
       require(known != factories().end(), "this version of obliq does not have it");
-      add_step(std::move(statement), defined);
+      add_step(std::move(statement), defined, few_bytes);
     } catch (const PlanError& error) {
       throw PlanError("instruction " + std::to_string(steps_.size()) + " (" + name +
                       "): " + error.what());
@@ -82,8 +82,8 @@ Circuit::Circuit(std::vector<Register> registers, std::vector<Statement> stateme
   count_costs(few_bytes);
 }
 
-void Circuit::add_step(Statement statement, std::vector<bool>& defined) {
-  Operands operands{{}, {}, std::move(statement.attributes), steps_.size(), rows_left_};
+void Circuit::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes) {
+  Operands operands{{}, {}, std::move(statement.attributes), steps_.size(), rows_left_, few_bytes};
   for (const size_t input : statement.inputs) {
     require(input < defined.size() && defined[input], "it reads a register that has no value");
     operands.in.push_back(registers_[input]);

@@ -54,7 +54,7 @@ class Circuit {
   };
   class Memory;
 
-  void add_step(Statement statement, std::vector<bool>& defined);
+  void add_step(Statement statement, std::vector<bool>& defined, bool few_bytes);
   void schedule();
   void count_costs(bool few_bytes);
   size_t peak_register_bytes() const;

@@ -30,6 +30,7 @@ struct Operands {
   size_t index;  // in the plan
   // Hashing a table takes memory before any cost is known, so a plan has a budget of rows.
   size_t& rows_left;
+  bool few_bytes = false;  // the link is slow, so traffic counts for more than work
 
   void require_counts(size_t inputs, size_t outputs) const;
   // All inputs and outputs have one size, which this returns.

@@ -68,6 +68,11 @@ class Correlations {
     items_.push_back(std::make_unique<Kind>(std::move(correlation)));
   }
 
+  // Those of an instruction that runs inside this one.
+  void append(Correlations inner) {
+    for (auto& item : inner.items_) items_.push_back(std::move(item));
+  }
+
   template <class Kind>
   Kind take() {
     const std::unique_ptr<Correlation> item = std::move(items_.at(taken_++));

@@ -275,7 +275,7 @@ void Evaluator::finish_output(u32* ciphertext, u64* fractions, u8* reply) const 
   }
 }
 
-Words Evaluator::answer(const EncodedMatrix& matrix, const u8* query, u8* reply) {
+Buffer<u32> Evaluator::read_query(const u8* query) {
   const Moduli& moduli = layout_.moduli;
   const size_t degree = moduli.degree;
   const size_t chunks = degree / kChunk;
@@ -300,6 +300,17 @@ Words Evaluator::answer(const EncodedMatrix& matrix, const u8* query, u8* reply)
     });
   });
   streams_ += inputs;
+  return regrouped;
+}
+
+Words Evaluator::answer(const EncodedMatrix& matrix, const Buffer<u32>& query, u8* reply,
+                        const u32* addend) const {
+  const Moduli& moduli = layout_.moduli;
+  const size_t degree = moduli.degree;
+  const size_t chunks = degree / kChunk;
+  const size_t prime_count = moduli.primes.size();
+  const size_t inputs = layout_.inputs;
+  const size_t ciphertext_words = 2 * prime_count * degree;
 
   // The padding keeps the outputs out of each other's cache sets.
   const size_t output_stride = ciphertext_words + kChunk;
@@ -310,7 +321,7 @@ Words Evaluator::answer(const EncodedMatrix& matrix, const u8* query, u8* reply)
     const auto& tables = ntt_tables(degree, moduli.primes[index]);
     for (size_t i = task * kChunksPerTask; i < (task + 1) * kChunksPerTask; ++i) {
       simd::kernels().multiply_accumulate(
-          tables, {&regrouped[i * inputs * 2 * kChunk], matrix.chunk(index, i % chunks),
+          tables, {&query[i * inputs * 2 * kChunk], matrix.chunk(index, i % chunks),
                    layout_.spacing > 1, inputs, layout_.outputs,
                    &results[2 * index * degree + i % chunks * kChunk], output_stride});
     }
@@ -318,6 +329,10 @@ Words Evaluator::answer(const EncodedMatrix& matrix, const u8* query, u8* reply)
 
   Words fractions(layout_.outputs * layout_.window.size(), 0);
   parallel_for(layout_.outputs, [&](size_t output) {
+    for (size_t index = 0; addend != nullptr && index < prime_count; ++index) {
+      add_to(&results[output * output_stride + 2 * index * degree],
+             addend + (output * prime_count + index) * degree, degree, moduli.primes[index]);
+    }
     finish_output(&results[output * output_stride], &fractions[output * layout_.window.size()],
                   reply + output * moduli.bytes(degree, moduli.kept));
   });

@@ -83,8 +83,14 @@ class Querier {
 class Evaluator {
  public:
   Evaluator(const Layout& layout, const u8* key);
-  // Answers the querier's next query. Throws LinkError if a coefficient is out of range.
-  Words answer(const EncodedMatrix& matrix, const u8* query, u8* reply);
+  // The querier's next query. Throws LinkError if a coefficient is out of range.
+  Buffer<u32> read_query(const u8* query);
+  // A query may meet many matrices. `addend` joins c0, as [output][prime][degree] in NTT form.
+  Words answer(const EncodedMatrix& matrix, const Buffer<u32>& query, u8* reply,
+               const u32* addend = nullptr) const;
+  Words answer(const EncodedMatrix& matrix, const u8* query, u8* reply) {
+    return answer(matrix, read_query(query), reply);
+  }
 
  private:
   void read_ciphertext(u64 stream, const u8* in, size_t sent, u32* out) const;

@@ -97,6 +97,8 @@ class Context:
     weights: Weights = field(default_factory=list)
     # Each is 0 if its check held.
     digests: list[Wire] = field(default_factory=list)
+    # The read-only copy and stash of each array that is read at secret places; see memory.py.
+    memories: dict[tuple[Wire, Shape], Any] = field(default_factory=dict)
     _checked: dict[tuple[Wire, int], Wire] = field(default_factory=dict)
 
     def fraction_for(self, typical: float) -> int:

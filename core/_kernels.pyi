@@ -11,6 +11,10 @@ _Instruction = tuple[str, Sequence[int], Sequence[int], Mapping[str, int | list[
 
 # Changes whenever a message of any protocol does.
 WIRE_VERSION: int
+# The most queries that one `prepare_many` takes.
+MAX_TOGETHER: int
+# The values of a session's `ot` that this build has.
+OT_BACKENDS: list[str]
 
 class PlanError(ValueError):
     """A malformed plan, or weights or inputs that do not fit it."""
@@ -77,7 +81,14 @@ class Session:
     """
 
     def __init__(
-        self, fd: int, *, server: bool, timeout: float, tls: SSLSocket | None = None
+        self,
+        fd: int,
+        *,
+        server: bool,
+        timeout: float,
+        phase_timeout: float = ...,
+        tls: SSLSocket | None = None,
+        ot: str = "auto",
     ) -> None:
         """Borrows a connected stream socket, which may be blocking or not.
 
@@ -91,6 +102,21 @@ class Session:
         progress: Callable[[float], Any] | None = None,
     ) -> tuple[Stock, Traffic]:
         """The offline phase. `model` is the server's, and None in the client."""
+    def prepare_many(
+        self,
+        circuit: Circuit,
+        model: Model | None,
+        queries: int,
+        progress: Callable[[float], Any] | None = None,
+    ) -> tuple[list[Stock], Traffic]:
+        """One offline phase for several queries, which share its rounds."""
+    def draw_cots(
+        self, count: int
+    ) -> tuple[NDArray[np.uint64], NDArray[np.uint8], tuple[int, int], Traffic]:
+        """This party's blocks, choices and delta of COTs in which the client chooses.
+
+        For measurements and tests. It ends the session.
+        """
     def run(self, stock: Stock, inputs: Sequence[_Integers]) -> tuple[list[_Integers], Traffic]:
         """The online phase. Inputs and outputs are flat; the server has none of either.
 

@@ -28,7 +28,7 @@ find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
 find_library(SODIUM_LIBRARY sodium REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS base/*.cpp simd/*.cpp transport/*.cpp primitives/*.cpp
-     ot/*.cpp rlwe/*.cpp correlations/*.cpp protocols/*.cpp executor/*.cpp)
+     ot/*.cpp rlwe/*.cpp correlations/*.cpp protocols/*.cpp executor/*.cpp checked/*.cpp)
 list(FILTER sources EXCLUDE REGEX "simd/kernels.cpp$")
 add_library(obliq STATIC ${sources})
 target_include_directories(obliq PUBLIC .)
@@ -39,6 +39,16 @@ else()
   set(seal SEAL::seal_shared)
 endif()
 target_link_libraries(obliq PUBLIC ${seal} ${SODIUM_LIBRARY} Threads::Threads)
+
+# Optional. Releases from 1.0 on have no FerretCOT.
+find_package(emp-ot QUIET)
+if(EXISTS "${EMP-OT_INCLUDE_DIR}/emp-ot/ferret/ferret_cot.h")
+  message(STATUS "Building the OT back end emp, with ${EMP-OT_INCLUDE_DIR}/emp-ot")
+  set_source_files_properties(ot/emp_ferret.cpp PROPERTIES
+    COMPILE_DEFINITIONS OBLIQ_EMP COMPILE_OPTIONS "-maes;-mpclmul;-msse4.1;-Wno-ignored-attributes")
+  target_include_directories(obliq SYSTEM PRIVATE ${EMP-OT_INCLUDE_DIRS})
+  target_link_libraries(obliq PUBLIC ${EMP-OT_LIBRARIES})
+endif()
 
 # The same source for each instruction set; simd/dispatch.cpp picks one at run time.
 set(portable_flags "")

@@ -64,9 +64,13 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
 
 
 def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
-    """The bytes and rounds that `run_bench` would count, without running anything."""
+    """The bytes and rounds that `run_bench` would count, without running anything.
+
+    A trial has no plan, and so declares nothing.
+    """
     case = make_case(name, link, **options)
-    assert isinstance(case, Case)
+    if isinstance(case, Trial):
+        return {}
     circuit = case.variant.plan.circuit
     phases = {"offline": circuit.offline, "online": circuit.online}
     return {phase: {"bytes": cost.bytes, "rounds": cost.rounds} for phase, cost in phases.items()}

@@ -9,6 +9,7 @@
 #include "base/threads.h"
 #include "bindings/tls_stream.h"
 #include "executor/session.h"
+#include "ot/emp_ferret.h"
 #include "simd/dispatch.h"
 
 namespace py = pybind11;
@@ -77,6 +78,38 @@ py::list arrays_of(const std::vector<std::vector<i64>>& outputs) {
     arrays.append(Integers(static_cast<py::ssize_t>(output.size()), output.data()));
   }
   return arrays;
+}
+
+// Rows of two words, in the buffer's own memory.
+py::array_t<u64> array_of(Buffer<Block> blocks) {
+  auto kept = std::make_unique<Buffer<Block>>(std::move(blocks));
+  const py::capsule owner(kept.get(), [](void* own) { delete static_cast<Buffer<Block>*>(own); });
+  const Buffer<Block>& owned = *kept.release();
+  return py::array_t<u64>({owned.size(), size_t{2}}, reinterpret_cast<const u64*>(owned.data()),
+                          owner);
+}
+
+std::map<std::string, ot::Backend> ot_backends() {
+  std::map<std::string, ot::Backend> backends{{"auto", ot::Backend::kAutomatic},
+                                              {"softspoken", ot::Backend::kSoftSpoken},
+                                              {"ferret", ot::Backend::kFerret}};
+  if (ot::has_emp()) backends["emp"] = ot::Backend::kEmp;
+  return backends;
+}
+
+std::unique_ptr<Session> make_session(int socket, bool server, double timeout, double phase_timeout,
+                                      const py::object& tls, const std::string& backend) {
+  if (!(timeout > 0 && phase_timeout > 0)) throw py::value_error("a timeout must be positive");
+  if (!ot_backends().contains(backend)) throw py::value_error("this build lacks that OT back end");
+  std::unique_ptr<transport::Stream> stream;
+  if (tls.is_none()) {
+    stream = std::make_unique<transport::SocketStream>(socket);
+  } else {
+    stream = std::make_unique<TlsStream>(tls);
+  }
+  return std::make_unique<Session>(std::move(stream), server ? Role::kServer : Role::kClient,
+                                   transport::Seconds(timeout), transport::Seconds(phase_timeout),
+                                   ot_backends().at(backend));
 }
 
 // Runs a phase on a thread of its own, so that this one can take Ctrl-C and report progress.
@@ -151,20 +184,9 @@ void bind_circuit(py::module_& module) {
 void bind_session(py::module_& module) {
   const py::class_<Stock> stock_class(module, "Stock");
   py::class_<Session>(module, "Session")
-      .def(py::init([](int socket, bool server, double timeout, const py::object& tls) {
-             if (!(timeout > 0)) throw std::invalid_argument("the timeout must be positive");
-             std::unique_ptr<transport::Stream> stream;
-             if (tls.is_none()) {
-               stream = std::make_unique<transport::SocketStream>(socket);
-             } else {
-               stream = std::make_unique<TlsStream>(tls);
-             }
-             return std::make_unique<Session>(std::move(stream),
-                                              server ? Role::kServer : Role::kClient,
-                                              std::chrono::duration<double>(timeout));
-           }),
-           py::arg("fd"), py::kw_only(), py::arg("server"), py::arg("timeout"),
-           py::arg("tls") = py::none())
+      .def(py::init(&make_session), py::arg("fd"), py::kw_only(), py::arg("server"),
+           py::arg("timeout"), py::arg("phase_timeout") = transport::kForever.count(),
+           py::arg("tls") = py::none(), py::arg("ot") = "auto")
       .def("setup",
            [](Session& self) {
              supervised(self, py::none(), [&] { self.setup(); });
@@ -179,6 +201,29 @@ void bind_session(py::module_& module) {
             return std::pair(std::move(stock), self.traffic());
           },
           py::arg("circuit").none(false), py::arg("model"), py::arg("progress") = py::none())
+      .def(
+          "prepare_many",
+          [](Session& self, const std::shared_ptr<Circuit>& circuit,
+             const std::shared_ptr<Model>& model, size_t queries, const py::object& progress) {
+            auto stocks = supervised(self, progress,
+                                     [&] { return self.prepare_many(circuit, model, queries); });
+            if (!progress.is_none()) progress(1.0);
+            return std::pair(std::move(stocks), self.traffic());
+          },
+          py::arg("circuit").none(false), py::arg("model"), py::arg("queries"),
+          py::arg("progress") = py::none())
+      .def(
+          "draw_cots",
+          [](Session& self, size_t count) {
+            auto [cots, delta] =
+                supervised(self, py::none(), [&] { return self.draw_cots(count); });
+            const py::array_t<u8> choices(static_cast<py::ssize_t>(cots.choices.size()),
+                                          cots.choices.data());
+            return py::make_tuple(
+                array_of(std::move(cots.keys.size() > 0 ? cots.keys : cots.chosen)), choices,
+                std::pair<u64, u64>(u64{delta[0]}, u64{delta[1]}), self.traffic());
+          },
+          py::arg("count"))
       .def(
           "run",
           [](Session& self, Stock& stock, const std::vector<Integers>& inputs) {
@@ -196,6 +241,10 @@ void bind_session(py::module_& module) {
 
 PYBIND11_MODULE(_kernels, module) {
   module.attr("WIRE_VERSION") = obliq::kWireVersion;
+  module.attr("MAX_TOGETHER") = obliq::Session::kMaxTogether;
+  py::list backends;
+  for (const auto& entry : obliq::ot_backends()) backends.append(entry.first);
+  module.attr("OT_BACKENDS") = backends;
   py::register_exception<obliq::PlanError>(module, "PlanError", PyExc_ValueError);
   py::register_exception<obliq::LinkError>(module, "LinkError", PyExc_RuntimeError);
   py::register_exception<obliq::PlacementError>(module, "PlacementError", PyExc_RuntimeError);

@@ -3,14 +3,18 @@
 #include <thread>
 
 #include "base/threads.h"
+#include "ot/emp_ferret.h"
 #include "ot/ferret.h"
 
 namespace obliq {
 namespace {
 
+using ot::Backend;
 using transport::Traffic;
 
 constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
+constexpr size_t kLanesPerQuery = 16;
+constexpr size_t kEmpLanes = 4;  // each holds whole epochs of COTs
 constexpr size_t kMaxJobs = size_t{1} << 22;
 
 size_t effort_of(const JobCost& cost) {
@@ -22,10 +26,20 @@ ot::Counts whole_units(ot::Counts ots, size_t unit) {
   return {ceil_div(ots.client, unit), ceil_div(ots.server, unit)};
 }
 
+// One lane's bytes for those OTs without frame headers, and the rounds that its source adds.
+Traffic source_traffic(Backend backend, ot::Counts ots) {
+  if (backend == Backend::kEmp) return ot::emp_traffic(ots);
+  if (backend == Backend::kFerret) {
+    return {ot::Ferret::bytes_for(whole_units(ots, ot::Ferret::kUnit)), 1};
+  }
+  const ot::Counts units = whole_units(ots, ot::SoftSpoken::kUnit);
+  return {(units.client + units.server) * ot::SoftSpoken::kUnitBytes, 0};
+}
+
 }  // namespace
 
 OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_bytes)
-    : usage_(needed.size()) {
+    : usage_(needed.size()), few_bytes_(few_bytes) {
   std::vector<Job> jobs;
   for (size_t instruction = 0; instruction < needed.size(); ++instruction) {
     const auto& items = needed[instruction].items();
@@ -46,14 +60,44 @@ OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_
     }
     total_ots_ += usage_[instruction].ots;
   }
-  deal(std::move(jobs));
-  ferret_ = few_bytes && plan_ots(true).bytes < plan_ots(false).bytes;
-  traffic_ = plan_ots(ferret_);
+  deal(std::move(jobs), std::min(kLanesPerQuery, ceil_div(effort_, kEffortPerLane)));
+  choose(Backend::kAutomatic);
+}
+
+OfflineSchedule OfflineSchedule::together(size_t queries, Backend backend) const {
+  OfflineSchedule all;
+  std::vector<Job> jobs;
+  for (size_t query = 0; query < queries; ++query) {
+    for (const LanePlan& lane : lanes_) {
+      for (Job job : lane.jobs) {
+        job.instruction += all.usage_.size();
+        jobs.push_back(job);
+      }
+    }
+    all.usage_.insert(all.usage_.end(), usage_.begin(), usage_.end());
+  }
+  all.effort_ = queries * effort_;
+  all.total_ots_ = queries * total_ots_;
+  all.few_bytes_ = few_bytes_;
+  const size_t most_lanes = backend == Backend::kEmp ? kEmpLanes : transport::kLanes;
+  all.deal(std::move(jobs), std::min(queries * lanes_.size(), most_lanes));
+  all.choose(backend);
+  return all;
+}
+
+void OfflineSchedule::choose(Backend backend) {
+  if (backend == Backend::kAutomatic) {
+    const bool saves =
+        few_bytes_ && plan_ots(Backend::kFerret).bytes < plan_ots(Backend::kSoftSpoken).bytes;
+    backend = saves ? Backend::kFerret : Backend::kSoftSpoken;
+  }
+  backend_ = total_ots_ > 0 ? backend : Backend::kSoftSpoken;
+  traffic_ = plan_ots(backend_);
 }
 
 // The largest job first, each to the lane with the least work.
-void OfflineSchedule::deal(std::vector<Job> jobs) {
-  lanes_.resize(std::min({transport::kLanes, jobs.size(), ceil_div(effort_, kEffortPerLane)}));
+void OfflineSchedule::deal(std::vector<Job> jobs, size_t lanes) {
+  lanes_.resize(std::min(lanes, jobs.size()));
   std::ranges::stable_sort(jobs, std::greater{}, &Job::effort);
   for (const Job& job : jobs) {
     LanePlan& lane = *std::ranges::min_element(lanes_, {}, &LanePlan::effort);
@@ -74,20 +118,19 @@ void OfflineSchedule::deal(std::vector<Job> jobs) {
   }
 }
 
-Traffic OfflineSchedule::plan_ots(bool ferret) {
+Traffic OfflineSchedule::plan_ots(Backend backend) {
+  const bool ferret = backend == Backend::kFerret;
   ot::Counts trees;
   size_t job_bytes = 0;
   size_t first_lane_rounds = 0;
   size_t most_rounds = 0;
   ot_bytes_ = 0;
   for (LanePlan& lane : lanes_) {
-    const ot::Counts units =
-        whole_units(lane.ots, ferret ? ot::Ferret::kUnit : ot::SoftSpoken::kUnit);
-    ot_bytes_ += ferret ? ot::Ferret::bytes_for(units)
-                        : (units.client + units.server) * ot::SoftSpoken::kUnitBytes;
+    const Traffic source = source_traffic(backend, lane.ots);
+    ot_bytes_ += source.bytes;
     lane.first_tree = trees;
-    for (const Role role : kRoles) trees[role] += units[role];
-    size_t rounds = ferret ? 1 : 0;
+    for (const Role role : kRoles) trees[role] += ceil_div(lane.ots[role], ot::Ferret::kUnit);
+    size_t rounds = source.rounds;
     for (const Job& job : lane.jobs) {
       rounds += job.cost.exchanges;
       job_bytes += job.cost.bytes;
@@ -108,6 +151,15 @@ size_t OfflineSchedule::bytes_of(size_t instruction) const {
          static_cast<size_t>(u128{ot_bytes_} * usage.ots / std::max<size_t>(total_ots_, 1));
 }
 
+std::unique_ptr<ot::CotSource> OfflineSchedule::extension(
+    const LanePlan& plan, Flight& flight, const ot::Seeds& seeds, ot::SoftSpoken& base,
+    std::span<const ot::LpnSecret> secrets) const {
+  if (backend_ == Backend::kEmp) return ot::emp_ferret(flight, seeds, base, plan.ots);
+  if (backend_ != Backend::kFerret) return nullptr;
+  return std::make_unique<ot::Ferret>(ot::Ferret::for_trees(
+      flight, seeds, base, secrets, plan.first_tree, whole_units(plan.ots, ot::Ferret::kUnit)));
+}
+
 void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel& channel,
                                const ot::Seeds& seeds, u64 first_stream,
                                std::atomic<double>& progress) const {
@@ -115,7 +167,7 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
     for (const auto& item : stock[instruction].items()) item->allocate(seeds.role);
   });
   std::vector<ot::LpnSecret> secrets;
-  if (ferret_) {
+  if (backend_ == Backend::kFerret) {
     Flight flight(channel, 0);
     ot::SoftSpoken base(seeds, first_stream + transport::kLanes);
     secrets = ot::Ferret::make_secrets(flight, seeds, base, trees_);
@@ -123,17 +175,13 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
 
   std::counting_semaphore<> cores(static_cast<std::ptrdiff_t>(thread_count()));
   const auto run_lane = [&](size_t index) {
+    channel.throw_if_failed();
     const LanePlan& plan = lanes_[index];
     if (lanes_.size() >= 2 * thread_count()) keep_thread_serial();
     Flight flight(channel, index, &cores);
     ot::SoftSpoken base(seeds, first_stream + index);
-    std::optional<ot::Ferret> ferret;
-    if (ferret_) {
-      ferret.emplace(ot::Ferret::for_trees(flight, seeds, base, secrets, plan.first_tree,
-                                           whole_units(plan.ots, ot::Ferret::kUnit)));
-    }
-    ot::RandomOts ots(seeds, ferret ? static_cast<ot::CotSource&>(*ferret) : base,
-                      first_stream + index);
+    const auto source = extension(plan, flight, seeds, base, secrets);
+    ot::RandomOts ots(seeds, source ? *source : base, first_stream + index);
     Lane lane{seeds.role, flight, ots};
     for (const Job& job : plan.jobs) {
       stock[job.instruction].items()[job.correlation]->generate(lane, job.first, job.count);

@@ -1,10 +1,40 @@
 #include "executor/session.h"
 
 namespace obliq {
+namespace {
+
+// Keeps the COTs that it is given as they are.
+class BareCots : public Correlation {
+ public:
+  BareCots(size_t count, ot::Cots& out) : count_(count), out_(out) {}
+
+  size_t units() const override { return count_; }
+  size_t units_per_job() const override { return 4 * kOtsPerJob; }
+  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, 0}, 0, 1}; }
+  size_t online_bytes() const override { return 0; }
+  size_t stock_bytes() const override { return count_ * (sizeof(Block) + 1); }
+  void allocate(Role role) override { out_ = ot::Cots(role, {count_, 0}); }
+
+  void generate(Lane& lane, size_t first, size_t count) override {
+    lane.ots.refill(lane.flight, {count, 0});
+    if (lane.role == Role::kServer) {
+      std::copy_n(lane.ots.keys(0), count, &out_.keys[first]);
+    } else {
+      std::copy_n(lane.ots.chosen(0), count, &out_.chosen[first]);
+      std::copy_n(lane.ots.choices(0), count, &out_.choices[first]);
+    }
+  }
+
+ private:
+  size_t count_;
+  ot::Cots& out_;
+};
+
+}  // namespace
 
 template <class Phase>
-void Session::run_phase(size_t limit, Phase phase) {
-  channel_.begin_phase(limit);
+void Session::run_phase(size_t limit, size_t queries, Phase phase) {
+  channel_.begin_phase(limit, phase_timeout_ * queries);
   progress_ = 0;
   try {
     phase();
@@ -16,32 +46,68 @@ void Session::run_phase(size_t limit, Phase phase) {
 
 void Session::setup() {
   const std::lock_guard lock(busy_);
-  run_phase(ot::Seeds::kTrafficLimit, [&] {
+  run_phase(ot::Seeds::kTrafficLimit, 1, [&] {
     Flight flight(channel_, 0);
-    seeds_.emplace(flight, role_);
+    seeds_.emplace(flight, role_, backend_);
   });
 }
 
-Stock Session::prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<const Model> model) {
-  require(role_ == Role::kServer ? model && model->circuit == circuit : !model,
-          "the server, and only the server, needs the model of this plan");
-  static std::atomic<u64> serials;
-  const std::lock_guard lock(busy_);
-  Stock stock;
-  stock.serial = ++serials;
-  stock.circuit = std::move(circuit);
-  stock.model = std::move(model);
-  const OfflineSchedule& schedule = stock.circuit->offline();
-  run_phase(schedule.traffic().bytes, [&] {
+void Session::generate(const OfflineSchedule& schedule, std::span<Correlations> stock,
+                       size_t queries) {
+  run_phase(schedule.traffic().bytes, queries, [&] {
     if (!seeds_) throw PlanError("the session has not been set up");
-    stock.correlations = stock.circuit->correlations(stock.model ? std::span(stock.model->encoded)
-                                                                 : std::span<const std::any>());
     const u64 first_stream =
         std::exchange(streams_used_, streams_used_ + OfflineSchedule::kStreams);
-    schedule.generate(stock.correlations, channel_, *seeds_, first_stream, progress_);
+    schedule.generate(stock, channel_, *seeds_, first_stream, progress_);
+    if (channel_.traffic().bytes != schedule.traffic().bytes) {
+      throw std::logic_error("the offline phase did not move the bytes that it declared");
+    }
   });
-  prepared_.emplace_back(stock.circuit.get(), stock.serial);
-  return stock;
+}
+
+std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Circuit>& circuit,
+                                         const std::shared_ptr<const Model>& model,
+                                         size_t queries) {
+  require(role_ == Role::kServer ? model && model->circuit == circuit : !model,
+          "the server, and only the server, needs the model of this plan");
+  require(queries >= 1 && queries <= kMaxTogether, "1 to 64 queries can be prepared together");
+  static std::atomic<u64> serials;
+  const std::lock_guard lock(busy_);
+  const auto encoded = model ? std::span(model->encoded) : std::span<const std::any>();
+  std::vector<Correlations> all;
+  for (size_t query = 0; query < queries; ++query) {
+    std::ranges::move(circuit->correlations(encoded), std::back_inserter(all));
+  }
+  if (queries == 1 && backend_ == ot::Backend::kAutomatic) {
+    generate(circuit->offline(), all, 1);
+  } else {
+    generate(circuit->offline().together(queries, backend_), all, queries);
+  }
+
+  std::vector<Stock> stocks(queries);
+  const size_t each = all.size() / queries;
+  for (size_t query = 0; query < queries; ++query) {
+    Stock& stock = stocks[query];
+    stock.circuit = circuit;
+    stock.model = model;
+    stock.serial = ++serials;
+    std::ranges::move(std::span(all).subspan(query * each, each),
+                      std::back_inserter(stock.correlations));
+    prepared_.emplace_back(circuit.get(), stock.serial);
+  }
+  return stocks;
+}
+
+DrawnCots Session::draw_cots(size_t count) {
+  require(count >= 1 && count <= Register::kMaxSize, "1 to 2^28 COTs can be drawn");
+  const std::lock_guard lock(busy_);
+  DrawnCots drawn{};
+  std::array<Correlations, 1> needed;
+  needed[0].add(BareCots(count, drawn.cots));
+  generate(OfflineSchedule(needed, false).together(1, backend_), needed, 1);
+  drawn.delta = seeds_->delta;
+  channel_.fail("this connection has handed out its secrets; open a new one");
+  return drawn;
 }
 
 std::vector<std::vector<i64>> Session::run(Stock& stock,
@@ -62,7 +128,7 @@ std::vector<std::vector<i64>> Session::run(Stock& stock,
     party.weights = taken.model->weights;
     encoded = taken.model->encoded;
   }
-  run_phase(taken.circuit->online().bytes, [&] {
+  run_phase(taken.circuit->online().bytes, 1, [&] {
     Flight flight(channel_, 0);
     taken.circuit->run(party, flight, std::move(taken.correlations), encoded);
   });

@@ -41,15 +41,38 @@ struct Stock {
   Stock& operator=(Stock&&) = default;
 };
 
+// One party's half of COTs in which the client chooses: its blocks are the server's, plus the
+// server's delta where its choice is 1.
+struct DrawnCots {
+  ot::Cots cots;
+  Block delta;
+};
+
 class Session {
  public:
-  Session(std::unique_ptr<transport::Stream> stream, Role role,
-          std::chrono::duration<double> timeout)
-      : channel_(std::move(stream), timeout), role_(role) {}
+  static constexpr size_t kMaxTogether = 64;
+
+  // `timeout` is for the peer's silence, and `phase_timeout` for one phase of one query. Both
+  // parties must name the same `backend`.
+  Session(std::unique_ptr<transport::Stream> stream, Role role, transport::Seconds timeout,
+          transport::Seconds phase_timeout = transport::kForever,
+          ot::Backend backend = ot::Backend::kAutomatic)
+      : channel_(std::move(stream), timeout),
+        role_(role),
+        phase_timeout_(phase_timeout),
+        backend_(backend) {}
 
   // Each throws LinkError. An error that leaves the parties out of step ends the session.
   void setup();
-  Stock prepare(std::shared_ptr<const Circuit> circuit, std::shared_ptr<const Model> model);
+  std::vector<Stock> prepare_many(const std::shared_ptr<const Circuit>& circuit,
+                                  const std::shared_ptr<const Model>& model, size_t queries);
+  Stock prepare(const std::shared_ptr<const Circuit>& circuit,
+                const std::shared_ptr<const Model>& model) {
+    return std::move(prepare_many(circuit, model, 1).front());
+  }
+  // An offline phase of nothing but COTs, to measure and test the back ends. It hands out the
+  // connection's delta, so no phase can follow.
+  DrawnCots draw_cots(size_t count);
   // One plan's stocks run in the order in which they were prepared. A PlanError leaves the stock
   // whole.
   std::vector<std::vector<i64>> run(Stock& stock, std::span<const std::span<const i64>> inputs);
@@ -61,10 +84,13 @@ class Session {
 
  private:
   template <class Phase>
-  void run_phase(size_t limit, Phase phase);
+  void run_phase(size_t limit, size_t queries, Phase phase);
+  void generate(const OfflineSchedule& schedule, std::span<Correlations> stock, size_t queries);
 
   transport::Channel channel_;
   Role role_;
+  transport::Seconds phase_timeout_;
+  ot::Backend backend_;
   std::mutex busy_;
   std::optional<ot::Seeds> seeds_;
   u64 streams_used_ = 0;

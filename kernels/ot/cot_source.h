@@ -6,6 +6,9 @@
 
 namespace obliq::ot {
 
+// Automatic: SoftSpoken, or Ferret for a plan that asks for few bytes and saves some that way.
+enum class Backend : u8 { kAutomatic, kSoftSpoken, kFerret, kEmp };
+
 // Of OTs, or of units of them, by the party that chooses.
 using Counts = PerRole<size_t>;
 

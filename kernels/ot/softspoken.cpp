@@ -103,9 +103,9 @@ void spread_choices(const u64* row, u8* choices) {
 
 }  // namespace
 
-Seeds::Seeds(transport::Flight& flight, Role own_role)
+Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
     : role(own_role),
-      delta(os_random_block()),
+      delta(os_random_block() | Block{backend == Backend::kEmp, 0}),
       chooser_leaves(SoftSpoken::kTrees * kLeaves),
       sender_leaves(SoftSpoken::kTrees * kLeaves) {
   // Learning the side opposite to each bit of delta leaves out the leaf that delta names.

@@ -18,8 +18,8 @@ namespace obliq::ot {
 // What one party keeps for the whole connection.
 struct Seeds {
   static constexpr size_t kTrafficLimit = 1 << 15;
-  // 3 rounds.
-  Seeds(transport::Flight& flight, Role own_role);
+  // 3 rounds. For emp-ot, which keeps a COT's choice in its lowest bit, delta is odd.
+  Seeds(transport::Flight& flight, Role own_role, Backend backend = Backend::kAutomatic);
 
   Role role;
   Block delta;

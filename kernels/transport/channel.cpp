@@ -14,6 +14,12 @@ constexpr u64 kMarker = 0xb1;
 constexpr const char* kMalformed =
     "the peer sent a frame that does not fit the plan: it runs another model or is not obliq";
 
+LinkError overdue(const char* event, Seconds limit, const char* option) {
+  std::ostringstream message;
+  message << event << " " << limit.count() << " s; raise the " << option << " if it is only slow";
+  return LinkError(message.str());
+}
+
 // Runs `call` with the lock released, and takes it again even if `call` throws.
 template <class Call>
 size_t unlocked(std::unique_lock<std::mutex>& lock, Call call) {
@@ -30,19 +36,21 @@ size_t unlocked(std::unique_lock<std::mutex>& lock, Call call) {
 
 }  // namespace
 
-Channel::Channel(std::unique_ptr<Stream> stream, std::chrono::duration<double> timeout)
+Channel::Channel(std::unique_ptr<Stream> stream, Seconds timeout)
     : stream_(std::move(stream)),
-      timeout_(std::min<std::chrono::duration<double>>(timeout, std::chrono::years(1))),
+      timeout_(std::min(timeout, kForever)),
       wakeup_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (wakeup_ < 0) throw LinkError("out of file descriptors: raise the limit with ulimit -n");
 }
 
 Channel::~Channel() { close(wakeup_); }
 
-void Channel::begin_phase(size_t limit) {
+void Channel::begin_phase(size_t limit, Seconds duration) {
   const std::lock_guard lock(mutex_);
   bytes_ = 0;
   allowance_ = limit;
+  phase_start_ = Clock::now();
+  phase_duration_ = std::min(duration, kForever);
   for (Lane& lane : lanes_) lane.rounds = 0;
 }
 
@@ -54,6 +62,11 @@ Traffic Channel::traffic() {
 void Channel::fail(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   fail_locked(reason);
+}
+
+void Channel::throw_if_failed() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw LinkError(*failure_);
 }
 
 void Channel::fail_locked(const std::string& reason) {
@@ -103,18 +116,21 @@ Bytes Channel::exchange(size_t lane_index, std::span<u8> frame, size_t expected)
 }
 
 void Channel::pump(Lock& lock, const Lane& own) {
-  using Clock = std::chrono::steady_clock;
-  const auto patience = std::chrono::duration_cast<Clock::duration>(timeout_);
-  auto deadline = Clock::now() + patience;
+  const Time phase_end = phase_start_ + phase_duration_;
+  Time last_heard = Clock::now();
   pumping_ = true;
   try {
     while (!failure_ && (!own.unsent.empty() || own.arrived.empty())) {
       const bool wrote = !senders_.empty() && write_some(lock);
       const bool read = wants_input() && read_some(lock);
+      const Time now = Clock::now();
+      if (now >= phase_end) throw overdue("the phase took over", phase_duration_, "phase timeout");
       if (wrote || read) {
-        deadline = Clock::now() + patience;
+        last_heard = now;
+      } else if (now >= last_heard + timeout_) {
+        throw overdue("the peer was silent for", timeout_, "timeout");
       } else {
-        wait_for_stream(lock, deadline);
+        wait_for_stream(lock, std::min(last_heard + timeout_, phase_end));
       }
     }
   } catch (const std::exception& error) {
@@ -175,22 +191,16 @@ void Channel::accept_header() {
   filled_ = 0;
 }
 
-void Channel::wait_for_stream(Lock& lock, std::chrono::steady_clock::time_point deadline) {
-  const auto remaining =
-      std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
-  if (remaining.count() <= 0) {
-    std::ostringstream message;
-    message << "the peer was silent for " << timeout_.count()
-            << " s; raise the timeout if it is only slow";
-    throw LinkError(message.str());
-  }
+void Channel::wait_for_stream(Lock& lock, Time deadline) {
+  const auto remaining = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
   if (failure_) return;
   const auto events =
       static_cast<i16>((wants_input() ? POLLIN : 0) | (senders_.empty() ? 0 : POLLOUT));
   std::array<pollfd, 2> watched{{{stream_->descriptor(), events, 0}, {wakeup_, POLLIN, 0}}};
   polling_ = true;
   lock.unlock();
-  poll(watched.data(), watched.size(), static_cast<int>(std::min<i64>(remaining.count(), 60'000)));
+  poll(watched.data(), watched.size(),
+       static_cast<int>(std::clamp<i64>(remaining.count(), 0, 60'000)));
   eventfd_t ignored = 0;
   if (watched[1].revents != 0) eventfd_read(wakeup_, &ignored);
   lock.lock();

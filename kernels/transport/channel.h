@@ -18,7 +18,7 @@
 
 namespace obliq::transport {
 
-inline constexpr size_t kLanes = 16;
+inline constexpr size_t kLanes = 64;
 inline constexpr size_t kHeaderBytes = 8;
 inline constexpr size_t kExchangeOverhead = 2 * kHeaderBytes;
 
@@ -27,15 +27,20 @@ struct Traffic {
   size_t rounds = 0;  // exchanges on the busiest lane
 };
 
+using Seconds = std::chrono::duration<double>;
+inline constexpr Seconds kForever = std::chrono::years(1);
+
 class Channel {
  public:
-  Channel(std::unique_ptr<Stream> stream, std::chrono::duration<double> timeout);
+  // `timeout` is for the peer's silence.
+  Channel(std::unique_ptr<Stream> stream, Seconds timeout);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   // Restarts the count. The peer's frames are refused once they pass `limit` bytes in all.
-  void begin_phase(size_t limit);
+  // `duration` is for the whole phase: a peer that sends a byte now and then is never silent.
+  void begin_phase(size_t limit, Seconds duration = kForever);
   Traffic traffic();
 
   // `frame` starts with room for the header. Returns the peer's payload, which has `expected`
@@ -44,6 +49,7 @@ class Channel {
 
   // Makes every exchange throw, now and later. The first reason stays.
   void fail(const std::string& reason);
+  void throw_if_failed();
 
  private:
   struct Lane {
@@ -54,18 +60,20 @@ class Channel {
     size_t rounds = 0;
   };
   using Lock = std::unique_lock<std::mutex>;
+  using Clock = std::chrono::steady_clock;
+  using Time = std::chrono::time_point<Clock, Seconds>;
 
   bool read_some(Lock& lock);
   bool write_some(Lock& lock);
   void accept_header();
   bool wants_input() const;
   void pump(Lock& lock, const Lane& own);
-  void wait_for_stream(Lock& lock, std::chrono::steady_clock::time_point deadline);
+  void wait_for_stream(Lock& lock, Time deadline);
   void fail_locked(const std::string& reason);
   void wake_pump() const;
 
   std::unique_ptr<Stream> stream_;
-  std::chrono::duration<double> timeout_;
+  Seconds timeout_;
   int wakeup_;
 
   std::mutex mutex_;
@@ -76,6 +84,8 @@ class Channel {
   bool polling_ = false;
   size_t bytes_ = 0;
   size_t allowance_ = 0;
+  Time phase_start_ = Clock::now();
+  Seconds phase_duration_ = kForever;
 
   // The frame being read, which only the pumping thread touches.
   std::array<u8, kHeaderBytes> header_{};

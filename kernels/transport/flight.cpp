@@ -21,7 +21,9 @@ void Flight::exchange() {
   outgoing_ = Bytes(kHeaderBytes);
   written_ = kHeaderBytes;
   expected_ = 0;
-  if (cores_ != nullptr) cores_->acquire();
+  if (cores_ == nullptr) return;
+  cores_->acquire();
+  channel_.throw_if_failed();  // or each lane in the queue for a core would still do its step
 }
 
 const u8* Flight::next(size_t bytes) {

@@ -29,4 +29,18 @@ inline constexpr unsigned kNoiseCoins = 21;
 // 2^-71, which leaves 2^-40 for 2^31 coefficients.
 inline constexpr double kNoiseDeviations = 10;
 
+// The stages of the VOLE generator: primal LPN with the 10-local code, and rows / spacing noisy rows
+// at uniform places. docs/vole.md has the estimates, and the bound for cuckoo hashing.
+struct VoleStage {
+  size_t dimension;
+  size_t rows;  // at most
+  size_t spacing;
+  unsigned depth;  // of a bucket's tree
+};
+inline constexpr size_t kBucketsPerNoise = 2;
+// emp-ot's ferret_b9, which its lpn-security.md rates at 144 bits in both fields, with fewer rows.
+inline constexpr VoleStage kVoleLong{1 << 16, 1 << 20, 512, 10};
+// 155 bits by that page's formulas.
+inline constexpr VoleStage kVoleShort{1 << 13, 69'632, 64, 8};
+
 }  // namespace obliq::parameters

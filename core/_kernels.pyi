@@ -126,6 +126,18 @@ class Session:
     def cancel(self) -> None:
         """From any thread: make the running call, and all later ones, raise LinkError."""
 
+class CheatingError(RuntimeError): ...
+
+class CheckedMemory:
+    """One party of the paper's actively secure memory, on a connected socket that it borrows."""
+
+    def __init__(self, fd: int, *, server: bool, timeout: float) -> None: ...
+    def setup(self) -> Traffic: ...
+    def run(
+        self, offsets: list[int], values: list[int], *, index_bits: int, bits: int, period: int
+    ) -> tuple[list[int], Traffic]:
+        """Takes XOR shares. Gives the client what each access read; see checked/memory.h."""
+
 def instruction_sets() -> list[str]:
     """The vector paths that this CPU can run, from the portable one to the default."""
 

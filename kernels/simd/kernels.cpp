@@ -4,6 +4,7 @@
 #include "simd/aes.h"
 #include "simd/gemm.h"
 #include "simd/ntt.h"
+#include "simd/point_function.h"
 
 namespace obliq::simd {
 
@@ -12,6 +13,8 @@ const Kernels OBLIQ_KERNELS{
     .aes_counter = aes_counter,
     .tweaked_hash = tweaked_hash,
     .circular_hash = circular_hash,
+    .corrected_hash = corrected_hash,
+    .field_dot = field_dot,
     .transpose_tile = transpose_tile,
     .ntt = ntt,
     .inverse_ntt = inverse_ntt,

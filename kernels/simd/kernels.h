@@ -61,6 +61,12 @@ struct Kernels {
                        Block* out, size_t count);
   // out[i] = AES(y) ^ y, for y a linear orthomorphism of in[i]
   void (*circular_hash)(const AesKey&, const Block* in, Block* out, size_t count);
+  // out[i] = circular_hash(in[i]), XOR `correction` where in[i] is odd. Unless it is null,
+  // siblings[i] = out[i] ^ in[i]. `out` may be `in`.
+  void (*corrected_hash)(const AesKey&, const Block* in, Block correction, Block* out,
+                         Block* siblings, size_t count);
+  // In GF(2^64), for each of the two words: the sum of factors[i][0] * (values[i] & mask).
+  Block (*field_dot)(const Block* factors, const Block* values, Block mask, size_t count);
   // Transposes each column of blocks, as a 128 x 128 bit matrix, in place.
   void (*transpose_tile)(Block* tile);
 

@@ -48,4 +48,8 @@ inline constexpr VoleStage kVoleShort{1 << 13, 69'632, 64, 8};
 // one AES block. docs/memory.md sums the chances of a forgery.
 inline constexpr unsigned kMacBits = 64;
 
+// A key is recognised by this many residues modulo the slot prime, compared in 64 bits. Another
+// string passes with probability below 2^-63.9, which leaves 2^-40 for 2^23 strings.
+inline constexpr size_t kTagSlots = 4;
+
 }  // namespace obliq::parameters

@@ -52,4 +52,13 @@ inline constexpr unsigned kMacBits = 64;
 // string passes with probability below 2^-63.9, which leaves 2^-40 for 2^23 strings.
 inline constexpr size_t kTagSlots = 4;
 
+// LowMC with blocks and keys of 128 bits. The designers' determine_rounds.py asks for these rounds
+// when an attacker has the whole code book.
+inline constexpr unsigned kLowMcBoxes = 32;
+inline constexpr unsigned kLowMcRounds = 19;
+
+// The server of a lookup at shared ids tries this many keys. The compiler sizes its cuckoo tables
+// to overflow under one key in 2^8; docs/shared-lookups.md has the bound.
+inline constexpr unsigned kCuckooKeys = 8;
+
 }  // namespace obliq::parameters

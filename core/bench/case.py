@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
 from obliq.runtime.encoding import Arrays
-from obliq.runtime.stats import Stats
+from obliq.runtime.stats import Phase, Stats
 from obliq.runtime.variant import Variant
 
 # More keys for the result, such as the paper's figure beside ours.
@@ -27,6 +27,8 @@ class Case:
     # Of lookups or comparisons, or of the values in a workload's input.
     count: int
     figures: Callable[[Stats], Figures] = lambda _: {}
+    # Online traffic that only the check needs: opening the results.
+    uncounted: Phase = field(default_factory=Phase)
 
 
 @dataclass(frozen=True)

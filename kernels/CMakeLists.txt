@@ -40,14 +40,19 @@ else()
 endif()
 target_link_libraries(obliq PUBLIC ${seal} ${SODIUM_LIBRARY} Threads::Threads)
 
-# Optional. Releases from 1.0 on have no FerretCOT.
-find_package(emp-ot QUIET)
-if(EXISTS "${EMP-OT_INCLUDE_DIR}/emp-ot/ferret/ferret_cot.h")
-  message(STATUS "Building the OT back end emp, with ${EMP-OT_INCLUDE_DIR}/emp-ot")
+# Optional. Found by its header, since releases from 1.0 on have no FerretCOT.
+find_path(EMP_OT_INCLUDE_DIR emp-ot/ferret/ferret_cot.h)
+if(EMP_OT_INCLUDE_DIR)
+  message(STATUS "Found emp-ot: ${EMP_OT_INCLUDE_DIR}")
+  find_path(EMP_TOOL_INCLUDE_DIR emp-tool/emp-tool.h REQUIRED)
+  find_library(EMP_TOOL_LIBRARY emp-tool REQUIRED)
+  find_package(OpenSSL REQUIRED)
+  # The flags are for this file alone, which checks the processor before it calls emp-ot.
   set_source_files_properties(ot/emp_ferret.cpp PROPERTIES
-    COMPILE_DEFINITIONS OBLIQ_EMP COMPILE_OPTIONS "-maes;-mpclmul;-msse4.1;-Wno-ignored-attributes")
-  target_include_directories(obliq SYSTEM PRIVATE ${EMP-OT_INCLUDE_DIRS})
-  target_link_libraries(obliq PUBLIC ${EMP-OT_LIBRARIES})
+    COMPILE_DEFINITIONS OBLIQ_EMP
+    COMPILE_OPTIONS "-maes;-mpclmul;-msse4.1;-w"
+    INCLUDE_DIRECTORIES "${EMP_OT_INCLUDE_DIR};${EMP_TOOL_INCLUDE_DIR}")
+  target_link_libraries(obliq PUBLIC ${EMP_TOOL_LIBRARY} OpenSSL::Crypto)
 endif()
 
 # The same source for each instruction set; simd/dispatch.cpp picks one at run time.

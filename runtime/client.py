@@ -20,6 +20,7 @@ from obliq.runtime.address import Address, readable
 from obliq.runtime.batch import Batch, choose_plan
 from obliq.runtime.emulation import EmulatedLink, emulated, parse_link
 from obliq.runtime.encoding import Arrays, Integers, bind_inputs
+from obliq.runtime.ot import Backend, check_backend
 from obliq.runtime.report import format_bytes, printable
 from obliq.runtime.stats import Phase, Result, Stats
 from obliq.runtime.text import plan_for_tokens, tokenize
@@ -36,26 +37,34 @@ def connect(
     insecure: bool = False,
     timeout: float = 60,
     *,
+    phase_timeout: float = wire.PHASE_TIMEOUT,
     fingerprint: str | None = None,
     max_memory: int | None = None,
+    ot: Backend | None = None,
     emulate: str | None = None,
 ) -> Session:
     """Open a session with `obliq serve` at HOST:PORT.
 
     TLS is used if `ca` or `cert` is given, and beyond loopback unless `insecure` is set.
-    `timeout` is the seconds that the server may stay silent. `fingerprint` pins the plan.
+    `timeout` is the seconds that the server may stay silent, and `phase_timeout` those that one
+    phase of a query may take in all. `fingerprint` pins the plan, and `ot` the OT extension.
     `max_memory` limits the bytes of prepared queries; the default is half of the machine's.
     `emulate` slows the link to "lan", "wan" or "MBITS,RTT_MS", for measurements.
     """
-    if not isinstance(timeout, numbers.Real) or not 0 < timeout <= MAX_TIMEOUT:
-        raise InputError(f"The timeout is {timeout!r}; give seconds, above 0 up to {MAX_TIMEOUT}.")
+    for name, limit in (("timeout", timeout), ("phase timeout", phase_timeout)):
+        if not isinstance(limit, numbers.Real) or not 0 < limit <= MAX_TIMEOUT:
+            raise InputError(f"The {name} is {limit!r}; give seconds, above 0 up to {MAX_TIMEOUT}.")
+    if ot is not None:
+        check_backend(ot)
     server = Address.parse(address)
     secure = (ca, cert, key) != (None, None, None) or not (insecure or server.is_loopback)
     return Session(
         server,
         tls.client_context(ca, cert, key) if secure else None,
         float(timeout),
+        float(phase_timeout),
         fingerprint,
+        ot,
         memory.default_limit() if max_memory is None else max_memory,
         parse_link(emulate),
     )
@@ -72,7 +81,9 @@ class Session:
         server: Address,
         context: ssl.SSLContext | None,
         timeout: float,
+        phase_timeout: float,
         fingerprint: str | None,
+        ot: Backend | None,
         max_memory: int,
         link: EmulatedLink | None,
     ) -> None:
@@ -92,11 +103,16 @@ class Session:
                 self._socket.settimeout(timeout)
                 secured = context.wrap_socket(self._socket, server_hostname=server.host)
                 self._socket = self._resources.enter_context(secured)
-            offer = self._request(Kind.HELLO, wire.VERSIONS.pack(*wire.own_versions()), self._setup)
+            terms = self._request(Kind.HELLO, wire.VERSIONS.pack(*wire.own_versions()), self._setup)
+            _, offer = wire.receive(self._socket, (Kind.OFFER,), timeout)
+            self._setup.bytes += wire.HEADER.size + len(offer)
+            self.ot = self._agree(printable(terms.decode(errors="replace")), ot)
             self.fingerprint = public.fingerprint(offer)
             self._check_pin(fingerprint)
             self._public = public.decode_public(offer)
-            self._kernel = wire.kernel_session(self._socket, server=False, timeout=timeout)
+            self._kernel = wire.kernel_session(
+                self._socket, server=False, timeout=timeout, phase_timeout=phase_timeout, ot=self.ot
+            )
             self._setup.add(self._kernel.setup())
 
     @property
@@ -113,7 +129,7 @@ class Session:
         return tokenize(self._public.vocabulary, self._public.plans, text)
 
     def prepare(self, count: int = 1, *, tokens: int | None = None) -> None:
-        """Run the offline phase of `count` more queries, before any input exists.
+        """Run the offline phase of `count` more queries together, before any input exists.
 
         For a text model, `tokens` picks the length bucket; the default is the first.
         """
@@ -122,14 +138,15 @@ class Session:
         index = plan_for_tokens(self._public.plans, tokens)
         with self._lock:
             self._check_memory(index, count)
-            for done in range(count):
-                self._prepare(index, self._reporter(done, count), continues=False)
+            for done in range(0, count, _kernels.MAX_TOGETHER):
+                group = int(min(count - done, _kernels.MAX_TOGETHER))
+                self._prepare(index, group, self._reporter(done, group, count), continues=False)
 
     def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """One private query, or several for a larger batch. Prepares what is not in stock.
 
-        The stats hold the query's offline phase, whenever it ran. Only the session's first
-        result holds the setup.
+        The stats hold the query's offline phase, whenever it ran, or its share of one for
+        several. Only the session's first result holds the setup.
         """
         arrays = bind_inputs(self._public.plans[0], inputs, named_inputs)
         index = choose_plan(self._public.plans, arrays)
@@ -142,7 +159,7 @@ class Session:
         def ask(query: Integers) -> Integers:
             nonlocal asked
             if not self._stock[index]:
-                self._prepare(index, self._reporter(asked, len(batch.queries)), asked > 0)
+                self._prepare(index, 1, self._reporter(asked, 1, len(batch.queries)), asked > 0)
             asked += 1
             stock, cost = self._stock[index].popleft()
             offline.add(cost)
@@ -177,20 +194,22 @@ class Session:
     ) -> None:
         self.close()
 
-    def _prepare(self, index: int, report: Callable[[float], Any] | None, continues: bool) -> None:
+    def _prepare(
+        self, index: int, count: int, report: Callable[[float], Any] | None, continues: bool
+    ) -> None:
         plan, cost = self._public.plans[index], Phase()
         with cost.timed(), self._talking():
             self._check_idle()
-            self._request(Kind.PREPARE, wire.REQUEST.pack(index, continues), cost)
-            stock, traffic = self._kernel.prepare(plan.circuit, None, report)
+            self._request(Kind.PREPARE, wire.REQUEST.pack(index, count, continues), cost)
+            stocks, traffic = self._kernel.prepare_many(plan.circuit, None, count, report)
         cost.add(traffic)
-        self._budget.take(memory.query_bytes(plan))
-        self._stock[index].append((stock, cost))
+        self._budget.take(count * memory.query_bytes(plan))
+        self._stock[index].extend(zip(stocks, cost.split(count), strict=True))
 
     def _run(self, index: int, stock: _kernels.Stock, query: Integers, cost: Phase) -> Integers:
         with self._talking():
             self._check_idle()
-            request = wire.REQUEST.pack(index, False)
+            request = wire.REQUEST.pack(index, 1, False)
             cost.bytes += wire.send(self._socket, Kind.RUN, request, self._timeout)
             revealed, traffic = self._kernel.run(stock, query)
         cost.add(traffic)
@@ -198,7 +217,7 @@ class Session:
 
     def _request(self, kind: Kind, payload: bytes, cost: Phase) -> bytes:
         sent = wire.send(self._socket, kind, payload, self._timeout)
-        wanted = Kind.OFFER if kind == Kind.HELLO else Kind.ACCEPT
+        wanted = Kind.TERMS if kind == Kind.HELLO else Kind.ACCEPT
         answer, content = wire.receive(self._socket, (wanted, Kind.REFUSAL), self._timeout)
         if answer == Kind.REFUSAL:
             # A refused PREPARE leaves the session and its stock as they were.
@@ -214,6 +233,17 @@ class Session:
 
     def _refusal(self, content: bytes) -> str:
         return f"The server at {self._server} says: {printable(content.decode(errors='replace'))}"
+
+    def _agree(self, offered: str, wanted: Backend | None) -> str:
+        uses = f"The server at {self._server} uses the OT back end {offered!r}"
+        if wanted not in (None, offered):
+            raise PeerError(f"{uses}, not {wanted!r}. Give both the same --ot (ot=).")
+        if offered not in _kernels.OT_BACKENDS:
+            raise PeerError(
+                f"{uses}, which this build of obliq lacks. See docs/ot.md, or ask its owner to "
+                "serve without --ot."
+            )
+        return offered
 
     def _check_pin(self, pinned: str | None) -> None:
         if pinned is not None and pinned.strip().lower() != self.fingerprint:
@@ -237,9 +267,9 @@ class Session:
                 "Prepare fewer, use those in stock, or raise max_memory."
             )
 
-    def _reporter(self, done: int, count: int) -> Callable[[float], Any] | None:
+    def _reporter(self, done: int, group: int, count: int) -> Callable[[float], Any] | None:
         progress = self.progress
-        return (lambda fraction: progress((done + fraction) / count)) if progress else None
+        return (lambda fraction: progress((done + group * fraction) / count)) if progress else None
 
     def _dial(self, context: ssl.SSLContext | None) -> socket.socket:
         try:

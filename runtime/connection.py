@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import socket
 import time
 from collections import defaultdict, deque
@@ -13,7 +12,7 @@ from dataclasses import asdict
 
 from obliq import _kernels
 from obliq.runtime import memory, tls, wire
-from obliq.runtime.address import readable, send_at_once
+from obliq.runtime.address import Address, readable, send_at_once
 from obliq.runtime.service import Service
 from obliq.runtime.stats import Phase
 from obliq.runtime.telemetry import log
@@ -31,18 +30,19 @@ class _Refusal(Exception):
 
 
 class Connection:
-    def __init__(self, raw: socket.socket, peer: str, number: int, service: Service) -> None:
+    def __init__(self, raw: socket.socket, peer: Address, number: int, service: Service) -> None:
         # False while the client has yet to say hello, and holds no session.
         self.admitted = False
         self._raw = self._socket = raw
-        self._names = {"connection": number, "peer": peer}
+        self._names = {"connection": number, "peer": str(peer)}
+        # Whose share this session counts against: its certificate if it has one, else its host.
+        self._client: bytes | str = peer.host
         self._service = service
         self._limits = service.limits
         self._kernel: _kernels.Session | None = None
         self._stock: defaultdict[int, deque[_kernels.Stock]] = defaultdict(deque)
         self._reserved = 0
         self._prepared = 0
-        self._deadline = math.inf
 
     def serve(self) -> None:
         """Never raises: what one client does must not reach the others."""
@@ -70,26 +70,26 @@ class Connection:
         with suppress(OSError):
             self._raw.shutdown(socket.SHUT_RDWR)
 
-    def abort_if_overdue(self) -> None:
-        """From any thread."""
-        if time.monotonic() > self._deadline:
-            self._deadline = math.inf
-            self._log("overdue", logging.WARNING)
-            self.abort()
-
     def _converse(self, resources: ExitStack) -> None:
         send_at_once(self._raw)
         self._greet(resources)
         with self._phase("setup") as setup:
             setup.rounds += 1
+            setup.bytes += self._send(Kind.TERMS, self._service.ot.encode())
             setup.bytes += self._send(Kind.OFFER, self._service.offer)
-            kernel = wire.kernel_session(self._socket, server=True, timeout=self._limits.timeout)
+            kernel = wire.kernel_session(
+                self._socket,
+                server=True,
+                timeout=self._limits.timeout,
+                phase_timeout=self._limits.phase_timeout,
+                ot=self._service.ot,
+            )
             self._kernel = kernel
             setup.add(kernel.setup())
         while True:
-            kind, index, continues = self._next_request()
+            kind, index, count, continues = self._next_request()
             if kind == Kind.PREPARE:
-                self._prepare(kernel, index, continues)
+                self._prepare(kernel, index, count, continues)
             else:
                 self._run(kernel, index)
 
@@ -108,6 +108,7 @@ class Connection:
             )
             self._socket = resources.enter_context(secured)
             secured.do_handshake()
+            self._client = secured.getpeercert(binary_form=True) or self._client
         _, hello = self._receive((Kind.HELLO,), timeout)
         theirs, ours = wire.VERSIONS.unpack_from(hello), wire.own_versions()
         if theirs != ours:
@@ -116,14 +117,13 @@ class Connection:
                 f"It speaks wire version {ours[0]}.{ours[1]}, and this client "
                 f"{theirs[0]}.{theirs[1]}. Install the same release of obliq on both.",
             )
-        if not self._service.sessions.take(1):
+        if not self._service.sessions.take(1, self._client):
             raise _Refusal(
-                "sessions",
-                f"It is busy: all {self._limits.sessions} sessions are in use. Try again later.",
+                "sessions", "It is busy: it has no session left for this client. Try again later."
             )
         self.admitted = True
 
-    def _next_request(self) -> tuple[Kind, int, bool]:
+    def _next_request(self) -> tuple[Kind, int, int, bool]:
         start = time.monotonic()
         while not readable(self._socket, _POLL_SECONDS):
             idle = time.monotonic() - start
@@ -136,41 +136,50 @@ class Connection:
                     "Connect again.",
                 )
         kind, payload = self._receive((Kind.PREPARE, Kind.RUN), self._limits.greeting_timeout)
-        index, continues = wire.REQUEST.unpack(payload)
+        index, count, continues = wire.REQUEST.unpack(payload)
         if index >= len(self._service.models) or (kind == Kind.RUN and not self._stock[index]):
             raise _Refusal("malformed", "The request names no plan, or no prepared query.")
-        return kind, index, continues
+        if not 1 <= count <= (_kernels.MAX_TOGETHER if kind == Kind.PREPARE else 1):
+            raise _Refusal("malformed", f"A request cannot be for {count} queries.")
+        return kind, index, count, continues
 
-    def _prepare(self, kernel: _kernels.Session, index: int, continues: bool) -> None:
+    def _prepare(self, kernel: _kernels.Session, index: int, count: int, continues: bool) -> None:
         service = self._service
         # A session's first query, and the rest of a batch, count as running already.
         if service.draining.is_set() and self._prepared and not continues:
             self._refuse("stopping", _STOPPING)
             return
-        if not service.stock.take(service.query_bytes[index]):
-            self._refuse("memory", "It is busy: its memory for queries is full. Try again later.")
+        needed = count * service.query_bytes[index]
+        if not service.stock.take(needed, self._client):
+            wanted, cure = (
+                (f"{count} queries", "Prepare fewer") if count > 1 else ("a query", "Wait")
+            )
+            self._refuse(
+                "memory", f"It is busy: it has no memory left for {wanted}. {cure}, and try again."
+            )
             return
-        self._reserved += service.query_bytes[index]
-        self._prepared += 1
+        self._reserved += needed
+        self._prepared += count
         with self._phase("offline") as offline:
             self._send(Kind.ACCEPT, b"")
-            stock, traffic = kernel.prepare(service.circuits[index], service.models[index])
+            circuit, model = service.circuits[index], service.models[index]
+            stocks, traffic = kernel.prepare_many(circuit, model, count)
             offline.add(traffic)
-        self._stock[index].append(stock)
+        self._stock[index].extend(stocks)
 
     def _run(self, kernel: _kernels.Session, index: int) -> None:
         with self._phase("online") as online:
             online.add(kernel.run(self._stock[index].popleft(), [])[1])
         self._reserved -= self._service.query_bytes[index]
-        self._service.stock.give_back(self._service.query_bytes[index])
+        self._service.stock.give_back(self._service.query_bytes[index], self._client)
         self._service.metrics.queries.inc()
 
     def _release(self) -> None:
         self._kernel = None
         self._stock.clear()
-        self._service.stock.give_back(self._reserved)
+        self._service.stock.give_back(self._reserved, self._client)
         if self.admitted:
-            self._service.sessions.give_back(1)
+            self._service.sessions.give_back(1, self._client)
             self._log("closed")
             memory.return_to_system()
 
@@ -200,10 +209,8 @@ class Connection:
     @contextmanager
     def _phase(self, name: str) -> Iterator[Phase]:
         phase = Phase()
-        self._deadline = time.monotonic() + self._limits.phase_timeout
         with phase.timed():
             yield phase
-        self._deadline = math.inf
         self._service.metrics.record(name, phase)
         self._log(name, **asdict(phase) | {"seconds": round(phase.seconds, 4)})
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from collections import Counter
+from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,20 +37,26 @@ def return_to_system() -> None:
 
 
 class Budget:
-    """An amount that threads take from and give back to."""
+    """An amount that threads take from and give back to. No holder gets more than `quota`."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, quota: int | None = None) -> None:
         self.limit = limit
         self.used = 0
+        self._quota = limit if quota is None else quota
+        self._held: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
 
-    def take(self, amount: int) -> bool:
+    def take(self, amount: int, holder: Hashable = None) -> bool:
         with self._lock:
-            if self.used + amount > self.limit:
+            if self.used + amount > self.limit or self._held[holder] + amount > self._quota:
                 return False
             self.used += amount
+            self._held[holder] += amount
             return True
 
-    def give_back(self, amount: int) -> None:
+    def give_back(self, amount: int, holder: Hashable = None) -> None:
         with self._lock:
             self.used -= amount
+            self._held[holder] -= amount
+            if not self._held[holder]:
+                del self._held[holder]

@@ -46,8 +46,6 @@ class Server:
                     if readable(self._listener, _POLL_SECONDS):
                         self._accept()
                     self._running = {t: c for t, c in self._running.items() if t.is_alive()}
-                    for connection in self._running.values():
-                        connection.abort_if_overdue()
             log("draining", sessions=self.service.sessions.used)
             self._join(self.service.limits.drain_timeout)
         finally:
@@ -66,7 +64,7 @@ class Server:
             connection.abort()
         try:
             raw, peer = self._listener.accept()
-            connection = Connection(raw, str(Address(*peer[:2])), next(self._numbers), self.service)
+            connection = Connection(raw, Address(*peer[:2]), next(self._numbers), self.service)
             thread = threading.Thread(target=connection.serve, daemon=True)
             thread.start()
         except (OSError, RuntimeError) as error:

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from obliq.errors import InputError
 from obliq.runtime import memory
 from obliq.runtime.bundle import Bundle
+from obliq.runtime.ot import Backend
 from obliq.runtime.report import format_bytes
 from obliq.runtime.telemetry import Metrics
+from obliq.runtime.wire import PHASE_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,19 @@ class Limits:
     timeout: float = 60.0
     idle_timeout: float = 60.0
     drain_timeout: float = 120.0
-    # For a whole phase: a client that sends a byte now and then is never silent.
-    phase_timeout: float = 1800.0
+    phase_timeout: float = PHASE_TIMEOUT
+    # The part of the sessions and of the memory that one client may hold.
+    client_share: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.client_share <= 1:
+            raise InputError(f"--client-share is {self.client_share}; give above 0, up to 1.")
 
 
 class Service:
-    def __init__(self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits) -> None:
+    def __init__(
+        self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits, ot: Backend = "auto"
+    ) -> None:
         """Encodes the weights, which is the work that depends on the model alone."""
         self.query_bytes = [memory.query_bytes(plan) for plan in bundle.plans]
         if max(self.query_bytes) > limits.memory_bytes:
@@ -41,7 +50,12 @@ class Service:
         self.models = [variant.model for variant in bundle.variants]
         self.context = context
         self.limits = limits
-        self.sessions = memory.Budget(limits.sessions)
-        self.stock = memory.Budget(limits.memory_bytes)
+        self.ot = ot
+        # Whatever its share, a client can run one query.
+        share = limits.client_share
+        self.sessions = memory.Budget(limits.sessions, max(int(share * limits.sessions), 1))
+        self.stock = memory.Budget(
+            limits.memory_bytes, max(int(share * limits.memory_bytes), *self.query_bytes)
+        )
         self.metrics = Metrics(self.sessions, self.stock)
         self.draining = threading.Event()

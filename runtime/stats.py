@@ -25,6 +25,12 @@ class Phase:
         if isinstance(traffic, Phase):
             self.seconds += traffic.seconds
 
+    def split(self, count: int) -> list[Phase]:
+        """Equal shares of a phase that served `count` queries. Bytes and seconds add up to it."""
+        each, rest = divmod(self.bytes, count)
+        rounds = -(-self.rounds // count)
+        return [Phase(self.seconds / count, each + (i < rest), rounds) for i in range(count)]
+
     @contextmanager
     def timed(self) -> Iterator[None]:
         start = time.perf_counter()

@@ -2,9 +2,9 @@
 
 client                     server
 HELLO (versions)       ->
-                       <-  OFFER (the public part)
+                       <-  TERMS (the OT back end), OFFER (the public part)
            the kernels' setup
-PREPARE (plan, more)   ->
+PREPARE (plan, count)  ->
                        <-  ACCEPT
            the kernels' offline phase
 RUN (plan)             ->
@@ -32,8 +32,10 @@ HEADER = struct.Struct("<4sBI")
 MAGIC = b"OBLQ"
 # The version of these frames, and that of the kernels' messages.
 VERSIONS = struct.Struct("<II")
-# The plan's index, and whether the query continues a batch.
-REQUEST = struct.Struct("<I?")
+# The plan's index, the number of queries, and whether they continue a batch.
+REQUEST = struct.Struct("<IH?")
+# Seconds for one phase of one query: a peer that sends a byte now and then is never silent.
+PHASE_TIMEOUT = 1800.0
 _CHUNK = 1 << 20
 
 
@@ -44,6 +46,7 @@ class Kind(IntEnum):
     PREPARE = 4
     ACCEPT = 5
     RUN = 6
+    TERMS = 7
 
 
 _LENGTHS = {
@@ -53,6 +56,7 @@ _LENGTHS = {
     Kind.PREPARE: range(REQUEST.size, REQUEST.size + 1),
     Kind.ACCEPT: range(1),
     Kind.RUN: range(REQUEST.size, REQUEST.size + 1),
+    Kind.TERMS: range(1, 33),
 }
 
 
@@ -68,10 +72,19 @@ def own_versions() -> tuple[int, int]:
     return VERSION, _kernels.WIRE_VERSION
 
 
-def kernel_session(connection: socket.socket, *, server: bool, timeout: float) -> _kernels.Session:
+def kernel_session(
+    connection: socket.socket, *, server: bool, timeout: float, phase_timeout: float, ot: str
+) -> _kernels.Session:
     """Borrows the connection, on which frames and the kernels' calls then take turns."""
     tls = connection if isinstance(connection, ssl.SSLSocket) else None
-    return _kernels.Session(connection.fileno(), server=server, timeout=timeout, tls=tls)
+    return _kernels.Session(
+        connection.fileno(),
+        server=server,
+        timeout=timeout,
+        phase_timeout=phase_timeout,
+        tls=tls,
+        ot=ot,
+    )
 
 
 def send(connection: socket.socket, kind: Kind, payload: bytes, timeout: float) -> int:

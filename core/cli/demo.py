@@ -19,6 +19,7 @@ from obliq.errors import InputError, ObliqError, PeerError
 from obliq.models.cache import CachedModel
 from obliq.runtime.client import Session, connect
 from obliq.runtime.emulation import parse_link
+from obliq.runtime.ot import Backend, check_backend
 from obliq.runtime.plan import Link
 from obliq.runtime.program import Program, load
 from obliq.runtime.report import printable
@@ -41,6 +42,7 @@ class _Route:
     link: Link
     simulate: bool
     emulate: str | None
+    ot: Backend
 
 
 @app.command()
@@ -50,12 +52,13 @@ def sentiment(
     simulate: options.Simulate = False,
     link: options.LinkChoice = "lan",
     emulate: options.Emulate = None,
+    ot: options.Ot = "auto",
     json: options.Json = False,
 ) -> None:
     """Classify texts as positive or negative with DistilBERT."""
     texts = _gather(texts, file, ["a charming and often affecting journey"])
     model = CachedModel(SENTIMENT_MODEL, partial(step, announce=True))
-    results = _evaluate(model, texts, _Route(link, simulate, emulate))
+    results = _evaluate(model, texts, _Route(link, simulate, emulate, ot))
     entries = []
     for text, result in zip(texts, results, strict=True):
         logits = result.outputs["logits"][0].astype(float)
@@ -75,13 +78,14 @@ def embed(
     simulate: options.Simulate = False,
     link: options.LinkChoice = "lan",
     emulate: options.Emulate = None,
+    ot: options.Ot = "auto",
     json: options.Json = False,
 ) -> None:
     """Embed texts with MiniLM, and compare them."""
     examples = ["A dog runs on the beach.", "A puppy plays by the sea.", "Interest rates rose."]
     texts = _gather(texts, file, examples)
     model = CachedModel(EMBEDDING_MODEL, partial(step, announce=True))
-    results = _evaluate(model, texts, _Route(link, simulate, emulate))
+    results = _evaluate(model, texts, _Route(link, simulate, emulate, ot))
     vectors = np.array([result.outputs["embedding"][0] for result in results], dtype=float)
     # The model normalises too, but in fixed point.
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -126,6 +130,7 @@ def _similarities(vectors: Any) -> str:
 def _evaluate(model: CachedModel, texts: Sequence[str], route: _Route) -> list[Result]:
     """One bucket after another, so that only one is in memory."""
     parse_link(route.emulate)
+    check_backend(route.ot)
     buckets: dict[int, list[int]] = {}
     for index, text in enumerate(texts):
         try:
@@ -168,5 +173,7 @@ def _opened(bundle: Path, route: _Route) -> Iterator[Program | Session]:
         return
     with ExitStack() as resources:
         with step("Starting the server"):
-            address = resources.enter_context(server_process(bundle))
-        yield resources.enter_context(connect(address, timeout=TIMEOUT, emulate=route.emulate))
+            address = resources.enter_context(server_process(bundle, route.ot))
+        yield resources.enter_context(
+            connect(address, timeout=TIMEOUT, phase_timeout=TIMEOUT, emulate=route.emulate)
+        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 from obliq.errors import InputError
 from obliq.runtime.client import MAX_TIMEOUT
+from obliq.runtime.ot import Backend
 from obliq.runtime.plan import Link
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -22,10 +22,13 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * _UNITS[match[2] or ""])
 
 
-def check_seconds(seconds: float) -> float:
-    if math.isnan(seconds) or not 0 < seconds <= MAX_TIMEOUT:
-        raise typer.BadParameter(f"give seconds, above 0 up to {MAX_TIMEOUT}.")
-    return seconds
+def seconds(meaning: str) -> object:
+    def check(value: float) -> float:
+        if not 0 < value <= MAX_TIMEOUT:
+            raise typer.BadParameter(f"give seconds, above 0 up to {MAX_TIMEOUT}.")
+        return value
+
+    return typer.Option(metavar="S", callback=check, help=meaning)
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A bundle from `obliq convert`.")]
@@ -43,6 +46,28 @@ Emulate = Annotated[
         help="Slow the link: lan (3 Gbit/s, 0.8 ms round trip), wan (100 Mbit/s, 50 ms), or "
         "MBITS,RTT_MS.",
     ),
+]
+DEFAULT_LISTEN = "127.0.0.1:7433"
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free port.")]
+ServerAddress = Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where the server is.")]
+Ca = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust this authority (PEM).")
+]
+ClientCa = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Require client certificates from this authority."),
+]
+MaxSessions = Annotated[
+    int, typer.Option(min=1, help="Clients at once; more are told that the server is busy.")
+]
+Metrics = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Answer /health and /metrics here.")
+]
+Timeout = Annotated[float, seconds("Seconds that the server may stay silent.")]
+PhaseTimeout = Annotated[float, seconds("Seconds that one phase of a query may take in all.")]
+Ot = Annotated[
+    Backend,
+    typer.Option("--ot", help="The OT extension. auto is SoftSpoken, or Ferret for --link wan."),
 ]
 Certificate = Annotated[
     Path | None, typer.Option(metavar="FILE", help="This party's TLS certificate chain (PEM).")

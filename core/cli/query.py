@@ -17,9 +17,11 @@ from obliq.errors import InputError
 from obliq.runtime.client import Session, connect
 from obliq.runtime.encoding import Arrays
 from obliq.runtime.local import run_locally
+from obliq.runtime.ot import Backend
 from obliq.runtime.program import Program, load
 from obliq.runtime.report import printable
 from obliq.runtime.stats import Result
+from obliq.runtime.wire import PHASE_TIMEOUT
 
 _Input = Annotated[
     Path | None, typer.Option("--input", metavar="X.npz", help="One array for each input name.")
@@ -50,23 +52,23 @@ def run(
 
 
 def query(
-    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where `obliq serve` is.")],
+    address: options.ServerAddress,
     input_file: _Input = None,
     text: _Text = None,
     output: _Output = None,
-    ca: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust this authority (PEM).")
-    ] = None,
+    ca: options.Ca = None,
     cert: options.Certificate = None,
     key: options.Key = None,
     insecure: options.Insecure = False,
-    timeout: Annotated[
-        float, typer.Option(metavar="S", help="Seconds that the server may stay silent.")
-    ] = 60,
+    timeout: options.Timeout = 60,
+    phase_timeout: options.PhaseTimeout = PHASE_TIMEOUT,
     fingerprint: Annotated[
         str | None, typer.Option(metavar="HEX", help="Refuse any other plan. See `obliq inspect`.")
     ] = None,
     max_memory: options.MaxMemory = None,
+    ot: Annotated[
+        Backend | None, typer.Option("--ot", help="Refuse a server with another OT extension.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Ask a server, which sees neither the input nor the result."""
@@ -74,7 +76,16 @@ def query(
     limit = None if max_memory is None else options.parse_size(max_memory)
     with _saving(output) as save, step("Querying") as progress:
         with connect(
-            address, ca, cert, key, insecure, timeout, fingerprint=fingerprint, max_memory=limit
+            address,
+            ca,
+            cert,
+            key,
+            insecure,
+            timeout,
+            phase_timeout=phase_timeout,
+            fingerprint=fingerprint,
+            max_memory=limit,
+            ot=ot,
         ) as session:
             session.progress = progress
             result = session.run(**_inputs(session, input_file, text))

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -16,71 +17,91 @@ from obliq.cli import options
 from obliq.cli.terminal import step
 from obliq.runtime import memory, tls
 from obliq.runtime.address import Address
-from obliq.runtime.bundle import read_bundle
+from obliq.runtime.bundle import Bundle, read_bundle
+from obliq.runtime.ot import Backend, check_backend
 from obliq.runtime.public import fingerprint
 from obliq.runtime.server import Server, check_exposure
 from obliq.runtime.service import Limits, Service
 from obliq.runtime.telemetry import LOGGER, log, serve_metrics
 
 
-def _seconds(meaning: str) -> object:
-    return typer.Option(metavar="S", callback=options.check_seconds, help=meaning)
-
-
 def serve(
     folder: options.Folder,
-    listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free port.")
-    ] = "127.0.0.1:7433",
+    listen: options.Listen = options.DEFAULT_LISTEN,
     cert: options.Certificate = None,
     key: options.Key = None,
-    client_ca: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Require client certificates from this authority."),
-    ] = None,
+    client_ca: options.ClientCa = None,
     insecure: options.Insecure = False,
-    max_sessions: Annotated[
-        int, typer.Option(min=1, help="Clients at once; more are told that the server is busy.")
-    ] = Limits.sessions,
+    max_sessions: options.MaxSessions = Limits.sessions,
     max_memory: options.MaxMemory = None,
+    client_share: Annotated[
+        float,
+        typer.Option(metavar="PART", help="Of the sessions and the memory, for any one client."),
+    ] = Limits.client_share,
     timeout: Annotated[
-        float, _seconds("Seconds that a client may stay silent in a query.")
+        float, options.seconds("Seconds that a client may stay silent in a query.")
     ] = Limits.timeout,
     idle_timeout: Annotated[
-        float, _seconds("Seconds that a client may stay silent between queries.")
+        float, options.seconds("Seconds that a client may stay silent between queries.")
     ] = Limits.idle_timeout,
-    phase_timeout: Annotated[
-        float, _seconds("Seconds that one phase of a query may take in all.")
-    ] = Limits.phase_timeout,
+    phase_timeout: options.PhaseTimeout = Limits.phase_timeout,
     drain_timeout: Annotated[
-        float, _seconds("Seconds that running queries get after SIGTERM.")
+        float, options.seconds("Seconds that running queries get after SIGTERM.")
     ] = Limits.drain_timeout,
-    metrics: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Answer /health and /metrics here.")
-    ] = None,
+    metrics: options.Metrics = None,
+    ot: options.Ot = "auto",
     # For a parent process that must not leave a server behind, even if it is killed.
     until_stdin_closes: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Serve a bundle to clients, without seeing their inputs or results."""
     if until_stdin_closes:
         threading.Thread(target=_stop_with_stdin, daemon=True).start()
-    context = tls.server_context(cert, key, client_ca)
-    address, metrics_address = Address.parse(listen), Address.parse(metrics) if metrics else None
-    for exposed in filter(None, (address, metrics_address)):
-        check_exposure(exposed, context, insecure)
-    limits = Limits(
-        sessions=max_sessions,
-        memory_bytes=options.parse_size(max_memory) if max_memory else memory.default_limit(),
+    serve_bundle(
+        lambda: read_bundle(folder),
+        listen=listen,
+        cert=cert,
+        key=key,
+        client_ca=client_ca,
+        insecure=insecure,
+        max_sessions=max_sessions,
+        max_memory=max_memory,
+        metrics=metrics,
+        ot=ot,
+        client_share=client_share,
         timeout=timeout,
         idle_timeout=idle_timeout,
         phase_timeout=phase_timeout,
         drain_timeout=drain_timeout,
     )
+
+
+def serve_bundle(
+    load: Callable[[], Bundle],
+    *,
+    listen: str,
+    cert: Path | None = None,
+    key: Path | None = None,
+    client_ca: Path | None = None,
+    insecure: bool = False,
+    max_sessions: int = Limits.sessions,
+    max_memory: str | None = None,
+    metrics: str | None = None,
+    ot: Backend = "auto",
+    **more_limits: float,
+) -> None:
+    """Checks the options, then calls `load`, and serves until it is stopped."""
+    check_backend(ot)
+    context = tls.server_context(cert, key, client_ca)
+    address, metrics_address = Address.parse(listen), Address.parse(metrics) if metrics else None
+    for exposed in filter(None, (address, metrics_address)):
+        check_exposure(exposed, context, insecure)
+    memory_bytes = options.parse_size(max_memory) if max_memory else memory.default_limit()
+    limits = Limits(max_sessions, memory_bytes, **more_limits)
     # Before the slow loading, so that a taken port is reported at once.
     for wanted in filter(None, (address, metrics_address)):
         wanted.listen().close()
     with step("Loading the model"):
-        service = Service(read_bundle(folder), context, limits)
+        service = Service(load(), context, limits, ot)
     memory.return_to_system()
     LOGGER.addHandler(logging.StreamHandler(sys.stderr))
     LOGGER.setLevel(logging.INFO)

@@ -1,14 +1,17 @@
 import socket
 import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
 import obliq
 import pytest
+from obliq import _kernels
 from obliq.runtime import memory, wire
 from obliq.runtime.address import Address
 from support import tiny
-from support.relay import Relay
+from support.backends import BACKENDS
+from support.relay import Relay, inside
 from support.servers import free_port, serving, wait_until
 
 
@@ -30,6 +33,9 @@ def frame(kind, payload, length=None):
     return wire.HEADER.pack(wire.MAGIC, kind, length or len(payload)) + payload
 
 
+TERMS = frame(wire.Kind.TERMS, b"auto")
+
+
 def test_stats_count_every_byte_and_the_setup_once(server):
     with Relay(server.address) as relay, obliq.connect(relay.address) as session:
         results = [session.run(tiny.rows(seed=seed)) for seed in range(3)]
@@ -49,6 +55,56 @@ def test_a_prepared_query_moves_only_its_online_phase(server):
             result = session.run(x)
             assert tiny.is_right(result.outputs["y"], x)
             assert (relay.moved - before == result.stats.online.bytes) == prepared
+
+
+@pytest.mark.parametrize("count", [5, 70])
+def test_queries_prepared_together_share_their_rounds(server, clean_stats, count):
+    with Relay(server.address) as relay, obliq.connect(relay.address) as session:
+        session.prepare(count)
+        results = [session.run(tiny.rows(seed=seed)) for seed in range(count)]
+        counted = sum(phase["bytes"] for r in results for phase in r.stats.to_dict().values())
+        assert relay.moved == counted
+    assert all(tiny.is_right(r.outputs["y"], tiny.rows(seed=i)) for i, r in enumerate(results))
+    assert results[0].stats.offline.rounds <= clean_stats.offline.rounds / 3
+    assert results[0].stats.offline.bytes <= clean_stats.offline.bytes
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_client_follows_the_servers_ot_back_end(mlp_program, clean_stats, backend):
+    with serving(mlp_program, ot=backend) as server, obliq.connect(server.address) as session:
+        assert session.ot == backend
+        session.prepare(2)
+        for seed in range(3):
+            result = session.run(tiny.rows(seed=seed))
+            assert tiny.is_right(result.outputs["y"], tiny.rows(seed=seed))
+    assert (result.stats.offline.bytes == clean_stats.offline.bytes) == (backend == "softspoken")
+
+
+def test_parties_that_disagree_on_the_ot_back_end_say_so(mlp_program, monkeypatch, still_serves):
+    with serving(mlp_program, ot="ferret") as server:
+        with pytest.raises(obliq.PeerError, match="'ferret', not 'softspoken'"):
+            obliq.connect(server.address, ot="softspoken")
+        still_serves(server.address, ot="ferret")
+        monkeypatch.setattr(_kernels, "OT_BACKENDS", ["auto"])
+        with pytest.raises(obliq.PeerError, match="this build of obliq lacks"):
+            obliq.connect(server.address)
+
+
+def test_a_server_that_drips_bytes_is_cut_off(server, clean_stats):
+    def drip(relay, piece, to_server):
+        if to_server:
+            return piece
+        for place in range(len(piece)):
+            relay._ends[0].sendall(piece[place : place + 1])
+            time.sleep(0.05)
+        return b""
+
+    with (
+        Relay(server.address, drip, inside(clean_stats, "offline")) as relay,
+        obliq.connect(relay.address, phase_timeout=1) as session,
+        pytest.raises(obliq.PeerError, match=r"took over 1 s.*phase timeout"),
+    ):
+        session.run(tiny.rows())
 
 
 def test_a_batch_reports_its_progress(server):
@@ -128,9 +184,10 @@ def test_a_closed_session_says_so(server):
     [
         (b"", "gone"),
         (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak"),
-        (frame(wire.Kind.OFFER, b"", 2**32 - 1), "impossible length"),
-        (frame(wire.Kind.OFFER, b"short", 1000), "cut off"),
-        (frame(wire.Kind.OFFER, b"no plan"), "plan is invalid"),
+        (frame(wire.Kind.TERMS, b"\xff") + frame(wire.Kind.OFFER, b""), "lacks"),
+        (TERMS + frame(wire.Kind.OFFER, b"", 2**32 - 1), "impossible length"),
+        (TERMS + frame(wire.Kind.OFFER, b"short", 1000), "cut off"),
+        (TERMS + frame(wire.Kind.OFFER, b"no plan"), "plan is invalid"),
         (frame(wire.Kind.ACCEPT, b""), "out of turn"),
         (frame(wire.Kind.REFUSAL, b"\x1b[2J\xff"), r"says: \\x1b\[2J"),
     ],

@@ -5,6 +5,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import astuple
 
 import obliq
 import pytest
@@ -55,10 +56,31 @@ def test_past_the_memory_limit_the_server_is_busy_and_the_stock_stays(mlp_progra
     limit = 2 * memory.query_bytes(mlp_program.plan)
     with serving(mlp_program, memory_bytes=limit) as server:
         with obliq.connect(server.address) as session:
-            with pytest.raises(obliq.PeerError, match="busy"):
-                session.prepare(3)
+            session.prepare(1)
+            with pytest.raises(obliq.PeerError, match=r"busy.*Prepare fewer"):
+                session.prepare(2)
+            assert server.service.stock.used == limit // 2
             x = tiny.rows(3)
             assert tiny.is_right(session.run(x).outputs["y"], x)
+        wait_until(server.is_empty)
+
+
+def test_one_client_cannot_take_more_than_its_share(mlp_program, monkeypatch):
+    limit = 4 * memory.query_bytes(mlp_program.plan)
+    with serving(mlp_program, sessions=2, memory_bytes=limit, client_share=0.5) as server:
+        with obliq.connect(server.address) as greedy:
+            greedy.prepare(2)
+            with pytest.raises(obliq.PeerError, match=r"busy.*memory"):
+                greedy.prepare(1)
+            with pytest.raises(obliq.PeerError, match=r"busy.*session"):
+                obliq.connect(server.address)
+
+            def dial_from_elsewhere(address, timeout):
+                return socket.create_connection(astuple(address), timeout, ("127.0.0.2", 0))
+
+            monkeypatch.setattr(Address, "dial", dial_from_elsewhere)
+            with obliq.connect(server.address) as other:
+                other.prepare(2)
         wait_until(server.is_empty)
 
 
@@ -154,7 +176,7 @@ def test_a_client_that_turns_to_garbage(server, clean_stats, phase, filler):
         (b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", b"does not speak"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 2**32 - 1), b"impossible length"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 8) + b"abc", b"cut off"),
-        (wire.HEADER.pack(wire.MAGIC, wire.Kind.RUN, 5) + bytes(5), b"out of turn"),
+        (wire.HEADER.pack(wire.MAGIC, wire.Kind.RUN, 7) + bytes(7), b"out of turn"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 8) + bytes(8), b"wire version"),
     ],
     ids=["random", "http", "huge", "cut", "early", "version"],
@@ -167,11 +189,19 @@ def test_a_stranger_is_refused(server, message, words):
     assert query(server.address)
 
 
-@pytest.mark.parametrize(("kind", "plan"), [(wire.Kind.RUN, 0), (wire.Kind.PREPARE, 1)])
-def test_a_request_for_what_is_not_there(server, kind, plan):
+@pytest.mark.parametrize(
+    ("kind", "plan", "count", "words"),
+    [
+        (wire.Kind.RUN, 0, 1, b"names no plan"),
+        (wire.Kind.PREPARE, 1, 1, b"names no plan"),
+        (wire.Kind.PREPARE, 0, 0, b"cannot be for 0"),
+        (wire.Kind.PREPARE, 0, 65, b"cannot be for 65"),
+    ],
+)
+def test_a_request_for_what_is_not_there(server, kind, plan, count, words):
     with obliq.connect(server.address) as session:
-        wire.send(session._socket, kind, wire.REQUEST.pack(plan, False), 10)
-        assert b"names no plan" in wire.receive(session._socket, (wire.Kind.REFUSAL,), 10)[1]
+        wire.send(session._socket, kind, wire.REQUEST.pack(plan, count, False), 10)
+        assert words in wire.receive(session._socket, (wire.Kind.REFUSAL,), 10)[1]
     assert query(server.address)
 
 

@@ -57,7 +57,7 @@ def _small(circuit):
 
 class Frames:
     def __init__(self):
-        payloads = {wire.Kind.ACCEPT: b"", wire.Kind.HELLO: bytes(8), wire.Kind.RUN: bytes(5)}
+        payloads = {wire.Kind.ACCEPT: b"", wire.Kind.HELLO: bytes(8), wire.Kind.RUN: bytes(7)}
         payloads[wire.Kind.REFUSAL] = b"busy"
         self.seeds = [wire.HEADER.pack(wire.MAGIC, k, len(p)) + p for k, p in payloads.items()]
 

@@ -57,10 +57,10 @@ class Running:
 
 
 @contextmanager
-def serving(program, context=None, **limits):
+def serving(program, context=None, ot="auto", **limits):
     listener = Address("127.0.0.1", 0).listen()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
-    server = Server(listener, Service(program.bundle, context, Limits(**limits)))
+    server = Server(listener, Service(program.bundle, context, Limits(**limits), ot))
     thread = threading.Thread(target=server.serve, daemon=True)
     thread.start()
     try:

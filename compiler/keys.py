@@ -1,17 +1,126 @@
-"""Lookups by hashed key, in the clear."""
+"""Hashed keys, and lookups by them in the clear."""
 
 from __future__ import annotations
 
+import hashlib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq.compiler.graph import Graph, Node, in_order
+from obliq.errors import InputError
+
+MAX_KEYS = 2**20
+# A hash has 128 bits, in limbs that every number type on the way holds exactly.
+LIMBS = 8
+LIMB_RANGE = (-(2.0**15), 2.0**15 - 1)
+
+_Array = NDArray[Any]
+_Sample = dict[str, _Array]
+
+# Calibration sees at least this many rows of each table, in at most so many more samples.
+_ENOUGH_ROWS = 64
+_MAX_SAMPLES = 16
 
 
-def rows_by_key(keys: NDArray[Any], table: NDArray[Any], hashes: NDArray[Any]) -> NDArray[Any]:
-    places = {key.tobytes(): place for place, key in enumerate(keys)}
-    rows = np.zeros((*hashes.shape[:-1], table.shape[1]), table.dtype)
-    for index in np.ndindex(hashes.shape[:-1]):
-        if (place := places.get(hashes[index].tobytes())) is not None:
-            rows[index] = table[place]
-    return rows
+def digests(strings: Iterable[str]) -> NDArray[np.int16]:
+    """One row of limbs for each string."""
+    joined = bytearray()
+    for place, string in enumerate(strings):
+        if not isinstance(string, str):
+            raise InputError(
+                f"Key {place} is of type {type(string).__name__}, not a string. Convert it with "
+                "str(), in the same way on the client and on the server."
+            )
+        text = string.encode(errors="surrogatepass")
+        joined += hashlib.blake2b(text, digest_size=2 * LIMBS, person=b"obliq keys 1").digest()
+    return np.frombuffer(joined, "<i2").reshape(-1, LIMBS)
+
+
+def require_few_enough(count: int, holder: str) -> None:
+    if count > MAX_KEYS:
+        raise InputError(
+            f"{holder} has {count:,} keys, and the limit is {MAX_KEYS:,} (2^20). Drop some, or "
+            "split them into several sets."
+        )
+
+
+def places_of(keys: _Array, hashes: _Array) -> NDArray[np.int64]:
+    """For each hash, the number of the key that equals it, or -1."""
+    wanted = hashes.reshape(-1, LIMBS)
+    candidates = np.flatnonzero(np.isin(_first_bits(keys), _first_bits(wanted), kind="sort"))
+    places = dict(zip(map(tuple, keys[candidates].tolist()), candidates.tolist(), strict=True))
+    found = [places.get(tuple(limbs), -1) for limbs in wanted.tolist()]
+    return np.array(found, np.int64).reshape(hashes.shape[:-1])
+
+
+def _first_bits(hashes: _Array) -> NDArray[np.int32]:
+    return np.ascontiguousarray(hashes[:, :2], np.int16).view(np.int32).reshape(-1)
+
+
+def rows_by_key(keys: _Array, table: _Array, hashes: _Array) -> _Array:
+    places = places_of(keys, hashes)
+    return np.where(places[..., None] < 0, table.dtype.type(0), table[places])
+
+
+def key_inputs(graph: Graph) -> dict[Node, list[Node]]:
+    """The inputs that hold hashes, each with the lookups that read it."""
+    lookups: dict[Node, list[Node]] = {}
+    for node in graph.nodes():
+        for source in in_order(node.inputs[2:]) if node.op == "lookup" else ():
+            if source.op == "input" and source.kind == "int" and source.shape[-1:] == (LIMBS,):
+                lookups.setdefault(source, []).append(node)
+    return lookups
+
+
+def draw_keys(lookups: Sequence[Node], shape: Sequence[int], random: np.random.Generator) -> _Array:
+    """Hashes that these lookups know. Random ones would all miss."""
+    keys = np.concatenate([_some_keys(lookup, shape, random) for lookup in lookups])
+    return np.asarray(random.choice(keys, tuple(shape[:-1])), np.int64)
+
+
+def _some_keys(lookup: Node, shape: Sequence[int], random: np.random.Generator) -> _Array:
+    keys: _Array = lookup.inputs[0].attributes["value"]
+    return keys[random.integers(0, len(keys), int(np.prod(shape)))]
+
+
+def with_ordinary_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]:
+    """More samples, whose strings are keys: the given ones may all miss, and see only zeros."""
+    inputs, random = key_inputs(graph), np.random.default_rng(0)
+    if not inputs or not samples:
+        return []
+    fewest = min(int(np.prod(node.shape[:-1])) for node in inputs)
+    return [
+        samples[number % len(samples)]
+        | {
+            node.attributes["name"]: draw_keys(lookups, node.shape, random)
+            for node, lookups in inputs.items()
+        }
+        for number in range(min(max(_ENOUGH_ROWS // fewest, 1), _MAX_SAMPLES))
+    ]
+
+
+def with_extreme_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]:
+    """More samples, which read the outermost rows, so that no key fails a range check."""
+    made = []
+    for node, lookups in key_inputs(graph).items() if samples else ():
+        for lookup in lookups:
+            keys, table = (source.attributes["value"] for source in lookup.inputs[:2])
+            # Every string of a sample is the same, since the lookup may read only some of them.
+            made += [
+                samples[number % len(samples)]
+                | {node.attributes["name"]: np.broadcast_to(keys[row], node.shape)}
+                for number, row in enumerate(_outermost_rows(table))
+            ]
+    return made
+
+
+def _outermost_rows(table: _Array) -> list[int]:
+    """The longest row, and those that stand out most from the rest of some column."""
+    rows = np.concatenate([table.argmax(0), table.argmin(0)])
+    ends = np.abs(np.concatenate([table.max(0), table.min(0)]), dtype=float)
+    usual = np.tile(np.abs(table[:: len(table) // 1024 + 1], dtype=float).mean(0), 2)
+    order = np.argsort(-ends / (usual + 1e-30), kind="stable")
+    longest = np.einsum("ij,ij->i", table, table, dtype=float).argmax()
+    return list(dict.fromkeys([int(longest), *rows[order].tolist()]))[: 2 * _MAX_SAMPLES]

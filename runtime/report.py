@@ -71,6 +71,8 @@ class Report:
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
     buckets: list[int]
+    # Those whose protocol "vole" is made from LPN, not from RLWE.
+    lpn_layers: list[str]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -83,6 +85,9 @@ class Report:
         if self.tokens:
             buckets = ", ".join(map(str, self.buckets))
             facts.append(f"Costs are for {self.tokens} tokens. Length buckets: {buckets}")
+        if self.lpn_layers:
+            names = printable(", ".join(self.lpn_layers))
+            facts.append(f"LPN VOLE in place of RLWE, as it costs less on this link: {names}")
         facts.append(f"Memory of a prepared query: {format_bytes(self.stock_bytes)} in each party")
         facts.append(f"Fingerprint: {self.fingerprint}")
         return facts
@@ -107,6 +112,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
     plan, circuit = variant.plan, variant.plan.circuit
     buckets = sorted(map(bucket_of, bundle.plans)) if bundle.vocabulary else []
     totals = Totals(circuit.offline.bytes, circuit.online.bytes, circuit.online.rounds)
+    lpn = {step.layer for step in plan.instructions if step.op == "lpn_linear"}
     return Report(
         nodes=_nodes(plan, totals),
         totals=totals,
@@ -116,6 +122,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         fingerprint=fingerprint(bundle.public),
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,
+        lpn_layers=[plan.layers[layer].name for layer in sorted(lpn)],
     )
 
 

@@ -60,7 +60,12 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
             f"{case.tolerance:g} is right. This is a bug in obliq; please report it."
         )
     assert result.stats is not None
-    return result.stats, {"max_abs_error": float(error.max()), "model_seconds": model_seconds}
+    figures: Figures = {"max_abs_error": float(error.max()), "model_seconds": model_seconds}
+    if case.uncounted.bytes:
+        figures["uncounted_opening_bytes"] = case.uncounted.bytes
+    result.stats.online.bytes -= case.uncounted.bytes
+    result.stats.online.rounds -= case.uncounted.rounds
+    return result.stats, figures
 
 
 def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
@@ -72,8 +77,13 @@ def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, d
     if isinstance(case, Trial):
         return {}
     circuit = case.variant.plan.circuit
-    phases = {"offline": circuit.offline, "online": circuit.online}
-    return {phase: {"bytes": cost.bytes, "rounds": cost.rounds} for phase, cost in phases.items()}
+    return {
+        "offline": {"bytes": circuit.offline.bytes, "rounds": circuit.offline.rounds},
+        "online": {
+            "bytes": circuit.online.bytes - case.uncounted.bytes,
+            "rounds": circuit.online.rounds - case.uncounted.rounds,
+        },
+    }
 
 
 def make_case(name: str, link: Link, **options: int | str | None) -> Case | Trial:

@@ -22,7 +22,7 @@ MAX_OPERATORS = 100_000
 
 _TYPES = onnx.TensorProto
 _DEFAULT_TYPES = {"float": _TYPES.FLOAT, "int": _TYPES.INT64, "bool": _TYPES.BOOL}
-_KNOWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_KNOWN_DOMAINS = ("obliq", "", "ai.onnx", "ai.onnx.ml")
 
 
 class _AlreadyReportedError(Exception):

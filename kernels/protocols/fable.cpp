@@ -2,10 +2,7 @@
 
 #include "correlations/shared_or.h"
 #include "primitives/buckets.h"
-#include "primitives/random.h"
-#include "rlwe/modular.h"
-#include "rlwe/product.h"
-#include "simd/dispatch.h"
+#include "rlwe/slots.h"
 
 namespace obliq {
 namespace {
@@ -63,10 +60,7 @@ class Fable : public Instruction {
             const i16* row = entries + rows[position] * columns_ + output * width_;
             for (size_t i = 0; i < used; ++i) slots[bucket * width_ + i] = row[i] + kEntryOffset;
           }
-          to_coefficients(slots.data());
-          simd::for_each(degree(), [out, in = slots.data()](size_t i) {
-            out[i] = i64{in[i]} - (in[i] > kSlotPrime / 2 ? kSlotPrime : 0);
-          });
+          rlwe::Slots(layout_.moduli).to_weights(slots.data(), out);
         });
   }
 
@@ -152,11 +146,6 @@ class Fable : public Instruction {
     throw PlanError("a table is too large for secure RLWE parameters");
   }
 
-  void to_coefficients(u32* slots) const {
-    simd::kernels().inverse_ntt(rlwe::ntt_tables(degree(), kSlotPrime), slots,
-                                rlwe::inverse_mod(degree(), kSlotPrime));
-  }
-
   // Sets the routing matrix, and returns the row that each bucket of each group serves.
   std::vector<size_t> route(Frame& frame) const {
     const Words& ids = *frame.in[0];
@@ -187,7 +176,6 @@ class Fable : public Instruction {
   rlwe::Querier send_queries(Flight& flight, const std::vector<size_t>& served) const {
     u8* request = flight.append(request_bytes());
     rlwe::Querier querier(layout_, request);
-    const auto one = static_cast<u32>(rlwe::Querier::message_factor(layout_.moduli));
     for (size_t group = 0; group < groups_; ++group) {
       // Empty positions do the same work as selected ones, so time does not show the repeats.
       const auto fill = [&](size_t position, i64* out) {
@@ -196,14 +184,9 @@ class Fable : public Instruction {
           const auto& rows = buckets_.rows_in(bucket);
           if (position >= rows.size()) continue;
           const bool selected = rows[position] == served[group * buckets_.count() + bucket];
-          std::fill_n(&slots[bucket * width_], width_, one * static_cast<u32>(selected));
+          std::fill_n(&slots[bucket * width_], width_, static_cast<u32>(selected));
         }
-        to_coefficients(slots.data());
-        // Lifting at random makes the rounding error's mean 0, as the noise bound assumes.
-        const auto dice = Prg().draw<u32>(degree());
-        simd::for_each(degree(), [out, in = slots.data(), die = dice.data()](size_t i) {
-          out[i] = i64{in[i]} - ((u64{die[i]} * kSlotPrime) >> 32 < in[i] ? kSlotPrime : 0);
-        });
+        rlwe::Slots(layout_.moduli).to_message(slots.data(), out);
       };
       querier.write_query(fill, request + layout_.key_bytes() + group * layout_.query_bytes());
     }
@@ -235,7 +218,7 @@ class Fable : public Instruction {
     Words rows(groups_ * buckets_.count() * columns_);
     for (size_t polynomial = 0; polynomial < groups_ * layout_.outputs; ++polynomial) {
       u32* slots = &shares[polynomial * degree()];
-      simd::kernels().ntt(rlwe::ntt_tables(degree(), kSlotPrime), slots);
+      rlwe::Slots(layout_.moduli).from_coefficients(slots);
       const size_t first = polynomial % layout_.outputs * width_;
       for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
         const size_t row = polynomial / layout_.outputs * buckets_.count() + bucket;

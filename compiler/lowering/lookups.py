@@ -9,12 +9,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.calibration import Seen
-from obliq.compiler.lowering import comparisons
+from obliq.compiler.lowering import comparisons, cuckoo, shared_lookups
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.fixed import Constant, Context, Fixed
 from obliq.compiler.lowering.layout import reshape, take
 from obliq.compiler.lowering.products import (
+    WEIGHT_BITS,
     join_limbs,
     limbs,
     linear_wire,
@@ -22,6 +23,7 @@ from obliq.compiler.lowering.products import (
     weight_fraction,
 )
 from obliq.compiler.lowering.sums import add, subtract, times_integer
+from obliq.errors import UnsupportedModelError
 
 # Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
 _SMALL_TABLE = 2048
@@ -33,21 +35,6 @@ _REPLY_COST = 5
 _STATISTICAL_BITS = 40
 
 
-def placement_failure(ids: int, buckets: int) -> float:
-    """A bound on the chance that distinct ids, with three buckets each, cannot all get their own.
-
-    By Hall's theorem some k of them would have to lie within k - 1 buckets.
-    """
-    triples = math.comb(buckets, 3)
-    return sum(
-        math.exp(
-            math.log(math.comb(ids, k) * math.comb(buckets, k - 1))
-            + k * math.log(math.comb(k - 1, 3) / triples)
-        )
-        for k in range(4, ids + 1)
-    )
-
-
 @cache
 def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
     """The cheapest number that fills a ciphertext's slots and fails rarely enough."""
@@ -56,7 +43,10 @@ def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
         return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
 
     for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
-        if buckets >= ids and groups * placement_failure(ids, buckets) < 2.0**-_STATISTICAL_BITS:
+        if (
+            buckets >= ids
+            and groups * cuckoo.distinct_failure(ids, buckets) < 2.0**-_STATISTICAL_BITS
+        ):
             return buckets
     raise TooWideError("there are too many ids for one lookup")
 
@@ -68,7 +58,12 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
     integers = table.integers(fraction)
     ids = reshape(comparisons.require_between(context, ids, -rows, rows - 1), (ids.wire.size,))
     if not ids.wire.with_client:
-        wire = linear_wire(context, _shared_one_hot(context, ids, rows), integers[None])
+        ids = _from_the_start(context, ids, rows)
+        few = ids.wire.size * rows <= _MAX_SHARED_ID_COMPARISONS
+        if few and (rows <= _SMALL_TABLE or table.public):
+            wire = linear_wire(context, _shared_one_hot(context, ids, rows), integers[None])
+        else:
+            wire = _fable_shared(context, ids, integers)
     elif rows <= _SMALL_TABLE:
         one_hot = Wire(ids.wire.size * rows, with_client=True)
         form = Form("one_hot", {"classes": rows}, [ids.bits])
@@ -83,12 +78,42 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
     return context.widenable(found, 4, MAX_MATRIX_RING)
 
 
+def _from_the_start(context: Context, ids: Fixed, rows: int) -> Fixed:
+    """A negative id counts from the table's end."""
+    if ids.bounds.low.min() >= 0:
+        return ids
+    negative = comparisons.as_number(context, comparisons.is_negative(context, ids))
+    return add(context, ids, times_integer(context, negative, rows))
+
+
+def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
+    (rows, columns), count = table.shape, ids.wire.size
+    if count > shared_lookups.MAX_IDS or rows > shared_lookups.MAX_ROWS:
+        raise UnsupportedModelError(
+            f"A Gather reads {count:,} ids that are computed in secret from {rows:,} rows. One "
+            f"such lookup takes at most {shared_lookups.MAX_IDS:,} ids and "
+            f"{shared_lookups.MAX_ROWS:,} rows; split the batch or the table."
+        )
+    bits = max(int(table.max()), ~int(table.min())).bit_length() + 1
+    sizes = shared_lookups.attributes(count, rows, columns, bits, "aes")
+    weight = _only_copy(context, context.add_weight(table, narrow=bits <= WEIGHT_BITS))
+    found = Wire(count * columns)
+    form = Form("fable_shared", {**sizes, "weight": weight}, [sizes["id_bits"] + 1])
+    context.assembler.emit([ids.wire], [found], lambda _: form)
+    return found
+
+
+def _only_copy(context: Context, newest: int) -> int:
+    """A model that generates text reads one table again for each token."""
+    table = context.weights[newest]
+    for index, other in enumerate(context.weights[:newest]):
+        if other.dtype == table.dtype and np.array_equal(other, table):
+            del context.weights[newest]
+            return index
+    return newest
+
+
 def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:
-    if ids.wire.size * rows > _MAX_SHARED_ID_COMPARISONS:
-        raise TooWideError("its ids are computed in secret, and the table is too large for that")
-    if ids.bounds.low.min() < 0:
-        negative = comparisons.as_number(context, comparisons.is_negative(context, ids))
-        ids = add(context, ids, times_integer(context, negative, rows))
     positions = context.encode(Constant(np.arange(rows), public=True), 0)
     distances = subtract(context, reshape(ids, (ids.wire.size, 1)), positions)
     return comparisons.as_number(context, comparisons.is_zero(context, distances)).wire

@@ -1,9 +1,65 @@
-"""`obliq bench fable`."""
+"""`obliq bench fable`: a private table at shared ids."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from obliq.bench.case import Case
+import numpy as np
+from numpy.typing import NDArray
+from obliq.bench.case import Case, Figures
+from obliq.bench.sketch import Sketch, require_within
+from obliq.compiler.lowering import shared_lookups
+from obliq.errors import InputError
+from obliq.runtime.plan import Link
+from obliq.runtime.stats import Stats
 
-BENCHMARKS: dict[str, Callable[..., Case]] = {}
+# The paper's Table 4, for 4,096 ids and entries as wide as an id. By that width and the OPRF: the
+# megabytes, and the seconds on a LAN with 32 server threads.
+_PAPER = {
+    20: {"lowmc": (984.08, 6.61), "aes": (2833.37, 11.70)},
+    24: {"lowmc": (1273.30, 39.58), "aes": (3122.59, 45.85)},
+}
+
+
+class _Lookup(Sketch):
+    def look_up(
+        self, table: NDArray[np.int64], ids: NDArray[np.int64], bits: int, oprf: str
+    ) -> int:
+        sizes = shared_lookups.attributes(ids.size, table.size, 1, bits, oprf)
+        shared = self.shared(ids, sizes["id_bits"] + 1)
+        self._weights.append(table)
+        return self.emit("fable_shared", [shared], [bits], weight=len(self._weights) - 1, **sizes)[
+            0
+        ]
+
+
+def fable(
+    link: Link, count: int = 4096, table_size: int = 2**20, bits: int = 20, oprf: str = "aes"
+) -> Case:
+    """A quarter of the ids repeat another."""
+    require_within("--count", count, 1, shared_lookups.MAX_IDS)
+    require_within("--table-size", table_size, 2, shared_lookups.MAX_ROWS)
+    if oprf not in shared_lookups.OPRFS:
+        raise InputError(f"--oprf is {oprf!r}; it must be {' or '.join(shared_lookups.OPRFS)}.")
+    sketch = _Lookup(count, bits)
+    table, ids = sketch.draw(bits, table_size), sketch.rng.integers(0, table_size, count)
+    ids[: count // 4] = sketch.rng.choice(ids[count // 4 :], count // 4)
+    case = sketch.finish([sketch.look_up(table, ids, bits, oprf)], bits, table[ids], link)
+    return replace(case, figures=lambda stats: _figures(stats, table_size, oprf))
+
+
+def _figures(stats: Stats, table_size: int, oprf: str) -> Figures:
+    width = min(_PAPER, key=lambda known: abs(known - table_size.bit_length() + 1))
+    phases = (stats.setup, stats.offline, stats.online)
+    return {
+        "oprf": oprf,
+        "megabytes": sum(phase.bytes for phase in phases) / 1e6,
+        "seconds": sum(phase.seconds for phase in phases),
+        "paper_setting": f"4096 ids, 2^{width} rows of {width} bits, 32 server threads",
+        **{f"paper_megabytes_{name}": figure for name, (figure, _) in _PAPER[width].items()},
+        "paper_seconds": _PAPER[width][oprf][1],
+    }
+
+
+BENCHMARKS: dict[str, Callable[..., Case]] = {"fable": fable}

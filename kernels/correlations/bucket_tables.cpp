@@ -1,0 +1,88 @@
+#include "correlations/bucket_tables.h"
+
+#include <atomic>
+
+#include "base/parameters.h"
+#include "base/threads.h"
+#include "primitives/random.h"
+
+namespace obliq {
+namespace {
+
+constexpr size_t kHashesAtOnce = 4096;
+// Their lanes fill whole cache lines of the arrangement.
+constexpr size_t kBucketsAtOnce = 16;
+
+struct Contents {
+  Buffer<Homes> slots;                    // of each row, within any bucket
+  std::vector<std::vector<u32>> buckets;  // the rows of each
+};
+
+Contents distribute(const Hashing& hashing, std::span<const u128> round_keys) {
+  Contents contents{Buffer<Homes>(hashing.rows), std::vector<std::vector<u32>>(hashing.buckets)};
+  const size_t average = size_t{hashing.homes} * hashing.rows / hashing.buckets;
+  for (auto& bucket : contents.buckets) bucket.reserve(average + average / 8);
+  Buffer<u128> hashes(kHashesAtOnce);
+  for (u32 row = 0; row < hashing.rows; ++row) {
+    if (row % kHashesAtOnce == 0) {
+      Cipher::of(hashing.cipher).encrypt_range(round_keys, row, {hashes.data(), kHashesAtOnce});
+    }
+    const auto [buckets, positions] = hashing.places(hashes[row % kHashesAtOnce]);
+    for (u32 part = 0; part < Hashing::kParts; ++part) {
+      contents.slots[row][part] = positions[part] * Hashing::kParts + part;
+    }
+    for (u32 home = 0; home < hashing.homes; ++home) contents.buckets[buckets[home]].push_back(row);
+  }
+  return contents;
+}
+
+// [position][part]: the row that lies there, or kNoItem.
+std::optional<std::vector<u32>> cuckoo_table(const Contents& contents, size_t bucket, size_t size) {
+  const std::vector<u32>& rows = contents.buckets[bucket];
+  std::vector<Homes> slots(rows.size());
+  std::ranges::transform(rows, slots.begin(), [&](u32 row) { return contents.slots[row]; });
+  auto table = place_items(slots, size);
+  if (!table) return table;
+  for (u32& item : *table) item = item == kNoItem ? kNoItem : rows[item];
+  return table;
+}
+
+}  // namespace
+
+bool BucketTables::try_new_key() {
+  round_keys_ = Cipher::of(hashing_.cipher).round_keys(os_random_block());
+  const Contents contents = distribute(hashing_, round_keys_);
+  std::atomic<bool> overflowed = false;
+  parallel_for(ceil_div(hashing_.buckets, kBucketsAtOnce), [&](size_t task) {
+    const size_t first = task * kBucketsAtOnce;
+    const size_t end = std::min<size_t>(first + kBucketsAtOnce, hashing_.buckets);
+    std::vector<std::vector<u32>> tables;
+    for (size_t bucket = first; bucket < end && !overflowed; ++bucket) {
+      auto table = cuckoo_table(contents, bucket, size_t{Hashing::kParts} * hashing_.positions);
+      if (table) tables.push_back(std::move(*table));
+      if (!table) overflowed = true;
+    }
+    for (size_t position = 0; position < hashing_.positions; ++position) {
+      u32* out = &rows_[position * hashing_.lanes() + first * Hashing::kParts];
+      for (const auto& table : tables) {
+        out = std::copy_n(&table[position * Hashing::kParts], Hashing::kParts, out);
+      }
+    }
+  });
+  return !overflowed;
+}
+
+// The empty exchange keeps the client in the offline phase until the server is ready.
+void BucketTables::generate(Lane& lane, size_t /*first*/, size_t /*count*/) {
+  if (lane.role == Role::kServer) {
+    rows_ = Buffer<u32>(hashing_.lanes() * hashing_.positions);
+    for (unsigned failures = 1; !try_new_key(); ++failures) {
+      if (failures == parameters::kCuckooKeys) {
+        throw PlanError("the plan's cuckoo tables are too small for the rows of its lookup");
+      }
+    }
+  }
+  lane.flight.exchange();
+}
+
+}  // namespace obliq

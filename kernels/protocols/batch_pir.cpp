@@ -1,0 +1,181 @@
+#include "protocols/batch_pir.h"
+
+#include "correlations/shared_or.h"
+
+namespace obliq {
+
+using rlwe::reduce_once;
+using rlwe::Selection;
+
+BatchPir::BatchPir(const Shape& shape)
+    : shape_(shape),
+      digits_(ceil_div(shape.entry_bits, Selection::kMaxBits)),
+      digit_bits_(ceil_div(shape.entry_bits, digits_)),
+      record_(1 + checked_product({shape.columns, digits_})),
+      selection_(selection_shape()),
+      layers_(sorting_network(shape.hashing.buckets)) {}
+
+Selection::Shape BatchPir::selection_shape() const {
+  checked_product({lanes(), shape_.hashing.positions});
+  checked_product({lanes(), size_t{1} << choice_bits(), record_});
+  const size_t values = shape_.candidates * record_;
+  const size_t groups = ceil_div(lanes(), Selection::kDegree / shape_.width);
+  checked_product({groups, steps() + ceil_div(values, shape_.width), Selection::kDegree});
+  const auto number_bits = static_cast<unsigned>(std::bit_width(shape_.hashing.rows - 1));
+  return {lanes(), steps(), values, shape_.width, std::max(digit_bits_, number_bits)};
+}
+
+void BatchPir::declare(Needs& needs) const {
+  needs.correlations.add(ChoicePads(lanes(), choice_bits(), record_, selection_.prime()));
+  needs.correlations.add(SharedOr(lanes() * record_, shape_.ring));
+  needs.rounds += 3;
+  for (const NetworkLayer& layer : layers_) {
+    RowMux(layer.pairs, Hashing::kParts * (1 + shape_.columns), shape_.ring, {true, false})
+        .declare(needs);
+  }
+}
+
+Task BatchPir::run(Frame& frame, std::span<const u128> hashes, const BucketTables& tables,
+                   Entries entries, Words& slots) const {
+  const Wishes wishes = frame.is_client() ? place(frame.party, hashes) : Wishes{};
+  Task retrieval =
+      frame.is_client() ? ask(frame, wishes, slots) : answer(frame, tables, entries, slots);
+  while (!retrieval.advance()) co_await Exchange{};
+  for (Task step = to_ring(frame, slots); !step.advance();) co_await Exchange{};
+  for (Task step = route(frame, wishes.served, slots); !step.advance();) co_await Exchange{};
+}
+
+BatchPir::Wishes BatchPir::place(Party& party, std::span<const u128> hashes) const {
+  const Hashing& hashing = shape_.hashing;
+  std::vector<Homes> homes(hashes.size());
+  std::ranges::transform(hashes, homes.begin(),
+                         [&](u128 hash) { return hashing.places(hash).buckets; });
+  const auto served = place_items(homes, hashing.buckets);
+  party.placement_failed |= !served;
+  Wishes wishes{std::vector<u32>(lanes()), std::vector<u32>(lanes()),
+                served.value_or(std::vector<u32>(hashing.buckets, kNoItem))};
+  for (size_t lane = 0; lane < lanes(); ++lane) {
+    const u32 id = wishes.served[lane / Hashing::kParts];
+    if (id == kNoItem) continue;
+    const u32 position = hashing.places(hashes[id]).positions[lane % Hashing::kParts];
+    wishes.steps[lane] = position % steps();
+    wishes.candidates[lane] = position / steps();
+  }
+  return wishes;
+}
+
+Task BatchPir::ask(Frame& frame, const Wishes& wishes, Words& shares) const {
+  Flight& flight = *frame.flight;
+  auto pads = frame.stock.take<ChoicePads>();
+  pads.send(flight, wishes.candidates);
+  const auto querier = selection_.ask(wishes.steps, flight.append(selection_.request_bytes()));
+  co_await Exchange{};
+  flight.expect_bytes(selection_.reply_bytes());
+  co_await Exchange{};
+  const Buffer<u32> masked = selection_.read(querier, flight.next(selection_.reply_bytes()));
+  const u32 prime = selection_.prime();
+  shares = Words(lanes() * record_);
+  for (size_t lane = 0; lane < lanes(); ++lane) {
+    const u32* wanted = &masked[(lane * shape_.candidates + wishes.candidates[lane]) * record_];
+    for (size_t i = 0; i < record_; ++i) {
+      shares[lane * record_ + i] = reduce_once(wanted[i] + prime - pads.chosen(lane)[i], prime);
+    }
+  }
+}
+
+Task BatchPir::answer(Frame& frame, const BucketTables& tables, Entries entries,
+                      Words& shares) const {
+  Flight& flight = *frame.flight;
+  auto pads = frame.stock.take<ChoicePads>();
+  pads.expect(flight);
+  flight.expect_bytes(selection_.request_bytes());
+  co_await Exchange{};
+  pads.receive(flight);
+  const u32 prime = selection_.prime();
+  auto dice = Prg().draw<u128>(lanes() * record_);
+  shares = Words(dice.size());
+  for (size_t i = 0; i < dice.size(); ++i) shares[i] = draw_below(dice[i], prime);
+  Buffer<u32> masks(lanes() * shape_.candidates * record_);
+  u32* mask = masks.data();
+  for (size_t lane = 0; lane < lanes(); ++lane) {
+    const u64* share = &shares[lane * record_];
+    for (size_t candidate = 0; candidate < shape_.candidates; ++candidate) {
+      const u32* pad = pads.offered(lane, candidate);
+      for (size_t i = 0; i < record_; ++i) *mask++ = reduce_once(pad[i] + prime - share[i], prime);
+    }
+  }
+  const auto fill_tile = [&](const Selection::Tile& tile, size_t step, u32* out) {
+    fill(tables, entries, tile, step, out);
+  };
+  const u8* request = flight.next(selection_.request_bytes());
+  selection_.answer(request, fill_tile, masks, flight.append(selection_.reply_bytes()));
+  co_await Exchange{};
+}
+
+// A lane's values are one record for each candidate. Entries are offset to be unsigned.
+void BatchPir::fill(const BucketTables& tables, Entries entries, const Selection::Tile& tile,
+                    size_t step, u32* out) const {
+  const u64 offset = u64{1} << (shape_.entry_bits - 1);
+  for (size_t value = 0; value < tile.values; ++value) {
+    const size_t candidate = (tile.first_value + value) / record_;
+    const size_t field = (tile.first_value + value) % record_;
+    const u32* rows = tables.rows_at(candidate * steps() + step) + tile.first_lane;
+    const size_t column = (field - 1) / digits_;
+    const size_t shift = (field - 1) % digits_ * digit_bits_;
+    for (size_t lane = 0; lane < tile.lanes; ++lane) {
+      const auto full = static_cast<u64>(rows[lane] != kNoItem);
+      const u64 row = rows[lane] & spread(full);
+      u64 content = row;
+      if (field > 0) {
+        const u64 entry = entries[row * shape_.columns + column] & spread(full);
+        content = ((entry + offset) >> shift) & low_mask(digit_bits_);
+      }
+      out[lane * shape_.width + value] = static_cast<u32>(content);
+    }
+  }
+}
+
+// A digit is below half the prime, so its shares wrap exactly when either is above that.
+Task BatchPir::to_ring(Frame& frame, Words& shares) const {
+  const u64 prime = selection_.prime();
+  Words large(shares.size());
+  for (size_t i = 0; i < shares.size(); ++i) large[i] = static_cast<u64>(shares[i] > prime / 2);
+  auto wrap = frame.stock.take<SharedOr>();
+  wrap.send(*frame.flight, large.data(), 0);
+  co_await Exchange{};
+  const Words wraps = std::move(wrap).finish(*frame.flight);
+  for (size_t i = 0; i < shares.size(); ++i) shares[i] -= wraps[i] * prime;
+
+  const u64 offset = static_cast<u64>(frame.is_client()) << (shape_.entry_bits - 1);
+  Words joined(lanes() * (1 + shape_.columns));
+  const u64* digit = shares.data();
+  u64* out = joined.data();
+  for (size_t lane = 0; lane < lanes(); ++lane) {
+    *out++ = *digit++;
+    for (size_t column = 0; column < shape_.columns; ++column, ++out) {
+      *out = 0 - offset;
+      for (size_t place = 0; place < digits_; ++place) *out += *digit++ << (place * digit_bits_);
+    }
+  }
+  shares = std::move(joined);
+}
+
+// Sorting the buckets by the id that they serve puts the idle ones last.
+Task BatchPir::route(Frame& frame, std::vector<u32> served, Words& slots) const {
+  const size_t width = slots.size() / shape_.hashing.buckets;
+  for (const NetworkLayer& layer : layers_) {
+    Words swaps(layer.pairs, 0);
+    for (size_t pair = 0; frame.is_client() && pair < layer.pairs; ++pair) {
+      const u32 low = served[layer.low(pair)];
+      const u32 high = served[layer.high(pair)];
+      swaps[pair] = static_cast<u64>(low > high);
+      served[layer.low(pair)] = std::min(low, high);
+      served[layer.high(pair)] = std::max(low, high);
+    }
+    Task step = swap_pairs(frame, layer, swaps, slots, width);
+    while (!step.advance()) co_await Exchange{};
+  }
+  slots = Words::copy_of(slots.data(), shape_.count * width);
+}
+
+}  // namespace obliq

@@ -1,0 +1,82 @@
+// FABLE's share retrieval: keyword batch PIR, for a client that has the hashes of distinct ids.
+//
+// Takes:   the client's hashes, and the server's table with its BucketTables.
+// Gives:   for each hash, shares of the three slots where its row may lie. A slot is the number of
+//          a row and then its entries; an empty one is all zeros.
+// Uses:    a Selection with one lane for each part of each bucket. It narrows a lane's positions to
+//          `candidates`, each under a mask of its own, and ChoicePads open one of those to the
+//          client, as its share. SharedOr takes the shares from the prime to the ring. A sorting
+//          network, whose swaps the client alone decides, brings them from the buckets to the ids.
+// Reveals: nothing. Every lane is queried. If the hashes find no placement the client queries
+//          position 0 everywhere, finishes, and raises the error by itself.
+#pragma once
+
+#include "correlations/bucket_tables.h"
+#include "correlations/choice_pads.h"
+#include "protocols/steps.h"
+#include "rlwe/selection.h"
+
+namespace obliq {
+
+// The server's table, whose entries are read as signed numbers of `bits` bits.
+struct Entries {
+  Weight weight;
+  unsigned bits;
+
+  i64 operator[](size_t index) const {
+    return sign_extend(weight.narrow.empty() ? weight.wide[index] : weight.narrow[index], bits);
+  }
+};
+
+class BatchPir {
+ public:
+  struct Shape {
+    Hashing hashing;  // its positions are a multiple of `candidates`
+    size_t count;
+    size_t columns;
+    unsigned entry_bits;
+    size_t candidates;
+    size_t width;  // the slots of a plaintext that one lane gets
+    unsigned ring;
+  };
+
+  // Throws PlanError.
+  explicit BatchPir(const Shape& shape);
+
+  size_t direct_bytes() const { return selection_.request_bytes() + selection_.reply_bytes(); }
+  void declare(Needs& needs) const;
+  // Each party leaves the other's arguments empty.
+  Task run(Frame& frame, std::span<const u128> hashes, const BucketTables& tables, Entries entries,
+           Words& slots) const;
+
+ private:
+  // What the client wants of each lane, and the id that each bucket serves, or kNoItem.
+  struct Wishes {
+    std::vector<u32> steps;
+    std::vector<u32> candidates;
+    std::vector<u32> served;
+  };
+
+  size_t lanes() const { return shape_.hashing.lanes(); }
+  size_t steps() const { return shape_.hashing.positions / shape_.candidates; }
+  unsigned choice_bits() const { return std::bit_width(shape_.candidates - 1); }
+  rlwe::Selection::Shape selection_shape() const;
+
+  Wishes place(Party& party, std::span<const u128> hashes) const;
+  Task ask(Frame& frame, const Wishes& wishes, Words& shares) const;
+  Task answer(Frame& frame, const BucketTables& tables, Entries entries, Words& shares) const;
+  void fill(const BucketTables& tables, Entries entries, const rlwe::Selection::Tile& tile,
+            size_t step, u32* out) const;
+  Task to_ring(Frame& frame, Words& shares) const;
+  Task route(Frame& frame, std::vector<u32> served, Words& slots) const;
+
+  Shape shape_;
+  // An entry travels as unsigned digits, after the row's number.
+  unsigned digits_;
+  unsigned digit_bits_;
+  size_t record_;
+  rlwe::Selection selection_;
+  std::vector<NetworkLayer> layers_;
+};
+
+}  // namespace obliq

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.evaluate import DTYPES, evaluate
 from obliq.compiler.graph import Graph, Node
+from obliq.compiler.keys import with_extreme_keys, with_ordinary_keys
 from obliq.errors import InputError
 
 Sample = dict[str, NDArray[Any]]
@@ -122,7 +123,9 @@ def calibrate(
         with np.errstate(all="ignore"):
             return evaluate(graph, sample, observe)
 
-    references = [(sample, run(sample, True)) for sample in samples]
+    made_up = _made_up_samples(graph, samples, declared, ranges)
+    keyed = with_ordinary_keys(graph, samples or made_up)
+    references = [(sample, run(sample, True)) for sample in [*samples, *keyed]]
     for _, outputs in references:
         for name, output in outputs.items():
             if not np.isfinite(output.astype(np.float64)).all():
@@ -130,7 +133,7 @@ def calibrate(
                     f"On a sample the float model's output {name!r} holds NaN or infinity, which "
                     "fixed point cannot express. Calibrate on inputs that give finite outputs."
                 )
-    for sample in _made_up_samples(graph, samples, declared, ranges):
+    for sample in [*made_up, *with_extreme_keys(graph, samples or made_up)]:
         try:
             outputs = run(sample, False)
         except InputError:

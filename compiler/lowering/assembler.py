@@ -39,7 +39,6 @@ class Form:
     op: str | None
     attributes: Attributes
     demands: Sequence[int]
-    swapped: bool = False  # it takes its operands in the opposite order
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class Assembler:
         registers: list[Register] = []
         instructions: list[Instruction] = []
         for pending, form in reversed(live):
-            inputs = tuple(numbers[wire] for wire in pending.inputs)[:: -1 if form.swapped else 1]
+            inputs = tuple(numbers[wire] for wire in pending.inputs)
             if form.op is None:
                 numbers[pending.outputs[0]] = inputs[0]
                 continue

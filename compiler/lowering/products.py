@@ -29,10 +29,8 @@ from obliq.compiler.lowering.layout import broadcast, reshape, transpose
 from obliq.compiler.lowering.sums import add, subtract
 
 WEIGHT_BITS = 16
-# Weights lose up to this many bits of precision before they are split into two products.
+# Weights lose up to this many bits of precision before they take four times the memory.
 _TOLERATED_LOSS = 3
-# From this width on, a row times its factor moves fewer bytes by RLWE than by OTs.
-_RLWE_ROW_WIDTH = 384
 # A product's ring may exceed its value by this many bits before widening is cheaper.
 _SPARE_BITS = 6
 # Loose bounds of both factors widen the ring of a triple, so a check pays off sooner.
@@ -153,16 +151,12 @@ def by_rows(context: Context, factor: Fixed, x: Fixed, *, sole_holder: bool = Fa
     order = sorted(range(len(shape)), key=lambda axis: padded[axis] == 1)
     x = broadcast(context, x, shape)
     rows = transpose(context, x, order)
-    count, size = factor.wire.size, rows.wire.size
 
     def form(ring: int) -> Form:
-        if not sole_holder and size // count >= _RLWE_ROW_WIDTH and ring <= MAX_MATRIX_RING:
-            sizes = {"batch": count, "rows": size // count, "inner": 1, "columns": 1}
-            return Form("matmul", sizes, [ring, ring], swapped=True)
         bits = min(factor.bits, ring) if sole_holder else ring
         return Form("multiply", {"bits": bits}, [bits, ring])
 
-    wire = Wire(size)
+    wire = Wire(rows.wire.size)
     context.assembler.emit([factor.wire, rows.wire], [wire], form)
     product = transpose(context, replace(rows, wire=wire), np.argsort(order).tolist())
     bounds = x.bounds * factor.bounds
@@ -204,12 +198,12 @@ def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
     sizes = {"batch": batch, "rows": rows, "inner": inner, "columns": columns}
-    wires = []
-    for limb in limbs(integers):
-        attributes = {**sizes, "weight": context.add_weight(limb, narrow=True)}
-        size = batch * rows * columns
-        wires.append(context.assembler.modular("linear", [x], size, attributes, local=False))
-    return join_limbs(context, wires)
+    bits = max(int(integers.max()), -int(integers.min()) - 1).bit_length() + 1
+    narrow = bits <= WEIGHT_BITS
+    attributes = {**sizes, "weight": context.add_weight(integers, narrow=narrow)}
+    if not narrow:
+        attributes["weight_bits"] = bits + -bits % 4  # public, so coarse
+    return context.assembler.modular("linear", [x], batch * rows * columns, attributes, local=False)
 
 
 def _linear(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:

@@ -6,7 +6,7 @@ namespace obliq {
 namespace {
 
 // This many modular multiply-adds take as long as one byte of ciphertext does, all told.
-constexpr double kMultiplicationsPerByte = 150;
+constexpr double multiplications_per_byte(bool few_bytes) { return few_bytes ? 3000 : 150; }
 
 struct Tile {
   rlwe::NoiseBudget budget;
@@ -25,21 +25,22 @@ struct Tile {
 
 size_t even_part(size_t total, size_t largest) { return ceil_div(total, ceil_div(total, largest)); }
 
-double cost_of(const MatrixShape& shape, const Tile& tile) {
+double cost_of(const MatrixShape& shape, const Tile& tile, bool few_bytes) {
   const auto bits = rlwe::modulus_bits(tile.budget);
   if (!bits) return INFINITY;
   const auto inputs = static_cast<double>(ceil_div(shape.inner, tile.inner));
   const auto outputs = static_cast<double>(ceil_div(shape.columns, tile.columns));
   const auto degree = static_cast<double>(tile.budget.degree);
   // An input's NTTs take their time however little of it is sent.
-  const double input_size = (3 * static_cast<double>(tile.sent(shape)) + degree) / 4;
+  const auto sent = static_cast<double>(tile.sent(shape));
+  const double input_size = sent + (degree - sent) / (few_bytes ? 64 : 4);
   const double bytes = (inputs * input_size * bits->query + outputs * degree * bits->reply) / 8;
   const double multiplications = 2 * inputs * outputs * degree * std::ceil(bits->query / 28.0);
   return static_cast<double>(ceil_div(shape.rows, tile.rows)) *
-         (bytes + multiplications / kMultiplicationsPerByte);
+         (bytes + multiplications / multiplications_per_byte(few_bytes));
 }
 
-Tile best_tile(const MatrixShape& shape, unsigned weight_bits) {
+Tile best_tile(const MatrixShape& shape, unsigned weight_bits, bool few_bytes) {
   Tile best{};
   double least = INFINITY;
   for (const size_t degree : {4096, 8192}) {
@@ -53,7 +54,7 @@ Tile best_tile(const MatrixShape& shape, unsigned weight_bits) {
                         rows,
                         inner,
                         columns};
-        if (const double cost = cost_of(shape, tile); cost < least) {
+        if (const double cost = cost_of(shape, tile, few_bytes); cost < least) {
           least = cost;
           best = tile;
         }
@@ -67,9 +68,9 @@ Tile best_tile(const MatrixShape& shape, unsigned weight_bits) {
 
 }  // namespace
 
-MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits)
+MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, bool few_bytes)
     : shape_(shape), weight_bits_(weight_bits) {
-  const Tile tile = best_tile(shape, weight_bits);
+  const Tile tile = best_tile(shape, weight_bits, few_bytes);
   tile_inner_ = tile.inner;
   tile_columns_ = tile.columns;
   layout_ = {.moduli = rlwe::Moduli::choose(tile.budget),

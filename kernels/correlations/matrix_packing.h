@@ -16,9 +16,10 @@ class MatrixPacking {
   static constexpr unsigned kMaxRing = 56;
 
   // Picks the tile with the least traffic and work, for signed weights of `weight_bits` bits.
-  MatrixPacking(const MatrixShape& shape, unsigned weight_bits);
+  MatrixPacking(const MatrixShape& shape, unsigned weight_bits, bool few_bytes = false);
 
   const MatrixShape& shape() const { return shape_; }
+  unsigned weight_bits() const { return weight_bits_; }
   const rlwe::Layout& layout() const { return layout_; }
 
   // A unit is one block of rows of one matrix. Rows are numbered through the whole batch.

@@ -1,7 +1,7 @@
 #include "protocols/products.h"
 
 #include "correlations/matrix_triple.h"
-#include "correlations/ot_product.h"
+#include "correlations/row_product.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
@@ -51,6 +51,25 @@ class Select : public Product {
   }
 };
 
+// The width of the cheapest digits for a RowProduct, or 1 if an OtProduct is cheaper.
+unsigned cheapest_digits(const OtProduct::Shape& shape, bool few_bytes) {
+  const auto cost_of = [&](const Correlation& product) {
+    const JobCost cost = product.job_cost(0, shape.count);
+    const size_t ots = cost.ots.client + cost.ots.server;
+    return cost.bytes +
+           (few_bytes ? cost.multiplications / 2048 : cost.multiplications / 64 + 16 * ots);
+  };
+  unsigned best = 1;
+  size_t least = cost_of(OtProduct(shape));
+  for (unsigned bits = 2; bits <= RowProduct::kMaxDigitBits; ++bits) {
+    if (const size_t cost = cost_of(RowProduct(shape, bits)); cost < least) {
+      least = cost;
+      best = bits;
+    }
+  }
+  return best;
+}
+
 class Multiply : public Product {
  public:
   explicit Multiply(Operands& operands) : Product(operands, 2, 1), count_(operands.in[0].size) {
@@ -58,10 +77,15 @@ class Multiply : public Product {
     require(bits_ == ring_ || count_of(operands.in[0].holders) == 1,
             "a shared factor fills the ring");
     require(operands.in[1].size == size_ && size_ % count_ == 0, "wrong size");
+    digit_bits_ = cheapest_digits(shape(), operands.few_bytes);
   }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(OtProduct({count_, size_ / count_, bits_, ring_, true, crossing_}));
+    if (digit_bits_ > 1) {
+      needed.add(RowProduct(shape(), digit_bits_));
+    } else {
+      needed.add(OtProduct(shape()));
+    }
     return needed;
   }
   void simulate(Frame& frame) const override {
@@ -75,15 +99,23 @@ class Multiply : public Product {
     *frame.out[0] = std::move(result);
   }
   Task run(Frame& frame) const override {
-    auto product = frame.stock.take<OtProduct>();
+    return digit_bits_ > 1 ? run_with<RowProduct>(frame) : run_with<OtProduct>(frame);
+  }
+
+ private:
+  OtProduct::Shape shape() const { return {count_, size_ / count_, bits_, ring_, true, crossing_}; }
+
+  template <class Kind>
+  static Task run_with(Frame& frame) {
+    auto product = frame.stock.take<Kind>();
     product.send(*frame.flight, frame.in[0]->data(), frame.in[1]->data());
     co_await Exchange{};
     *frame.out[0] = std::move(product).finish(*frame.flight);
   }
 
- private:
   size_t count_;
   unsigned bits_;
+  unsigned digit_bits_;
 };
 
 // Checks the sizes of the left operand and of the result.
@@ -110,12 +142,14 @@ Words plain_product(const MatrixShape& shape, const Words& left, const Right* ri
   return result;
 }
 
+// `Stored` is i16, or u64 for weights of a stated width.
+template <class Stored>
 class Linear : public Product {
  public:
-  explicit Linear(Operands& operands)
+  Linear(Operands& operands, unsigned weight_bits)
       : Product(operands, 1, 0),
         weight_(operands.number("weight", 0)),
-        packing_(stated_shape(operands), 16) {}
+        packing_(stated_shape(operands), weight_bits, operands.few_bytes) {}
 
   Correlations correlations(const std::any* encoded) const override {
     Correlations needed;
@@ -124,7 +158,14 @@ class Linear : public Product {
                                                        : nullptr));
     return needed;
   }
-  void check(std::span<const Weight> weights) const override { matrices(weights); }
+  void check(std::span<const Weight> weights) const override {
+    const auto fits = [bits = packing_.weight_bits()](Stored value) {
+      return sign_extend(value, bits) == static_cast<i64>(value);
+    };
+    const Stored* values = matrices(weights);
+    require(std::is_same_v<Stored, i16> || std::all_of(values, values + weight_count(), fits),
+            "a weight is wider than the plan states");
+  }
   std::any encode(std::span<const Weight> weights) const override {
     auto encoded = std::make_shared<MatrixTriple::EncodedWeights>();
     for (size_t i = 0; i < packing_.shape().batch; ++i) {
@@ -139,7 +180,7 @@ class Linear : public Product {
     auto triple = frame.stock.take<MatrixTriple>();
     triple.send(*frame.flight, frame.in[0]->data(), nullptr);
     co_await Exchange{};
-    const i16* weights = frame.is_client() ? nullptr : matrices(frame.party.weights);
+    const Stored* weights = frame.is_client() ? nullptr : matrices(frame.party.weights);
     *frame.out[0] = std::move(triple).finish(*frame.flight, frame.in[0]->data(), weights);
   }
 
@@ -147,13 +188,26 @@ class Linear : public Product {
   using Encoded = std::shared_ptr<MatrixTriple::EncodedWeights>;
 
   size_t matrix_size() const { return packing_.shape().inner * packing_.shape().columns; }
-  const i16* matrices(std::span<const Weight> weights) const {
-    return narrow_weight(weights, weight_, packing_.shape().batch * matrix_size()).data();
+  size_t weight_count() const { return packing_.shape().batch * matrix_size(); }
+  const Stored* matrices(std::span<const Weight> weights) const {
+    if constexpr (std::is_same_v<Stored, i16>) {
+      return narrow_weight(weights, weight_, weight_count()).data();
+    } else {
+      require(weight_ < weights.size() && weights[weight_].wide.size() == weight_count(),
+              "the weights do not belong to this plan");
+      return reinterpret_cast<const u64*>(weights[weight_].wide.data());
+    }
   }
 
   size_t weight_;
   MatrixPacking packing_;
 };
+
+std::unique_ptr<Instruction> make_linear(Operands& operands) {
+  if (!operands.attributes.contains("weight_bits"))
+    return std::make_unique<Linear<i16>>(operands, 16);
+  return std::make_unique<Linear<u64>>(operands, operands.number("weight_bits", 17, 64));
+}
 
 class SharedMatrixProduct : public Product {
  public:
@@ -183,7 +237,7 @@ class SharedMatrixProduct : public Product {
  protected:
   SharedMatrixProduct(const Operands& operands, size_t inputs,
                       MatrixShape (*shape)(const Operands&))
-      : Product(operands, inputs, 0), packing_(shape(operands), ring_) {}
+      : Product(operands, inputs, 0), packing_(shape(operands), ring_, operands.few_bytes) {}
 
   MatrixPacking packing_;
 };
@@ -210,7 +264,7 @@ struct Squares : SharedMatrixProduct {
 Factories product_instructions() {
   return {{"select", make<Select>},
           {"multiply", make<Multiply>},
-          {"linear", make<Linear>},
+          {"linear", make_linear},
           {"matmul", make<Matmul>},
           {"squares", make<Squares>}};
 }

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from obliq import _kernels
 
 from .sketch import HOLDERS, Sketch, draw, edges, signed
 
@@ -62,6 +63,28 @@ def test_linear_with_extreme_weights(evaluate, ring, weight):
     """The largest weights make the most noise."""
     left = np.resize(edges(ring), (1, 32, 768))
     check_matrices(evaluate, "linear", left, np.full((1, 768, 40), weight), ring)
+
+
+def wide_linear(left, weights, bits, ring):
+    s, (rows, inner), columns = Sketch(), left.shape, weights.shape[1]
+    shape = {"batch": 1, "rows": rows, "inner": inner, "columns": columns, "weight_bits": bits}
+    index = s.weight(weights, np.int64)
+    return s.reveal(
+        s.emit("linear", [s.value(left, ring)], (rows * columns, ring), weight=index, **shape)
+    )
+
+
+@pytest.mark.parametrize(("bits", "ring"), [(17, 30), (20, 42), (48, 56), (64, 56)])
+def test_linear_with_wide_weights(evaluate, bits, ring):
+    left = np.resize(edges(ring), (32, 300))
+    for weights in (np.resize(edges(bits), (300, 9)), np.full((300, 9), -(2 ** (bits - 1)))):
+        (found,) = evaluate(wide_linear(left, weights, bits, ring))
+        assert_array_equal(found, signed(left @ weights, ring).ravel())
+
+
+def test_a_weight_beyond_its_stated_width_is_refused():
+    with pytest.raises(_kernels.PlanError, match="wider than the plan"):
+        wide_linear(np.ones((1, 1)), np.array([[2**19]]), 20, 40).simulate()
 
 
 @pytest.mark.parametrize("op", ["linear", "matmul"])

@@ -16,11 +16,11 @@ def test_weights_of_any_size(scale):
     assert_close(Compiled(lambda b, x: b.matmul(x, secret(b, weights)), [x]), x)
 
 
-def test_features_of_very_different_sizes_split_the_weights():
+def test_features_of_very_different_sizes_widen_the_weights():
     sizes = np.geomspace(1e-2, 1e2, 8)
     weights, x = RANDOM.normal(size=(8, 4)) / sizes[:, None], RANDOM.normal(size=(5, 8)) * sizes
     model = Compiled(lambda b, x: b.matmul(x, secret(b, weights)), [x])
-    assert sum(instruction.op == "linear" for instruction in model.plan.instructions) > 1
+    assert any("weight_bits" in instruction.attributes for instruction in model.plan.instructions)
     assert_close(model, x)
 
 

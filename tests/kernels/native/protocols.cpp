@@ -340,6 +340,8 @@ TEST_CASE("products and lookups") {
     s.show("linear", {left}, {{75, 40}}, shape);
   }
   s.show("multiply", {s.input(15), x}, {kWord}, {{"bits", {9}}});
+  s.show("multiply", {s.input(3), x}, {kWord}, {{"bits", {9}}});
+  s.show("multiply", {s.shared(3), x}, {kWord}, {{"bits", {40}}});
   s.show("linear", {s.shared(4000)}, {{7000, 30}},
          {{"batch", {1}},
           {"rows", {100}},

@@ -15,7 +15,7 @@ from obliq.runtime.plan import Link, Plan, Weights
 from obliq.runtime.simulator import simulate
 
 # Tried in turn: the bits kept below each value's typical magnitude.
-_PRECISIONS = (10, 12, 15, 19)
+_PRECISIONS = (10, 11, 12, 15, 19)
 # Errors are measured against each output's largest magnitude.
 _GOAL = 0.005
 _UNUSABLE = 0.05

@@ -18,6 +18,9 @@ _MAX_DEGREE = 3
 _SCAN_POINTS = 1 << 14
 # Chebyshev's nodes on [0, 1], on which least squares is close to the best fit.
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
+# The offset in a cell is a sum of two random shares, so it is most often near the middle. A fit
+# with these weights has no bias, which a sum over thousands of results would gather.
+_LIKELIHOOD = np.gradient(_NODES) * np.minimum(_NODES, 1 - _NODES)
 _OT_BITS = 40  # what one OT costs, in traffic and time
 
 
@@ -39,6 +42,8 @@ class Spline:
     coefficients: NDArray[np.int64]  # [power, cell]
     # The largest error, the operand's rounding included.
     error: float
+    # The same, had the table's bias not been removed.
+    spread: float
 
     @property
     def degree(self) -> int:
@@ -95,7 +100,7 @@ def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
     for cell_bits, degree in sorted(shapes, key=cost):
         grid = _Grid(low, high, span, index_bits - span, index_bits - cell_bits, cell_bits)
         spline = _fit_cells(curve, grid, degree, tolerance, slope)
-        if spline.error <= 3 * tolerance:
+        if spline.spread <= 3 * tolerance:
             return spline
         tried.append(spline)
     return min(tried, key=lambda spline: spline.error)
@@ -132,8 +137,21 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
         rounded = np.rint(leading / reach**power).clip(-(2.0**62), 2.0**62)
         coefficients[power] = rounded
         rest -= rounded[:, None] * (_NODES * reach) ** power
-    error = math.ldexp(float(np.abs(rest[used]).max()), -out_fraction) + slope * step
-    error = error if usable[used].all() else math.inf
+    bias = np.rint(np.average(rest, 1, _LIKELIHOOD))
+    coefficients[0] += bias.astype(np.int64)
+    error, spread = (
+        math.ldexp(float(np.abs(errors[used]).max()), -out_fraction) + slope * step
+        if usable[used].all()
+        else math.inf
+        for errors in (rest - bias[:, None], rest)
+    )
     return Spline(
-        origin, grid.in_fraction, grid.shift, grid.cell_bits, out_fraction, coefficients, error
+        origin,
+        grid.in_fraction,
+        grid.shift,
+        grid.cell_bits,
+        out_fraction,
+        coefficients,
+        error,
+        spread,
     )

@@ -76,7 +76,9 @@ def one_table(
     left, right = left or right, right or left
     assert left is not None and right is not None
     outer = _follow(context, x, right, fraction)
-    change = subtract(context, _at_fraction(context, value, fraction), outer)
+    # A round that widens the table's value afterwards spares its products the wider ring.
+    value = context.with_fraction(value, fraction, locally=context.link == "lan")
+    change = subtract(context, value, outer)
     result = add(context, outer, select(context, inside, change))
     if left == right:
         return result

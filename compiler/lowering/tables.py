@@ -95,8 +95,10 @@ def smooth(
     tolerance = max(tolerance, 2.0 ** (reach + 8 - WORKING_BITS))
     fraction = min(1 - exponent_above(min(tolerance, 4 * tails)), WORKING_BITS - 4 - reach)
     spline = fit(curve, start, stop, tolerance)
-    accurate = spline.error <= 4 * tolerance
-    if accurate and top_bits_of(x, spline) <= _MAX_TOP_BITS:
+    accurate = spline.spread <= 4 * tolerance
+    # Where OTs are nearly free, a single comparison wins a bit sooner.
+    most_top_bits = _MAX_TOP_BITS - (context.link == "wan" and not (left and right))
+    if accurate and top_bits_of(x, spline) <= most_top_bits:
         value, error = one_table(context, x, spline, left, right, fraction), spline.error
     else:
         ends = np.abs(curve(np.array([start, stop])))
@@ -122,7 +124,7 @@ def smooth(
 
 def _fit_or_refuse(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
     spline = fit(curve, low, high, tolerance)
-    if not spline.error <= 8 * tolerance:
+    if not spline.spread <= 8 * tolerance:
         raise TooWideError("no table follows its function over so wide a range")
     return spline
 

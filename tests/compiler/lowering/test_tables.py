@@ -30,6 +30,15 @@ def test_tails_hold_far_beyond_the_samples(name):
     assert np.abs(model.run(x) - model.expected(x)).max() < 0.02
 
 
+def test_the_errors_of_a_convex_table_cancel_in_a_sum():
+    x = np.random.default_rng(0).uniform(-0.7, 0.7, (2**12, 4))
+    model = Compiled(
+        lambda b, x: b.function("gelu", b.matmul(x, secret(b, np.eye(4)))), [x], (-8, 8)
+    )
+    errors = model.run(x) - model.expected(x)
+    assert abs(errors.mean()) < 0.2 * errors.std()
+
+
 @pytest.mark.parametrize("name", ["reciprocal", "rsqrt", "sqrt", "log"])
 def test_the_error_of_a_power_is_relative(name):
     x = np.geomspace(1e-4, 1e5, 400)

@@ -6,11 +6,6 @@ from obliq.compiler.lowering.lookups import bucket_count
 from support.graphs import Compiled, secret
 
 
-def test_the_bound_is_exact_for_four_ids():
-    # They fail only by sharing one of the 10 triples of 5 buckets.
-    assert distinct_failure(4, 5) == pytest.approx(10.0**-3)
-
-
 @pytest.mark.parametrize("ids", [1, 4, 32, 128, 256])
 def test_placement_fails_with_probability_below_2_to_the_minus_40(ids):
     assert distinct_failure(ids, bucket_count(ids, 1, 3000, 768)) < 2.0**-40

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from obliq import _kernels
+from obliq.compiler.lowering.shared_lookups import OPRFS, attributes
+
+from .parties import Parties
+from .sketch import Sketch, draw, signed
+
+
+def lookup(table, ids, bits=16, oprf="aes", ring=None, server_share=None, **changes):
+    s, ids = Sketch(), np.asarray(ids)
+    s.emit(
+        "fable_shared",
+        [s.value(ids, 32, server_share=server_share)],
+        (ids.size * table.shape[1], ring or bits),
+        weight=s.weight(table, np.int16 if bits <= 16 else np.int64),
+        **{**attributes(ids.size, *table.shape, bits, oprf), **changes},
+    )
+    return s.reveal(len(s.registers) - 1)
+
+
+@pytest.mark.parametrize("oprf", OPRFS)
+@pytest.mark.parametrize(
+    "ids",
+    [[0], [2999], [7, 7], [0, 0, 0], [2999, 0, 7, 7, 1500, 0, 7], [5] * 33, list(range(40, 0, -1))],
+    ids=lambda ids: f"{len(set(ids))}of{len(ids)}",
+)
+def test_repeated_and_outermost_ids(evaluate, ids, oprf):
+    table = draw(np.random.default_rng(0), 16, (3000, 5))
+    assert_array_equal(evaluate(lookup(table, ids, oprf=oprf))[0], table[ids].ravel())
+
+
+@pytest.mark.parametrize("bits", [1, 16, 28, 29, 64])
+@pytest.mark.parametrize("sign", [0, -1], ids=["largest", "smallest"])
+def test_extreme_entries(evaluate, bits, sign):
+    table = np.full((2000, 2), (2 ** (bits - 1) - 1) ^ sign)
+    assert_array_equal(evaluate(lookup(table, [0, 1, 1999, 1], bits))[0], table[:4].ravel())
+
+
+@settings(max_examples=12)
+@given(
+    shape=st.tuples(st.integers(1, 5000), st.integers(1, 20)),
+    count=st.integers(1, 70),
+    bits=st.integers(1, 64),
+    ring=st.integers(1, 64),
+)
+def test_any_table(evaluate, shape, count, bits, ring):
+    rng = np.random.default_rng(shape)
+    table, ids = draw(rng, bits, shape), rng.integers(0, shape[0], count)
+    found = evaluate(lookup(table, ids, bits, "lowmc", ring))[0]
+    assert_array_equal(found, signed(table[ids].ravel(), ring))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"steps": 60, "candidates": 1, "width": 1},
+        {"steps": 1, "candidates": 60, "width": 3},
+        {"steps": 12, "candidates": 5, "width": 100},
+    ],
+)
+def test_any_layout(parties, layout):
+    table, ids = draw(np.random.default_rng(0), 16, (1000, 3)), [999, 0, 4, 4, 500]
+    assert_array_equal(
+        parties.query(lookup(table, ids, buckets=60, **layout))[0], table[ids].ravel()
+    )
+
+
+def test_an_id_counts_by_its_low_bits_and_gives_zeros_beyond_the_table(evaluate):
+    """Ids that differ only above id_bits are repeats, which the sort has to bring together."""
+    table = np.arange(1, 101).reshape(100, 1)
+    ids = np.array([3, 131, 100, 259, 127, -125, 99, 3 + 2**20, -1, 131, 0, 128])
+    expected = np.append(table, [0] * 28)[ids % 128]
+    assert_array_equal(evaluate(lookup(table, ids))[0], expected)
+
+
+def test_each_instruction_set_gives_the_same_rows(parties, instruction_set):
+    table, ids = draw(np.random.default_rng(0), 16, (300, 2)), [299, 0, 4, 4, 150]
+    assert_array_equal(parties.query(lookup(table, ids))[0], table[ids].ravel())
+
+
+def test_tables_that_overflow_under_every_key_are_an_error():
+    sketch = lookup(np.zeros((100, 1)), [0], buckets=1, steps=1, candidates=1)
+    circuit = sketch.circuit()
+
+    def serve():
+        with pytest.raises(_kernels.PlanError, match="cuckoo tables are too small"):
+            pair.server.prepare(circuit, _kernels.Model(circuit, sketch.weights))
+
+    def ask():
+        with pytest.raises(_kernels.LinkError):
+            pair.client.prepare(circuit, None)
+
+    with Parties(timeout=2) as pair:
+        pair.setup().together(ask, serve)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rows": 1025}, "rows"),
+        ({"id_bits": 25}, "id_bits"),
+        ({"id_bits": 2}, "number the batch"),
+        ({"buckets": 4}, "buckets"),
+        ({"buckets": 2**16}, "buckets"),
+        ({"bits": 65}, "bits"),
+        ({"oprf": 2}, "oprf"),
+        ({"width": 8193}, "width"),
+        ({"columns": 2}, "wrong size"),
+        ({"steps": 0}, "steps"),
+        ({"steps": 2**27}, "elements"),
+        ({"candidates": 2**26}, "elements"),
+    ],
+)
+def test_a_bad_attribute_is_named(change, message):
+    sketch = lookup(np.zeros((1000, 3)), [0] * 5)
+    sketch.instructions[-2][3].update(change)
+    with pytest.raises(_kernels.PlanError, match=rf"\(fable_shared\).*{message}"):
+        sketch.circuit()
+
+
+def test_a_batch_over_the_limit_is_refused():
+    with pytest.raises(_kernels.PlanError, match="at most 16384 ids"):
+        lookup(np.zeros((10, 1)), np.zeros(16385, int)).circuit()
+
+
+def test_a_table_of_another_size_is_refused():
+    sketch = lookup(np.zeros((1000, 3)), [0])
+    with pytest.raises(_kernels.PlanError, match="do not belong"):
+        _kernels.Model(sketch.circuit(), [weight[:2999] for weight in sketch.weights])

@@ -1,0 +1,82 @@
+"""What each party receives in a lookup at shared ids. native/shared_fable.cpp looks deeper."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from obliq import _kernels
+from obliq.compiler.lowering.shared_lookups import OPRFS
+
+from .sketch import draw
+from .test_privacy import assert_uniform, recurring_pieces, transcripts_of
+from .test_shared_fable import lookup
+
+COUNT, ROWS = 256, 4096
+EQUAL, DISTINCT = np.zeros(COUNT, int), np.arange(COUNT)[::-1]
+ZEROS = np.zeros((ROWS, 2), int)
+BATCHES = pytest.mark.parametrize("ids", [EQUAL, DISTINCT], ids=["equal", "distinct"])
+
+
+@pytest.mark.parametrize(("oprf", "few_bytes"), [("aes", False), ("lowmc", True)])
+def test_sizes_and_order_do_not_depend_on_the_ids_or_the_table(oprf, few_bytes):
+    def sizes(table, ids):
+        sketch = lookup(table, ids, oprf=oprf)
+        return [phase.sizes() for phase in transcripts_of([sketch], few_bytes)]
+
+    reference = sizes(ZEROS, EQUAL)
+    assert sizes(ZEROS, DISTINCT) == reference
+    assert sizes(draw(np.random.default_rng(0), 16, ZEROS.shape), DISTINCT * 1000) == reference
+
+
+@pytest.mark.parametrize("oprf", OPRFS)
+def test_no_piece_of_a_payload_ever_recurs(oprf):
+    sketch = lookup(ZEROS, EQUAL, oprf=oprf, server_share=0)
+    assert recurring_pieces(transcripts_of([sketch, sketch])) == 0
+
+
+@BATCHES
+def test_every_online_message_is_uniform(recorded, ids):
+    """The ciphertexts aside, whose residues do not fill their bytes."""
+    recorded.query(
+        lookup(ZEROS, np.tile(ids, 8) + ids.max() * np.repeat(range(8), COUNT), server_share=0)
+    )
+    online = recorded.transcripts[-1]
+    rounds = list(zip(online.to_server[0], online.to_client[0], strict=True))
+    plain = [
+        [np.frombuffer(payload, np.uint8) for payload in pair]
+        for pair in rounds
+        if pair[0] and pair[1]
+    ]
+    assert len(rounds) - len(plain) == 4  # the hashes, the query, the reply and the result
+    views = [
+        [up for up, _ in plain],
+        [down for _, down in plain],
+        [up ^ down for up, down in plain if up.size == down.size],
+        [up + down for up, down in plain if up.size == down.size],
+    ]
+    for payloads in views:
+        # Short payloads have too many bits of padding, so they only count by their set bits.
+        for payload in payloads:
+            assert (
+                abs(int(np.unpackbits(payload).sum()) - 4 * payload.size)
+                < 13 * payload.size**0.5 + 16
+            )
+            if payload.size >= 8192:
+                assert_uniform(payload)
+
+
+@BATCHES
+def test_the_servers_share_of_a_row_is_uniform(recorded, ids):
+    recorded.query(lookup(np.zeros((ROWS, 16), int), ids, server_share=0))
+    assert_uniform(np.frombuffer(recorded.transcripts[-1].to_client[0][-1], np.uint8))
+
+
+def test_the_server_cannot_tell_a_failed_placement(recorded):
+    """A full table of 400 buckets has no placement, but with a chance below 2^-40."""
+    table, ids = np.arange(400).reshape(400, 1), np.arange(400)
+    sketch = lookup(table, ids, oprf="lowmc", buckets=400, steps=8, candidates=4)
+    with pytest.raises(_kernels.PlacementError):
+        recorded.query(sketch)
+    _, _, failed = recorded.transcripts
+    assert failed.bytes == sketch.circuit().online.bytes
+    # The session lives on, since a hang-up would tell too.
+    assert_array_equal(recorded.query(lookup(table, [3]))[0], [3])

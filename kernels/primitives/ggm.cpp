@@ -1,15 +1,32 @@
 #include "primitives/ggm.h"
 
+#include <cstring>
+
 #include "simd/dispatch.h"
 
 namespace obliq::ggm {
 namespace {
+
+using FourBlocks [[gnu::vector_size(64), gnu::aligned(16), gnu::may_alias]] = u64;
 
 // Replaces `parents` nodes by their children, and returns the XOR of the left ones.
 Block grow(const simd::AesKey& hash, Block* nodes, size_t parents) {
   Block* right = nodes + parents;
   simd::kernels().circular_hash(hash, nodes, right, parents);
   Block sum{};
+  if (parents >= 4) {
+    simd::vectorised([&sum, nodes, right, parents] {
+      FourBlocks sums{};
+      for (size_t i = 0; i < parents; i += 4) {
+        const FourBlocks left = *reinterpret_cast<FourBlocks*>(right + i);
+        *reinterpret_cast<FourBlocks*>(right + i) ^= *reinterpret_cast<FourBlocks*>(nodes + i);
+        *reinterpret_cast<FourBlocks*>(nodes + i) = left;
+        sums ^= left;
+      }
+      for (size_t word = 0; word < 8; ++word) sum[word % 2] ^= sums[word];
+    });
+    return sum;
+  }
   for (size_t i = 0; i < parents; ++i) {
     const Block left = right[i];
     right[i] ^= nodes[i];
@@ -44,6 +61,31 @@ size_t reconstruct(const simd::AesKey& hash, const Block* sums, const u8* sides,
     missing |= size_t{sides[level] ^ 1U} << level;
   }
   return missing;
+}
+
+void offer(const simd::AesKey& hash, const Block* keys, Block delta, unsigned depth, Block* leaves,
+           u8* message) {
+  std::array<Block, kMaxDepth> sums{};
+  expand(hash, keys[0], delta, depth, leaves, sums.data());
+  for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
+  std::memcpy(message, &sums[1], message_bytes(depth));
+}
+
+size_t accept(const simd::AesKey& hash, const Block* chosen, const u8* choices, unsigned depth,
+              const u8* message, Block* leaves) {
+  std::array<Block, kMaxDepth> sums{};
+  std::memcpy(&sums[1], message, message_bytes(depth));
+  for (unsigned level = 0; level < depth; ++level) sums[level] ^= chosen[level];
+  return reconstruct(hash, sums.data(), choices, depth, leaves);
+}
+
+void pads(const simd::AesKey& hash, const Block* leaves, size_t count, u64 number, Block* out) {
+  if (number > 0) {
+    simd::for_each(2 * count,
+                   [number, in = reinterpret_cast<const u64*>(leaves),
+                    words = reinterpret_cast<u64*>(out)](size_t i) { words[i] = in[i] ^ number; });
+  }
+  simd::kernels().circular_hash(hash, number > 0 ? out : leaves, out, count);
 }
 
 }  // namespace obliq::ggm

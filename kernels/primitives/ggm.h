@@ -18,4 +18,18 @@ void expand(const simd::AesKey& hash, Block first, Block offset, unsigned depth,
 size_t reconstruct(const simd::AesKey& hash, const Block* sums, const u8* sides, unsigned depth,
                    Block* leaves);
 
+// A punctured tree from one COT for each level, whose delta is the offset: all leaves but one in
+// an oblivious transfer. The message has a block for each level but the first.
+inline constexpr unsigned kMaxDepth = 16;
+constexpr size_t message_bytes(unsigned depth) { return (depth - 1) * sizeof(Block); }
+void offer(const simd::AesKey& hash, const Block* keys, Block delta, unsigned depth, Block* leaves,
+           u8* message);
+// As `reconstruct`, with the COTs' choices as the sides.
+size_t accept(const simd::AesKey& hash, const Block* chosen, const u8* choices, unsigned depth,
+              const u8* message, Block* leaves);
+
+// Leaves are correlated, so they must not be used as they are. Gives block `number` of each one's
+// pad, H(leaf ^ number), which is pseudorandom for the missing leaf.
+void pads(const simd::AesKey& hash, const Block* leaves, size_t count, u64 number, Block* out);
+
 }  // namespace obliq::ggm

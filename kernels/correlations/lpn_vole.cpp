@@ -1,0 +1,230 @@
+#include "correlations/lpn_vole.h"
+
+#include "base/threads.h"
+#include "primitives/random.h"
+#include "simd/dispatch.h"
+
+namespace obliq {
+namespace {
+
+using parameters::kLpnLocality;
+using parameters::kVoleLong;
+using parameters::kVoleShort;
+using parameters::VoleStage;
+
+// Padding the rows to a multiple of this keeps the noise heavy enough for cuckoo hashing.
+constexpr size_t kRowStep = kVoleLong.rows / 4;
+
+constexpr size_t seed_size(const VoleStage& stage) {
+  return stage.dimension + parameters::kBucketsPerNoise * stage.rows / stage.spacing;
+}
+static_assert(seed_size(kVoleLong) == kVoleShort.rows);
+static_assert(kVoleLong.dimension <= 1 << 16 && kLpnLocality == 10, "as add_code assumes");
+
+// Adds the first `count` rows of the secret times the public code, which is new for each
+// connection.
+void add_code(const Lane& lane, const VoleStage& stage, Modulus modulus, const Words& secret,
+              u64* out, size_t count) {
+  constexpr size_t kRows = 1024;
+  constexpr size_t kTile = 32 * kRows;
+  const Block seed = lane.ots.permutation().rounds[0] ^ Block { stage.dimension, 1 };
+  parallel_for(ceil_div(count, kTile), [&](size_t tile) {
+    Prg code(seed, tile);
+    Buffer<u16> columns(kRows * kLpnLocality);
+    const u64* entries = secret.data();
+    for (size_t first = tile * kTile; first < std::min(count, (tile + 1) * kTile); first += kRows) {
+      code.fill(columns.data(), columns.size() * sizeof(u16));
+      simd::for_each(columns.size(),
+                     [column = columns.data(), mask = static_cast<u16>(stage.dimension - 1)](
+                         size_t i) { column[i] &= mask; });
+      const u16* column = columns.data();
+      for (size_t row = first; row < std::min(count, first + kRows); ++row) {
+        u64 sum = out[row];
+        for (size_t half = 0; half < 2; ++half) {
+          for (size_t i = 0; i < kLpnLocality / 2; ++i) sum += entries[*column++];
+          sum = modulus.reduce(sum);
+        }
+        out[row] = sum;
+      }
+    }
+  });
+}
+
+}  // namespace
+
+// One VOLE. Each step but the last is followed by an exchange, which a job's VOLEs share.
+class LpnVole::Generator {
+ public:
+  Generator(const Scalars& scalars, size_t padded_rows)
+      : modulus_(scalars.modulus),
+        base_(scalars, seed_size(kVoleShort)),
+        short_(scalars, kVoleShort, kVoleShort.rows),
+        long_(scalars, kVoleLong, padded_rows) {}
+
+  JobCost cost() const {
+    return {{short_.ots() + long_.ots(), base_.ots()},
+            base_.choice_bytes() + choice_bytes() + request_bytes() + reply_bytes(),
+            4,
+            base_.additions()};
+  }
+  std::unique_ptr<Common> common() const {
+    return std::make_unique<Common>(short_.layout(), long_.layout());
+  }
+
+  // `index` counts the VOLEs of the job.
+  void client_choose(Lane& lane, const Common& common, size_t index) {
+    short_.choose(lane, index * cost().ots.client, common.short_layout);
+    long_.choose(lane, index * cost().ots.client + short_.ots(), common.long_layout);
+    lane.flight.expect_bytes(base_.choice_bytes());
+  }
+
+  // The client's vectors depend on no message of the server.
+  void client_request(Lane& lane, size_t index) {
+    seed_ = base_.offer(lane, index * base_.ots());
+    short_.send_values(lane.flight, seed_.vector, kVoleShort.dimension);
+    Words stretched(short_.rows(), 0);
+    add_code(lane, kVoleShort, modulus_, seed_.vector, stretched.data(), short_.rows());
+    short_.add_noise(stretched.data(), short_.rows());
+    seed_.vector = std::move(stretched);
+    long_.send_values(lane.flight, seed_.vector, kVoleLong.dimension);
+  }
+
+  void client_wait(Lane& lane, u64* vector, size_t rows) const {
+    std::fill_n(vector, rows, 0);
+    add_code(lane, kVoleLong, modulus_, seed_.vector, vector, rows);
+    long_.add_noise(vector, rows);
+    lane.flight.expect_bytes(reply_bytes());
+  }
+
+  std::vector<Words> client_finish(Lane& lane, const Common& common, size_t rows) {
+    stretch(lane, kVoleShort, short_.rows(),
+            short_.accept(lane, common.short_layout, seed_, kVoleShort.dimension));
+    stretch(lane, kVoleLong, rows,
+            long_.accept(lane, common.long_layout, seed_, kVoleLong.dimension));
+    return std::move(seed_.shares);
+  }
+
+  void server_choose(Lane& lane, size_t index, const u64* scalars) {
+    base_.choose(lane, index * base_.ots(), scalars);
+    lane.flight.expect_bytes(choice_bytes());
+  }
+
+  void server_wait(Lane& lane, size_t index) {
+    short_.read_choices(lane, index * cost().ots.client);
+    long_.read_choices(lane, index * cost().ots.client + short_.ots());
+    lane.flight.expect_bytes(request_bytes());
+  }
+
+  std::vector<Words> server_reply(Lane& lane, const Common& common, const u64* scalars,
+                                  size_t rows) {
+    seed_ = base_.accept(lane);
+    stretch(lane, kVoleShort, short_.rows(),
+            short_.offer(lane, common.short_layout, seed_, kVoleShort.dimension, scalars));
+    stretch(lane, kVoleLong, rows,
+            long_.offer(lane, common.long_layout, seed_, kVoleLong.dimension, scalars));
+    return std::move(seed_.shares);
+  }
+
+ private:
+  size_t choice_bytes() const { return short_.choice_bytes() + long_.choice_bytes(); }
+  size_t request_bytes() const {
+    return base_.offer_bytes() + short_.value_bytes() + long_.value_bytes();
+  }
+  size_t reply_bytes() const { return short_.offer_bytes() + long_.offer_bytes(); }
+
+  // Replaces the seed's shares by the stage's, given those of its noise.
+  void stretch(const Lane& lane, const VoleStage& stage, size_t rows, std::vector<Words> shares) {
+    for (size_t scalar = 0; scalar < shares.size(); ++scalar) {
+      add_code(lane, stage, modulus_, seed_.shares[scalar], shares[scalar].data(), rows);
+    }
+    seed_.shares = std::move(shares);
+  }
+
+  Modulus modulus_;
+  BaseVole base_;
+  MultiPoint short_;
+  MultiPoint long_;
+  Vole seed_;  // the LPN secret, and after it the VOLE for the noise
+};
+
+LpnVole::LpnVole(const Shape& shape, const u64* weights)
+    : shape_(shape),
+      weights_(weights),
+      batches_(ceil_div(shape.rows, kVoleLong.rows)),
+      padded_rows_(round_up(ceil_div(shape.rows, batches_), kRowStep)) {}
+
+JobCost LpnVole::job_cost(size_t /*first*/, size_t count) const {
+  const JobCost one = Generator(shape_.scalars, padded_rows_).cost();
+  // The trees and the code take as long as some 400 multiplications a row.
+  const size_t work = 4 * one.multiplications + 400 * padded_rows_ * shape_.scalars.count;
+  return {{count * one.ots.client, count * one.ots.server},
+          count * one.bytes,
+          one.exchanges,
+          count * work};
+}
+
+size_t LpnVole::stock_bytes() const {
+  const size_t columns = shape_.scalars.count;
+  const size_t working = std::min(units(), transport::kLanes) * padded_rows_ * (columns + 4);
+  return (shape_.rows * (shape_.inner + columns) + working) * sizeof(u64);
+}
+
+void LpnVole::allocate(Role role) {
+  common_ = Generator(shape_.scalars, padded_rows_).common();
+  if (role == Role::kClient) result_.vectors = Words(shape_.inner * shape_.rows);
+  result_.products = Words(shape_.rows * shape_.scalars.count, 0);
+}
+
+void LpnVole::generate(Lane& lane, size_t first, size_t count) {
+  const size_t columns = shape_.scalars.count;
+  std::vector<Generator> generators;
+  for (size_t i = 0; i < count; ++i) generators.emplace_back(shape_.scalars, padded_rows_);
+  struct Place {
+    size_t index;
+    size_t feature;
+    size_t first_row;
+    size_t rows;
+  };
+  const auto each = [&](auto step) {
+    for (size_t i = 0; i < count; ++i) {
+      const size_t batch = (first + i) % batches_;
+      step(generators[i], Place{i, (first + i) / batches_, first_row(batch),
+                                first_row(batch + 1) - first_row(batch)});
+    }
+  };
+  const auto round = [&](auto step) {
+    each(step);
+    lane.flight.exchange();
+  };
+  const auto add_up = [&](Place at, const std::vector<Words>& shares) {
+    const std::lock_guard lock(common_->products);
+    for (size_t column = 0; column < columns; ++column) {
+      simd::for_each(at.rows,
+                     [columns, modulus = shape_.scalars.modulus, in = shares[column].data(),
+                      out = &result_.products[at.first_row * columns + column]](size_t i) {
+                       out[i * columns] = modulus.add(out[i * columns], in[i]);
+                     });
+    }
+  };
+
+  lane.ots.refill(lane.flight, job_cost(first, count).ots);
+  if (lane.role == Role::kClient) {
+    round([&](Generator& vole, Place at) { vole.client_choose(lane, *common_, at.index); });
+    round([&](Generator& vole, Place at) { vole.client_request(lane, at.index); });
+    round([&](Generator& vole, Place at) {
+      vole.client_wait(lane, &result_.vectors[at.feature * shape_.rows + at.first_row], at.rows);
+    });
+    each([&](Generator& vole, Place at) {
+      add_up(at, vole.client_finish(lane, *common_, at.rows));
+    });
+    return;
+  }
+  const auto scalars = [&](Place at) { return weights_ + at.feature * columns; };
+  round([&](Generator& vole, Place at) { vole.server_choose(lane, at.index, scalars(at)); });
+  round([&](Generator& vole, Place at) { vole.server_wait(lane, at.index); });
+  round([&](Generator& vole, Place at) {
+    add_up(at, vole.server_reply(lane, *common_, scalars(at), at.rows));
+  });
+}
+
+}  // namespace obliq

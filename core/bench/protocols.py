@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from obliq.bench.case import Case
+from obliq.bench.case import Case, Figures
 from obliq.bench.sketch import Sketch, require_within
 from obliq.runtime.plan import Link
+from obliq.runtime.stats import Phase, Stats
 
 _MAX_TABLE_SIZE = 4096
+_HEADER_BYTES_OF_A_ROUND = 16
+
+# Bits for each instance in Tables 5, 7 and 8 of "ROTL: Faster Lookup Table Evaluation": offline by
+# table size, offline and online by table size, and offline and online by width.
+_PAPER_ROTL_OFFLINE = {4: 261.2, 16: 530.4, 64: 835.6, 256: 1284.8}
+_PAPER_FLUTE = {4: (5.2, 4), 16: (57.2, 8), 64: (296.4, 12), 256: (1284.4, 16)}
+_PAPER_MILLIONAIRES = {32: (5414, 132), 64: (10838, 276)}
 
 
 def rotl(link: Link, count: int = 65536, table_size: int = 256, bits: int = 32) -> Case:
     """A public table at additively shared indices."""
     sketch, index_bits = Sketch(count, bits), _index_bits(table_size)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
-    entries = sketch.emit(
-        "spline",
-        [sketch.shared(indices, index_bits)],
-        [max(bits, 2)],
-        shift=0,
-        cell_bits=index_bits,
-        top_bits=0,
-        degree=0,
-        coefficients=table.tolist(),
-    )
-    return sketch.finish(entries, bits, table[indices], link)
+    index = sketch.shared(indices, index_bits)
+    entries = sketch.emit("rotl", [index], [bits], bits=index_bits, tables=table.tolist())
+    paper = _PAPER_ROTL_OFFLINE.get(table_size) if bits in (8, 16, 32, 64) else None
+    online = 2 * index_bits + 4 * bits + 2
+    case = sketch.finish(entries, bits, table[indices], link)
+    return _beside_the_paper(case, (paper, online) if paper else None)
 
 
 def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) -> Case:
@@ -36,7 +40,8 @@ def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) 
     index = [sketch.shared(indices >> place & 1, 1) for place in range(index_bits)]
     entries = sketch.emit("flute", index, [1] * bits, table=table.tolist())
     # A revealed bit is signed.
-    return sketch.finish(entries, 1, -(table[indices, None] >> np.arange(bits) & 1), link)
+    case = sketch.finish(entries, 1, -(table[indices, None] >> np.arange(bits) & 1), link)
+    return _beside_the_paper(case, _PAPER_FLUTE.get(table_size))
 
 
 def millionaires(link: Link, count: int = 65536, bits: int = 32) -> Case:
@@ -49,7 +54,25 @@ def millionaires(link: Link, count: int = 65536, bits: int = 32) -> Case:
         # The difference can overflow, but only where the signs differ, and then they decide.
         signs = [sketch.from_client(own >> 63, 1), sketch.from_server(other >> 63, 1)]
         less = sketch.emit("flute", less + signs, [1], table=[0, 1, 1, 1, 0, 0, 0, 1])
-    return sketch.finish(less, 1, -(own < other).astype(np.int64), link)
+    case = sketch.finish(less, 1, -(own < other).astype(np.int64), link)
+    return _beside_the_paper(case, _PAPER_MILLIONAIRES.get(bits))
+
+
+def _beside_the_paper(case: Case, paper: tuple[float, float] | None) -> Case:
+    """The paper's results stay shared, so opening ours for the check is not counted."""
+
+    def figures(stats: Stats) -> Figures:
+        total = stats.offline.bytes + stats.online.bytes
+        found: Figures = {"bits_each": round(8 * total / case.count, 2)}
+        if paper:
+            found["paper_bits_each"] = round(sum(paper), 1)
+        found["online_bits_each"] = round(8 * stats.online.bytes / case.count, 2)
+        if paper:
+            found["paper_online_bits_each"] = paper[1]
+        return found
+
+    opening = case.variant.plan.circuit.costs[-1].online_bytes + _HEADER_BYTES_OF_A_ROUND
+    return replace(case, figures=figures, uncounted=Phase(bytes=opening, rounds=1))
 
 
 def _index_bits(table_size: int) -> int:

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "correlations/carry.h"
+#include "correlations/rotation.h"
 #include "primitives/random.h"
 #include "simd/dispatch.h"
 
@@ -62,7 +64,33 @@ struct OneHot::Job {
   const u64* first_pads;  // the client's, for the carry of the first position bit
 };
 
+OneHot::OneHot(size_t count, unsigned bits, Index index, bool few_bytes)
+    : count_(count), bits_(bits), index_(index) {
+  // In bits. An OT from Ferret sends less than one; one from SoftSpoken 31, and takes time.
+  const auto price = [&](Generator generator) {
+    const JobCost cost = cost_of(generator, 16);
+    return 8 * cost.bytes + (few_bytes ? 1 : 40) * (cost.ots.client + cost.ots.server);
+  };
+  const auto consider = [&](Generator other) {
+    if (price(other) < price(generator_)) generator_ = other;
+  };
+  if (index == Index::kAdditive && bits <= shifting::kMaxBits) consider(Generator::kShifting);
+  // The rotation's work is quadratic, which no fast link repays.
+  if (few_bytes && bits >= rotation::kMinBits) consider(Generator::kRotation);
+}
+
+size_t OneHot::units_per_job() const {
+  if (generator_ == Generator::kRotation) return kOtsPerJob / 2 / words();
+  return 2 * kOtsPerJob / std::max<size_t>(generator_ == Generator::kShifting ? 4 : 8, words());
+}
+
 JobCost OneHot::job_cost(size_t /*first*/, size_t count) const {
+  return cost_of(generator_, count);
+}
+
+JobCost OneHot::cost_of(Generator generator, size_t count) const {
+  if (generator == Generator::kShifting) return shifting::cost(count, bits_);
+  if (generator == Generator::kRotation) return rotation::cost(count, bits_);
   const size_t each = (bits_ - 1) * count;
   JobCost cost{{each + (carry_bits(0) > 0 ? count : 0), each}, 0, bits_};
   for (unsigned level = 0; level < bits_; ++level) {
@@ -161,6 +189,27 @@ void OneHot::double_vector(const Job& job, unsigned level) {
 }
 
 void OneHot::generate(Lane& lane, size_t first, size_t count) {
+  switch (generator_) {
+    case Generator::kDoubling:
+      return generate_by_doubling(lane, first, count);
+    case Generator::kShifting:
+      return generate_by_shifting(lane, first, count);
+    case Generator::kRotation:
+      return rotation::generate(lane, index_ == Index::kAdditive, count, bits_, &planes_[first],
+                                count_, &positions_[first]);
+  }
+}
+
+void OneHot::generate_by_shifting(Lane& lane, size_t first, size_t count) {
+  Buffer<u32> vectors(count);
+  Bytes positions(count);
+  shifting::generate(lane, shifting::Pattern::kOneHot, count, bits_, vectors.data(),
+                     positions.data());
+  std::copy_n(vectors.data(), count, &planes_[first]);
+  std::copy_n(positions.data(), count, &positions_[first]);
+}
+
+void OneHot::generate_by_doubling(Lane& lane, size_t first, size_t count) {
   lane.ots.refill(lane.flight, job_cost(first, count).ots);
   const bool client = lane.role == Role::kClient;
   const bool carries = carry_bits(0) > 0;
@@ -260,10 +309,19 @@ Words Selector::look_up_signed(Role role, std::span<const i64> table) const {
       for (size_t i = 0; i < known; ++i) sums[known + i] = sums[i] + entry;
     }
     const auto* bytes = reinterpret_cast<const u8*>(planes_.data() + word * count_);
-    for (size_t i = 0; i < count_; ++i) {
-      u64 sum = result[i];
-      for (size_t byte = 0; byte < 8; ++byte) sum += subsets[byte][bytes[8 * i + byte]];
-      result[i] = sum;
+    const auto add_bytes = [&]<size_t kBytes>(std::integral_constant<size_t, kBytes>) {
+      for (size_t i = 0; i < count_; ++i) {
+        u64 sum = result[i];
+        for (size_t byte = 0; byte < kBytes; ++byte) sum += subsets[byte][bytes[8 * i + byte]];
+        result[i] = sum;
+      }
+    };
+    if (bits_ <= 4) {
+      add_bytes(std::integral_constant<size_t, 2>{});
+    } else if (bits_ == 5) {
+      add_bytes(std::integral_constant<size_t, 4>{});
+    } else {
+      add_bytes(std::integral_constant<size_t, 8>{});
     }
   }
   return result;

@@ -3,71 +3,24 @@
 #include <bit>
 
 #include "correlations/bit_and.h"
+#include "correlations/carry.h"
 #include "correlations/one_hot.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
 namespace {
 
-constexpr unsigned kBlockBits = 4;
-// A tree node says whether its blocks make a carry, and whether they pass one on.
-constexpr u8 kMakes = 1;
-constexpr u8 kPasses = 2;
+constexpr unsigned kBlockBits = Carry::kMaxBits;
 
-// The top block has no carry out, so it takes one bit more in a table of the same size.
+// Reads one node from each block of the shares, and merges the nodes in a tree. Arrays of nodes are
+// [block][element], the lowest block first.
 class Comparison : public Instruction {
  public:
   const char* protocol() const override { return "millionaires"; }
   size_t rounds() const override { return 1 + std::bit_width(blocks_ - 1); }
 
-  Correlations correlations(const std::any* /*encoded*/) const override {
-    const auto index = equality_ ? OneHot::Index::kXor : OneHot::Index::kAdditive;
-    Correlations needed;
-    needed.add(OneHot((blocks_ - 1) * size_, low_index_bits(), index));
-    needed.add(OneHot(size_, top_bits(), index));
-    for (size_t nodes = blocks_; nodes > 1; nodes -= nodes / 2)
-      needed.add(BitAnd(nodes / 2 * size_, 2));
-    return needed;
-  }
-
-  void simulate(Frame& frame) const override {
-    *frame.out[0] = Words(size_);
-    simd::for_each(size_, [equality = equality_, bits = bits_, in = frame.in[0]->data(),
-                           out = frame.out[0]->data()](size_t i) {
-      out[i] =
-          equality ? static_cast<u64>((in[i] & low_mask(bits)) == 0) : (in[i] >> (bits - 1)) & 1;
-    });
-  }
-
-  Task run(Frame& frame) const override {
-    Flight& flight = *frame.flight;
-    auto low = frame.stock.take<OneHot>();
-    auto top = frame.stock.take<OneHot>();
-    set_digits(frame, low, top);
-    low.send(flight);
-    top.send(flight);
-    co_await Exchange{};
-
-    Bytes nodes(blocks_ * size_);  // [block][element]
-    const Bytes low_nodes = std::move(low).finish(flight).look_up(table(false));
-    const Bytes top_nodes = std::move(top).finish(flight).look_up(table(true));
-    std::copy_n(top_nodes.data(), size_,
-                std::copy_n(low_nodes.data(), low_nodes.size(), nodes.data()));
-
-    for (size_t count = blocks_; count > 1; count -= count / 2) {
-      auto product = frame.stock.take<BitAnd>();
-      product.send(flight, pair_up(nodes, count / 2));
-      co_await Exchange{};
-      merge(nodes, count, std::move(product).finish(flight));
-    }
-    *frame.out[0] = Words(size_);
-    simd::for_each(size_,
-                   [shift = equality_ ? 1 : 0, in = nodes.data(),
-                    out = frame.out[0]->data()](size_t i) { out[i] = (in[i] >> shift) & 1; });
-  }
-
  protected:
-  Comparison(Operands& operands, bool equality) : equality_(equality) {
+  explicit Comparison(Operands& operands) {
     operands.require_counts(1, 1);
     size_ = operands.common_size();
     bits_ = operands.number("bits", 1, operands.in[0].ring);
@@ -75,72 +28,146 @@ class Comparison : public Instruction {
     blocks_ = std::max<size_t>(ceil_div(bits_ - 1, kBlockBits), 1);
   }
 
- private:
-  unsigned low_index_bits() const { return kBlockBits + (equality_ ? 0 : 1); }
-  unsigned top_bits() const { return bits_ - kBlockBits * (blocks_ - 1); }
+  size_t low_size() const { return (blocks_ - 1) * size_; }
+  unsigned top_shift() const { return kBlockBits * (blocks_ - 1); }
 
-  // A sum is 0 when the client's share equals the negation of the server's.
-  void set_digits(const Frame& frame, OneHot& low, OneHot& top) const {
-    const auto negate = static_cast<u64>(equality_ && !frame.is_client());
-    Words digits(size_);
-    for (size_t block = 0; block < blocks_; ++block) {
-      const bool last = block + 1 == blocks_;
-      simd::for_each(size_, [=, mask = low_mask(last ? top_bits() : kBlockBits),
-                             in = frame.in[0]->data(), out = digits.data()](size_t i) {
-        out[i] = (negate_if(negate, in[i]) >> (kBlockBits * block)) & mask;
-      });
-      (last ? top : low).set_index(last ? 0 : block * size_, digits.data(), size_, 0);
+  void add_tree(Correlations& needed, unsigned node_bits) const {
+    for (size_t count = blocks_; count > 1; count -= count / 2) {
+      needed.add(BitAnd(count / 2 * size_, node_bits));
     }
   }
 
-  // For the top block, a carry "made" is its sign bit, and one "passed" flips that bit.
-  std::vector<u8> table(bool top) const {
-    std::vector<u8> entries(size_t{1} << (top ? top_bits() : low_index_bits()));
-    const size_t half = entries.size() / 2;
-    for (size_t sum = 0; sum < entries.size(); ++sum) {
-      const bool passes = equality_ ? sum == 0 : sum % half == half - 1;
-      entries[sum] = (!equality_ && sum >= half ? kMakes : 0) | (passes ? kPasses : 0);
-    }
-    return entries;
-  }
-
-  // For each pair of nodes: whether the upper passes a carry, and both bits of the lower.
-  Bytes pair_up(const Bytes& nodes, size_t pairs) const {
-    Bytes operands(pairs * size_);
-    for (size_t pair = 0; pair < pairs; ++pair) {
-      simd::for_each(size_,
-                     [lower = &nodes[2 * pair * size_], upper = &nodes[(2 * pair + 1) * size_],
-                      out = &operands[pair * size_]](size_t i) {
-                       out[i] = static_cast<u8>((upper[i] >> 1) | (lower[i] << 1));
-                     });
+  // For each pair of nodes: the upper one's bit `gate`, and above it the lower one.
+  Bytes pair_up(const Bytes& nodes, size_t count, unsigned gate) const {
+    Bytes operands(count / 2 * size_);
+    for (size_t pair = 0; pair < count / 2; ++pair) {
+      simd::for_each(
+          size_, [gate, lower = &nodes[2 * pair * size_], upper = &nodes[(2 * pair + 1) * size_],
+                  out = &operands[pair * size_]](size_t i) {
+            out[i] = static_cast<u8>(((upper[i] >> gate) & 1) | (lower[i] << 1));
+          });
     }
     return operands;
   }
 
-  void merge(Bytes& nodes, size_t count, const Bytes& products) const {
+  // Each pair becomes its product, XOR the `kept` bits of its upper node.
+  void merge(Bytes& nodes, size_t count, const Bytes& products, u8 kept) const {
     for (size_t pair = 0; pair < count / 2; ++pair) {
-      simd::for_each(size_, [upper = &nodes[(2 * pair + 1) * size_],
+      simd::for_each(size_, [kept, upper = &nodes[(2 * pair + 1) * size_],
                              product = &products[pair * size_], out = &nodes[pair * size_]](
-                                size_t i) { out[i] = (upper[i] & kMakes) ^ product[i]; });
+                                size_t i) { out[i] = (upper[i] & kept) ^ product[i]; });
     }
     if (count % 2 == 1) std::copy_n(&nodes[(count - 1) * size_], size_, &nodes[count / 2 * size_]);
   }
 
-  bool equality_;
   size_t size_;
   unsigned bits_;
   size_t blocks_;
 };
 
-template <bool kEquality>
-struct ComparisonOf : Comparison {
-  explicit ComparisonOf(Operands& operands) : Comparison(operands, kEquality) {}
+// The sign is the XOR of the shares' top bits, and of the carry out of the bits below.
+class Negative : public Comparison {
+ public:
+  explicit Negative(Operands& operands) : Comparison(operands) {}
+
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(Carry(low_size(), kBlockBits));
+    needed.add(Carry(size_, bits_ - 1 - top_shift()));
+    add_tree(needed, 2);
+    return needed;
+  }
+
+  void simulate(Frame& frame) const override {
+    *frame.out[0] = Words(size_);
+    simd::for_each(size_, [top = bits_ - 1, in = frame.in[0]->data(),
+                           out = frame.out[0]->data()](size_t i) { out[i] = (in[i] >> top) & 1; });
+  }
+
+  Task run(Frame& frame) const override {
+    Flight& flight = *frame.flight;
+    const u64* x = frame.in[0]->data();
+    auto low = frame.stock.take<Carry>();
+    auto top = frame.stock.take<Carry>();
+    for (size_t block = 0; block + 1 < blocks_; ++block) {
+      low.set_digits(block * size_, x, size_, kBlockBits * block);
+    }
+    top.set_digits(0, x, size_, top_shift());
+    low.send(flight);
+    top.send(flight);
+    co_await Exchange{};
+
+    Bytes nodes(blocks_ * size_);
+    std::move(low).finish(flight, nodes.data());
+    std::move(top).finish(flight, &nodes[low_size()]);
+    for (size_t count = blocks_; count > 1; count -= count / 2) {
+      auto product = frame.stock.take<BitAnd>();
+      product.send(flight, pair_up(nodes, count, std::countr_zero(Carry::kPasses)));
+      co_await Exchange{};
+      merge(nodes, count, std::move(product).finish(flight), Carry::kMakes);
+    }
+    *frame.out[0] = Words(size_);
+    simd::for_each(size_, [x, top = bits_ - 1, carry = nodes.data(), out = frame.out[0]->data()](
+                              size_t i) { out[i] = ((x[i] >> top) ^ carry[i]) & 1; });
+  }
+};
+
+// A sum is 0 when the client's share equals the negation of the server's, in every block. The top
+// block takes up to one bit more.
+class IsZero : public Comparison {
+ public:
+  explicit IsZero(Operands& operands) : Comparison(operands) {}
+
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(OneHot(low_size(), kBlockBits, OneHot::Index::kXor));
+    needed.add(OneHot(size_, bits_ - top_shift(), OneHot::Index::kXor));
+    add_tree(needed, 1);
+    return needed;
+  }
+
+  void simulate(Frame& frame) const override {
+    *frame.out[0] = Words(size_);
+    simd::for_each(size_,
+                   [mask = low_mask(bits_), in = frame.in[0]->data(), out = frame.out[0]->data()](
+                       size_t i) { out[i] = static_cast<u64>((in[i] & mask) == 0); });
+  }
+
+  Task run(Frame& frame) const override {
+    Flight& flight = *frame.flight;
+    Words x(size_);
+    simd::for_each(size_, [negate = static_cast<u64>(!frame.is_client()), in = frame.in[0]->data(),
+                           out = x.data()](size_t i) { out[i] = negate_if(negate, in[i]); });
+    auto low = frame.stock.take<OneHot>();
+    auto top = frame.stock.take<OneHot>();
+    for (size_t block = 0; block + 1 < blocks_; ++block) {
+      low.set_index(block * size_, x.data(), size_, kBlockBits * block);
+    }
+    top.set_index(0, x.data(), size_, top_shift());
+    low.send(flight);
+    top.send(flight);
+    co_await Exchange{};
+
+    const Selector low_blocks = std::move(low).finish(flight);
+    const Selector top_block = std::move(top).finish(flight);
+    Bytes nodes(blocks_ * size_);
+    for (size_t i = 0; i < low_size(); ++i) nodes[i] = low_blocks.entry(i, 0);
+    for (size_t i = 0; i < size_; ++i) nodes[low_size() + i] = top_block.entry(i, 0);
+    for (size_t count = blocks_; count > 1; count -= count / 2) {
+      auto product = frame.stock.take<BitAnd>();
+      product.send(flight, pair_up(nodes, count, 0));
+      co_await Exchange{};
+      merge(nodes, count, std::move(product).finish(flight), 0);
+    }
+    *frame.out[0] = Words(size_);
+    std::copy_n(nodes.data(), size_, frame.out[0]->data());
+  }
 };
 
 }  // namespace
 
 Factories comparison_instructions() {
-  return {{"negative", make<ComparisonOf<false>>}, {"is_zero", make<ComparisonOf<true>>}};
+  return {{"negative", make<Negative>}, {"is_zero", make<IsZero>}};
 }
 
 }  // namespace obliq

@@ -4,8 +4,8 @@
 // Gives:   XOR shares of its top bit (`negative`), or of x == 0 (`is_zero`).
 // Uses:    for each block of 4 bits, a table that says whether the block makes a carry and
 //          whether it passes one on; then a tree of ANDs. Equality reads FLUTE+ tables.
-// Costs:   a OneHot of 32 entries (16 for equality) for each block, and a BitAnd of width 2 for
-//          each block but one; 1 + ceil(log2(blocks)) rounds.
+// Costs:   for each block a Carry, or for equality a OneHot of 16 entries, and a BitAnd for each
+//          block but one; 1 + ceil(log2(blocks)) rounds.
 // Reveals: nothing beyond those correlations' masked values.
 #pragma once
 

@@ -27,7 +27,8 @@ Words field_of(const Words& values, unsigned shift, unsigned bits) {
 
 class Flute : public Instruction {
  public:
-  explicit Flute(Operands& operands) : table_(operands.list("table")), bits_(operands.in.size()) {
+  explicit Flute(Operands& operands)
+      : table_(operands.list("table")), bits_(operands.in.size()), few_bytes_(operands.few_bytes) {
     require(bits_ >= 1 && bits_ <= OneHot::kMaxBits, "a table has 2 to 4096 entries");
     require(!operands.out.empty() && operands.out.size() <= 64, "a table has 1 to 64 outputs");
     require(table_.size() == size_t{1} << bits_, "wrong number of entries");
@@ -38,7 +39,7 @@ class Flute : public Instruction {
   size_t rounds() const override { return 1; }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(OneHot(size_, bits_, OneHot::Index::kXor));
+    needed.add(OneHot(size_, bits_, OneHot::Index::kXor, few_bytes_));
     return needed;
   }
 
@@ -75,7 +76,95 @@ class Flute : public Instruction {
 
   std::vector<i64> table_;
   size_t bits_;
+  bool few_bytes_;
   size_t size_;
+};
+
+// x - 2 * flipped * x. Both arguments must outlive it.
+class SignFix {
+ public:
+  static Mux needs(size_t size, unsigned ring) { return {size, ring - 1}; }
+
+  SignFix(Frame& frame, const Words& flipped, const Words& value)
+      : mux_(frame.stock.take<Mux>()), value_(value) {
+    mux_.send(*frame.flight, flipped.data(), value.data());
+  }
+
+  Words finish(Flight& flight) && {
+    Words result = std::move(mux_).finish(flight);
+    simd::for_each(result.size(), [in = value_.data(), out = result.data()](size_t i) {
+      out[i] = in[i] - 2 * out[i];
+    });
+    return result;
+  }
+
+ private:
+  Mux mux_;
+  const Words& value_;
+};
+
+class Rotl : public Instruction {
+ public:
+  explicit Rotl(Operands& operands)
+      : tables_(operands.list("tables")),
+        bits_(operands.number("bits", 1, OneHot::kMaxBits)),
+        few_bytes_(operands.few_bytes) {
+    require(operands.in.size() == 1, "wrong number of operands");
+    require(!operands.out.empty() && operands.out.size() <= 64, "an index reads 1 to 64 tables");
+    require(tables_.size() == operands.out.size() << bits_, "wrong number of entries");
+    require(operands.in[0].ring >= bits_, "the operand's ring is too narrow");
+    size_ = operands.common_size();
+    for (const Register& output : operands.out) rings_.push_back(output.ring);
+  }
+  const char* protocol() const override { return "rotl"; }
+  // Modulo 2 the sign does not matter.
+  size_t rounds() const override { return std::ranges::max(rings_) > 1 ? 2 : 1; }
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(OneHot(size_, bits_, OneHot::Index::kAdditive, few_bytes_));
+    for (const unsigned ring : rings_) {
+      if (ring > 1) needed.add(SignFix::needs(size_, ring));
+    }
+    return needed;
+  }
+
+  void simulate(Frame& frame) const override {
+    for (size_t output = 0; output < rings_.size(); ++output) {
+      Words entries = field_of(*frame.in[0], 0, bits_);
+      for (size_t i = 0; i < size_; ++i) entries[i] = static_cast<u64>(table(output)[entries[i]]);
+      *frame.out[output] = std::move(entries);
+    }
+  }
+
+  Task run(Frame& frame) const override {
+    auto one_hot = frame.stock.take<OneHot>();
+    one_hot.set_index(0, frame.in[0]->data(), size_, 0);
+    one_hot.send(*frame.flight);
+    co_await Exchange{};
+
+    const Selector selector = std::move(one_hot).finish(*frame.flight);
+    const Words flipped = bit_plane(selector.flipped(frame.party.role), 0);
+    std::vector<std::pair<Words*, SignFix>> signs;
+    for (size_t output = 0; output < rings_.size(); ++output) {
+      Words* value = frame.out[output];
+      *value = selector.look_up_signed(frame.party.role, table(output));
+      if (rings_[output] > 1) signs.emplace_back(value, SignFix(frame, flipped, *value));
+    }
+    if (signs.empty()) co_return;
+    co_await Exchange{};
+    for (auto& [value, sign] : signs) *value = std::move(sign).finish(*frame.flight);
+  }
+
+ private:
+  std::span<const i64> table(size_t output) const {
+    return std::span(tables_).subspan(output << bits_, size_t{1} << bits_);
+  }
+
+  std::vector<i64> tables_;
+  unsigned bits_;
+  bool few_bytes_;
+  size_t size_;
+  std::vector<unsigned> rings_;
 };
 
 // Bit 0: below the table. Bit 1: inside it.
@@ -161,7 +250,8 @@ class Spline : public Instruction {
         cell_bits_(operands.number("cell_bits", 1, OneHot::kMaxBits)),
         shift_(operands.number("shift", 0, 32)),
         degree_(operands.number("degree", 0, shift_ > 0 ? 3 : 0)),
-        index_(operands.index) {
+        index_(operands.index),
+        few_bytes_(operands.few_bytes) {
     operands.require_counts(1, bounded() ? 3 : 1);
     size_ = operands.common_size();
     ring_ = operands.out[0].ring;
@@ -177,14 +267,14 @@ class Spline : public Instruction {
 
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(OneHot(size_, cell_bits_, OneHot::Index::kAdditive));
+    needed.add(OneHot(size_, cell_bits_, OneHot::Index::kAdditive, few_bytes_));
     if (bounded()) {
-      needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive));
+      needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive, few_bytes_));
       needed.add(BitAnd(size_, 1));
       needed.add(BitAnd(size_, 2));
     }
     for (size_t step = 0; step < degree_; ++step) needed.add(OtProduct({size_, 1, shift_, ring_}));
-    needed.add(Mux(size_, ring_ - 1));
+    needed.add(SignFix::needs(size_, ring_));
     return needed;
   }
 
@@ -237,15 +327,11 @@ class Spline : public Instruction {
 
     if (locator) locator->start_flags();
     const Words flipped = bit_plane(selector.flipped(role), 0);
-    auto sign = frame.stock.take<Mux>();
-    sign.send(flight, flipped.data(), value.data());
+    SignFix sign(frame, flipped, value);
     co_await Exchange{};
 
     if (locator) locator->finish_flags();
     *frame.out[0] = std::move(sign).finish(flight);
-    simd::for_each(size_, [in = value.data(), out = frame.out[0]->data()](size_t i) {
-      out[i] = in[i] - 2 * out[i];
-    });
   }
 
  private:
@@ -260,12 +346,15 @@ class Spline : public Instruction {
   unsigned shift_;
   size_t degree_;
   size_t index_;
+  bool few_bytes_;
   size_t size_;
   unsigned ring_;
 };
 
 }  // namespace
 
-Factories table_instructions() { return {{"flute", make<Flute>}, {"spline", make<Spline>}}; }
+Factories table_instructions() {
+  return {{"flute", make<Flute>}, {"rotl", make<Rotl>}, {"spline", make<Spline>}};
+}
 
 }  // namespace obliq

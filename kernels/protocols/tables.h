@@ -4,6 +4,11 @@
 //         Takes:   k shared bits.
 //         Gives:   the bits of `table` at that index, one output for each.
 //         Costs:   a OneHot of 2^k entries; 1 round.
+// rotl    ROTL.
+//         Takes:   additive shares of an index of `bits` bits.
+//         Gives:   the entry at that index of each of the `tables`, each in its own ring.
+//         Costs:   a OneHot, and a Mux for the sign of each result of more than one bit; 2 rounds,
+//                  or 1 if all are bits.
 // spline  ROTL, with a polynomial in each entry.
 //         Takes:   x, whose shares each party cuts into `shift` low bits, `cell_bits` bits and
 //                  `top_bits` bits. The low parts sum to d, which spans two cells; the middle

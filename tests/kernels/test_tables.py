@@ -3,8 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from obliq import _kernels
 
 from .sketch import HOLDERS, Sketch, draw, edges, signed
+from .test_privacy import assert_uniform, recurring_pieces, transcripts_of
+from .test_traffic import assert_declared
 
 
 @pytest.mark.parametrize(
@@ -77,3 +80,105 @@ def test_spline_in_any_format(evaluate, data, shift, cell_bits, top_bits, size):
     ring = data.draw(st.integers(max(shift, 2), 64))
     values = draw(np.random.default_rng(size), shift + cell_bits + min(top_bits, 2), size)
     check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring)
+
+
+def read_tables(bits, rings, size):
+    s = Sketch(bits)
+    tables, indices = draw(s.rng, 64, (len(rings), 2**bits)), draw(s.rng, 64, size)
+    indices[:2] = 0, -1
+    forms = [(size, ring) for ring in rings]
+    results = s.emit("rotl", [s.value(indices)], *forms, bits=bits, tables=tables.ravel().tolist())
+    expected = [
+        signed(table[indices % 2**bits], ring) for table, ring in zip(tables, rings, strict=True)
+    ]
+    return s.reveal(*np.atleast_1d(results).tolist()), expected
+
+
+@pytest.mark.parametrize("bits", range(1, 13))
+def test_one_index_reads_a_table_of_every_width(evaluate, bits):
+    s, expected = read_tables(bits, range(1, 65), 301)
+    assert_array_equal(evaluate(s), expected)
+
+
+def test_tables_of_bits_need_no_round_for_the_sign(evaluate):
+    s, expected = read_tables(5, [1, 1], 301)
+    assert_array_equal(evaluate(s), expected)
+    assert s.circuit().costs[-3].rounds == 1
+
+
+def boolean_table(bits, size):
+    s = Sketch(bits)
+    table, indices = draw(s.rng, 64, 2**bits), s.rng.integers(0, 2**bits, size)
+    index = [s.value(indices >> place, 1) for place in range(bits)]
+    s.reveal(*s.emit("flute", index, *[(size, 1)] * 64, table=table.tolist()))
+    return s, [-(table[indices] >> place & 1) for place in range(64)]
+
+
+LOOKUPS = pytest.mark.parametrize(
+    "lookup",
+    [lambda bits, size: read_tables(bits, [64], size), boolean_table],
+    ids=["rotl", "flute"],
+)
+
+
+@LOOKUPS
+@pytest.mark.parametrize("bits", [2, 5, 10, 11, 12])
+def test_the_generators_of_a_slow_link(recorded, lookup, bits):
+    s, expected = lookup(bits, 301)
+    assert_array_equal(recorded.query(s, few_bytes=True), expected)
+    assert_declared(recorded, s.circuit(few_bytes=True))
+
+
+@LOOKUPS
+@pytest.mark.parametrize(("bits", "rotates"), [(10, False), (11, True), (12, True)])
+def test_a_slow_link_takes_the_rotation_where_it_sends_less(lookup, bits, rotates):
+    size = 2**15
+    sent = 8 * lookup(bits, size)[0].circuit(few_bytes=True).offline.bytes / size
+    by_rotation, by_doubling = 128 * (bits - 1) + 2**bits, 2 * (2**bits - 1 - bits)
+    assert (by_rotation < by_doubling) == rotates
+    # The OTs take the rest: mostly Ferret's bootstrap.
+    assert 0 < sent - min(by_rotation, by_doubling) < 350
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"bits": 13}, "'bits' must be a number from 1 to 12"),
+        ({"bits": 0}, "'bits' must be a number from 1 to 12"),
+        ({"tables": [0] * 15}, "wrong number of entries"),
+    ],
+)
+def test_a_table_of_a_wrong_size_is_refused(change, message):
+    s, _ = read_tables(4, [8], 2)
+    s.instructions[-2][-1].update(change)
+    with pytest.raises(_kernels.PlanError, match=message):
+        s.circuit()
+
+
+def constant_lookup(op, bits, share):
+    s, size = Sketch(), 2**15 if bits < 11 else 2**10
+    x = s.value(np.full(size, 2 * share), server_share=share)
+    if op == "rotl":
+        s.emit("rotl", [x], (size, 17), (size, 9), bits=bits, tables=[0] * 2 ** (bits + 1))
+    else:
+        s.emit("flute", [x] * bits, (size, 1), table=[0] * 2**bits)
+    return s
+
+
+# Shifting, doubling, and the rotation for both kinds of index.
+GENERATORS = pytest.mark.parametrize(
+    ("op", "bits", "few_bytes"),
+    [("rotl", 4, False), ("rotl", 8, False), ("rotl", 11, True), ("flute", 11, True)],
+)
+
+
+@GENERATORS
+def test_a_generator_shows_nothing_of_the_index(op, bits, few_bytes):
+    sketches = [constant_lookup(op, bits, share) for share in (0, -1)]
+    _, *phases = transcripts_of(sketches, few_bytes)
+    assert [phase.sizes() for phase in phases[:2]] == [phase.sizes() for phase in phases[2:]]
+    assert recurring_pieces(phases) == 0
+    for offline, online in (phases[:2], phases[2:]):
+        assert_uniform(np.frombuffer(b"".join(offline.payloads()), np.uint8))
+        opened = np.frombuffer(online.to_server[0][0] + online.to_client[0][0], np.uint8)
+        assert abs(np.unpackbits(opened).mean() - 0.5) < 0.03

@@ -1,0 +1,36 @@
+// Linear equations modulo the slot prime, each with its non-zero coefficients in one short band.
+// Elimination keeps that form, so solving takes time linear in the number of equations.
+#pragma once
+
+#include <vector>
+
+#include "base/buffer.h"
+
+namespace obliq {
+
+inline constexpr size_t kBand = 64;
+using Band = std::array<u32, kBand>;
+
+class BandSystem {
+ public:
+  // `cells` unknowns, for each of `columns` right-hand sides.
+  BandSystem(size_t cells, size_t columns);
+
+  // Requires that sum(band[i] * x[column][start + i]) = values[column]. The band must be 0 past
+  // the last cell. Returns false, and adds nothing, if it depends on the earlier ones.
+  [[nodiscard]] bool add(size_t start, const Band& band, const u32* values);
+  // Writes the cells of each column to its target. Those that no equation fixes are 0.
+  void solve(std::span<u32* const> targets) const;
+
+ private:
+  size_t row_words() const { return kBand + columns_; }
+
+  size_t cells_;
+  size_t columns_;
+  // For each cell, an equation whose band starts there with a 1: the band, and then the values.
+  Buffer<u32> rows_;
+  std::vector<bool> has_row_;
+  Buffer<u32> scratch_;
+};
+
+}  // namespace obliq

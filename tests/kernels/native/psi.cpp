@@ -1,0 +1,135 @@
+// Lookups by key: the band solver, the encoded table, and the whole instruction.
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <future>
+#include <numeric>
+
+#include "executor/session.h"
+#include "protocols/key_table.h"
+#include "rlwe/slot_prime.h"
+#include "rlwe/slots.h"
+#include "support.h"
+
+namespace obliq::test {
+namespace {
+
+using rlwe::kSlotPrime;
+
+u32 dot(const Band& band, const u32* cells) {
+  const auto product = [](u64 a, u64 b) { return a * b; };
+  return std::inner_product(band.begin(), band.end(), cells, u64{0}, std::plus{}, product) %
+         kSlotPrime;
+}
+
+TEST_CASE("a band system's solution meets every equation") {
+  constexpr size_t kCells = 150;
+  constexpr size_t kEquations = 140;
+  on_each_instruction_set([] {
+    const auto start_of = [](size_t i) { return i * 37 % (kCells - kBand + 1); };
+    const auto values = random_residues(2 * kEquations, kSlotPrime, 1);
+    std::vector<Band> bands(kEquations);
+    BandSystem system(kCells, 2);
+    for (size_t i = 0; i < kEquations; ++i) {
+      std::ranges::copy(random_residues(kBand, kSlotPrime, 2 + i), bands[i].begin());
+      std::fill_n(bands[i].begin(), i % 3, 0);
+      REQUIRE(system.add(start_of(i), bands[i], &values[2 * i]));
+    }
+    CHECK(!system.add(start_of(5), bands[5], values.data()));
+    std::vector<u32> cells(2 * kCells);
+    system.solve(std::array{cells.data(), &cells[kCells]});
+    for (size_t i = 0; i < values.size(); ++i) {
+      REQUIRE(dot(bands[i / 2], &cells[i % 2 * kCells + start_of(i / 2)]) == values[i]);
+    }
+  });
+}
+
+// All the slots of the replies to a query for one key, from both parties' shares.
+std::vector<u32> opened_replies(const KeyLayout& layout, const KeyTable& table, Block key) {
+  const rlwe::Layout product = layout.product();
+  const rlwe::Slots encoder(product.moduli);
+  std::vector<u8> public_key(product.key_bytes());
+  std::vector<u8> query(product.query_bytes());
+  std::vector<u8> reply(product.reply_bytes());
+  rlwe::Querier querier(product, public_key.data());
+  const auto fill = [&](size_t cell, i64* out) {
+    std::vector<u32> slots(KeyLayout::kDegree, layout.band(key).at(cell));
+    encoder.to_message(slots.data(), out);
+  };
+  querier.write_query(fill, query.data());
+  rlwe::Evaluator evaluator(product, public_key.data());
+  const Buffer<u32> parsed = evaluator.read_query(query.data());
+  std::vector<u32> slots;
+  for (size_t slab = 0; slab < layout.slabs(); ++slab) {
+    table.with_slab(slab, [&](const rlwe::EncodedMatrix& matrix) {
+      const Words kept = evaluator.answer(matrix, parsed, reply.data());
+      const Words read = querier.read_reply(reply.data());
+      for (size_t i = 0; i < kept.size(); ++i) {
+        slots.push_back(((u128{kept[i] + read[i]} * kSlotPrime + (u64{1} << 63)) >> 64) %
+                        kSlotPrime);
+      }
+    });
+  }
+  for (size_t at = 0; at < slots.size(); at += KeyLayout::kDegree) {
+    encoder.from_coefficients(&slots[at]);
+  }
+  return slots;
+}
+
+TEST_CASE("a key table gives a key's tag and row, whether its slabs are ready or packed") {
+  const KeyLayout layout{.columns = 11, .buckets = 300, .partitions = 4, .cells = 8};
+  const auto keys = random_values<i16>(50 * kKeyLimbs, 1);
+  const auto rows = random_values<i16>(50 * layout.columns, 2);
+  const Block key = key_at(keys.data(), 0);
+  const KeyPlace place = layout.place(key);
+  std::vector<u32> expected(place.tag.begin(), place.tag.end());
+  for (size_t i = 0; i < layout.columns; ++i) expected.push_back(rows[i] + rlwe::kEntryOffset);
+
+  const auto slots = opened_replies(layout, KeyTable(layout, keys, rows), key);
+  CHECK(slots == opened_replies(layout, KeyTable(layout, keys, rows, 0), key));
+  for (const u32 bucket : place.buckets) {
+    for (size_t i = 0; i < layout.values(); ++i) {
+      REQUIRE(slots[layout.slot(bucket, place.partition * layout.values() + i)] == expected[i]);
+    }
+  }
+}
+
+TEST_CASE("psi gives two parties shares of a key's row, and no match for another string") {
+  const auto keys = random_values<i16>(100 * kKeyLimbs, 1);
+  const auto rows = random_values<i16>(100, 2);
+  std::vector<i64> strings(&keys[7 * kKeyLimbs], &keys[8 * kKeyLimbs]);
+  strings.resize(2 * kKeyLimbs, 5);
+  const std::map<std::string, std::vector<i64>> sizes{
+      {"keys", {0}},   {"table", {1}},   {"count", {100}},     {"columns", {1}},
+      {"groups", {2}}, {"buckets", {1}}, {"partitions", {20}}, {"cells", {16}}};
+  const auto circuit = std::make_shared<const Circuit>(
+      std::vector<Register>{{strings.size(), 16}, {2, 64}, {2, 1}, {2, 16}},
+      std::vector<Statement>{{"input", {}, {0}, {{"position", {0}}}},
+                             {"psi", {0}, {1, 2, 3}, sizes},
+                             {"reveal", {1}, {}, {{"position", {0}}, {"bits", {64}}}},
+                             {"reveal", {3}, {}, {{"position", {1}}, {"bits", {16}}}}},
+      false);
+  const auto model =
+      std::make_shared<const Model>(circuit, std::vector<Weight>{{keys, {}}, {rows, {}}}, nullptr);
+
+  std::array<int, 2> ends{};
+  REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
+  const auto play = [&](Role role) {
+    Session session(std::make_unique<transport::SocketStream>(ends[static_cast<size_t>(role)]),
+                    role, std::chrono::seconds(300));
+    session.setup();
+    Stock stock = session.prepare(circuit, role == Role::kServer ? model : nullptr);
+    const std::array inputs{std::span<const i64>(strings)};
+    return session.run(stock, std::span(inputs).first(role == Role::kClient ? 1 : 0));
+  };
+  auto server = std::async(std::launch::async, play, Role::kServer);
+  const auto outputs = play(Role::kClient);
+  server.get();
+  std::ranges::for_each(ends, close);
+  CHECK(outputs[0][0] == 0);
+  CHECK(outputs[0][1] != 0);
+  CHECK(outputs[1][0] == rows[7]);
+}
+
+}  // namespace
+}  // namespace obliq::test

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from obliq.compiler.evaluate import Array
 from obliq.compiler.graph import Graph
+from obliq.compiler.keys import draw_keys, key_inputs
 from obliq.errors import UnsupportedModelError
 
 Arrays = dict[str, Array]
@@ -73,12 +74,14 @@ def is_rowwise(source: Source, graph: Graph, bounds: Mapping[str, tuple[float, f
         return False
     ((size,),) = first_axes
     random = np.random.default_rng(0)
-    rows = {}
+    rows, lookups = {}, key_inputs(graph)
     for node in graph.inputs:
         low, high = bounds[node.attributes["name"]]
         shape = (2 * size, *node.shape[1:])
         if node.kind == "float":  # Near zero, where a model is less likely to saturate.
             values = np.clip(0, low, high) + random.uniform(low, high, shape) / 8
+        elif node in lookups:
+            values = draw_keys(lookups[node], shape, random)
         else:
             values = random.integers(int(max(low, min(0, high))), int(high), shape, endpoint=True)
         rows[node.attributes["name"]] = values.clip(low, high).astype(node.attributes["dtype"])

@@ -7,13 +7,16 @@ from obliq.errors import InputError, ObliqError, PeerError, RangeError, Unsuppor
 
 if TYPE_CHECKING:
     from obliq.compilation import compile
+    from obliq.hashing import hash_keys
     from obliq.runtime.client import Session, connect
     from obliq.runtime.program import Program, load
     from obliq.runtime.stats import Result, Stats
     from obliq.torch_plugin import wrap
+    from obliq.torch_plugin.keyed_embedding import KeyedEmbedding
 
 __all__ = [
     "InputError",
+    "KeyedEmbedding",
     "ObliqError",
     "PeerError",
     "Program",
@@ -24,18 +27,21 @@ __all__ = [
     "UnsupportedModelError",
     "compile",
     "connect",
+    "hash_keys",
     "load",
     "wrap",
 ]
 
 # Imported on first use: a client needs neither torch nor onnx, and both load slowly.
 _HOMES = {
+    "KeyedEmbedding": "obliq.torch_plugin.keyed_embedding",
     "Program": "obliq.runtime.program",
     "Result": "obliq.runtime.stats",
     "Session": "obliq.runtime.client",
     "Stats": "obliq.runtime.stats",
     "compile": "obliq.compilation",
     "connect": "obliq.runtime.client",
+    "hash_keys": "obliq.hashing",
     "load": "obliq.runtime.program",
     "wrap": "obliq.torch_plugin",
 }

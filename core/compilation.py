@@ -14,6 +14,7 @@ import onnx
 from numpy.typing import NDArray
 from obliq.compiler.builder import MAX_TENSOR_SIZE
 from obliq.compiler.graph import Graph
+from obliq.compiler.keys import LIMB_RANGE, key_inputs
 from obliq.compiler.passes.masks import mask_inputs
 from obliq.compiler.pipeline import compile_graph
 from obliq.converters import convert
@@ -195,4 +196,5 @@ def _all_ranges(graph: Graph, ranges: Ranges) -> Ranges:
     names = [node.attributes["name"] for node in graph.inputs]
     if unknown := ranges.keys() - names:
         raise InputError(f"input_ranges names {sorted(unknown)}, but the inputs are {names}.")
-    return {**ranges, **dict.fromkeys(mask_inputs(graph), (0.0, 1.0))}
+    hashes = {node.attributes["name"]: LIMB_RANGE for node in key_inputs(graph)}
+    return {**ranges, **dict.fromkeys(mask_inputs(graph), (0.0, 1.0)), **hashes}

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnxscript import ir
+from obliq.torch_plugin import keyed_embedding  # noqa: F401 (importing it registers its operator)
+from onnx.defs import OpSchema
+from onnxscript import ir, values
 from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
 from onnxscript.onnx_opset import opset21
 
@@ -16,6 +18,18 @@ op: Any = opset21
 _aten = torch.ops.aten
 
 _SUM, _MEAN, _MAX = range(3)
+_TABLE_TYPES = [
+    "bfloat16",
+    "float16",
+    "float",
+    "double",
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+]
 
 
 def _embedding_bag(
@@ -87,6 +101,20 @@ def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> tuple[Any, Any]:
     return x, places
 
 
+def _keyed_lookup(keys: Any, table: Any, hashes: Any) -> Any:
+    types = {"Keys": ["int16"], "Table": _TABLE_TYPES, "Hashes": ["int16", "int32", "int64"]}
+    schema = OpSchema(
+        "KeyedLookup",
+        "obliq",
+        1,
+        inputs=[OpSchema.FormalParameter(name.lower(), name) for name in types],
+        outputs=[OpSchema.FormalParameter("rows", "Table")],
+        type_constraints=[(name, [f"tensor({t})" for t in types[name]], "") for name in types],
+    )
+    lookup: Any = values.Op(values.Opset("obliq", 1), schema.name, schema)
+    return lookup(keys, table, hashes)
+
+
 def _integer(value: int) -> Any:
     return op.Constant(value_int=value)
 
@@ -103,4 +131,5 @@ TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     _aten.index_put.default: _index_put,
     _aten.adaptive_max_pool2d.default: _adaptive_max_pool,
     _aten.adaptive_max_pool3d.default: _adaptive_max_pool,
+    torch.ops.obliq.keyed_lookup.default: _keyed_lookup,
 }

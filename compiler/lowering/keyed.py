@@ -2,10 +2,91 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 from obliq.compiler.calibration import Seen
-from obliq.compiler.lowering.assembler import TooWideError
+from obliq.compiler.keys import LIMBS
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING, Attributes, Form, Wire
+from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.fixed import Constant, Context, Fixed
+from obliq.compiler.lowering.key_layout import choose_layout
+from obliq.compiler.lowering.products import (
+    WEIGHT_BITS,
+    join_limbs,
+    limbs,
+    matmul_wire,
+    weight_fraction,
+)
+from obliq.errors import UnsupportedModelError
 
 
 def lookup(context: Context, keys: Constant, table: Constant, hashes: Fixed, result: Seen) -> Fixed:
-    raise TooWideError("no protocol looks rows up by key")
+    if not hashes.wire.with_client or hashes.shape[-1] != LIMBS:
+        raise UnsupportedModelError(
+            "A KeyedEmbedding gets hashes that the model computed. Make the result of "
+            "obliq.hash_keys an input of the model, and pass it on unchanged."
+        )
+    columns = table.shape[1]
+    shape = (*hashes.shape[:-1], columns)
+    fraction = weight_fraction(table, context.fraction_for(result.typical) + 1)
+    integers = table.integers(fraction)
+    # Wide entries take several columns of one table.
+    digits = np.concatenate([limb.astype(np.int16) for limb in limbs(integers)], 1)
+    rows = find(context, keys.value, digits, hashes.wire)
+    count, width = hashes.wire.size // LIMBS, digits.shape[1]
+    parts = [
+        _view(context, rows, [count, columns], [width, 1], first)
+        for first in range(0, width, columns)
+    ]
+    # A string that is no key gives zeros.
+    low = np.ldexp(integers.min(0, initial=0), -fraction)
+    high = np.ldexp(integers.max(0, initial=0), -fraction)
+    longest = np.sqrt(np.einsum("ij,ij->i", integers, integers, dtype=float).max())
+    ball = Ball(np.zeros(shape), float(np.ldexp(longest, -fraction)))
+    bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
+    found = Fixed(join_limbs(context, parts), shape, fraction, bounds, exact=table.exact)
+    return context.widenable(found, 4, MAX_MATRIX_RING)
+
+
+def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashes: Wire) -> Wire:
+    """Each string's 16-bit row, or zeros. Without a table, the bit that says whether it is a key."""
+    assembler, count = context.assembler, hashes.size // LIMBS
+    columns = 0 if table is None else table.shape[1]
+    layout = choose_layout(count, len(keys), columns)
+    groups, buckets, per_group = layout.groups, layout.buckets, -(-count // layout.groups)
+    if padding := groups * per_group - count:
+        filler = _view(context, hashes, [padding, LIMBS], [0, 1])
+        size = hashes.size + filler.size
+        hashes = assembler.modular("concat", [hashes, filler], size, {"outer": 1}, local=True)
+
+    attributes = {**asdict(layout), "count": len(keys), "columns": columns}
+    attributes["keys"] = context.add_weight(keys, narrow=True)
+    differences = Wire(groups * buckets)
+    routing = Wire(groups * buckets * per_group, with_client=True)
+    rows = [] if table is None else [Wire(groups * columns * buckets)]
+    if table is not None:
+        attributes["table"] = context.add_weight(table, narrow=True)
+    form = Form("psi", attributes, [WEIGHT_BITS])
+    assembler.emit([hashes], [differences, routing, *rows], lambda _: form)
+
+    found = assembler.reading("is_zero", differences, MAX_RING, differences.size)
+    if rows:
+        matches = _view(context, found, [groups, columns, buckets], [buckets, 0, 1])
+        found = assembler.select(matches, *rows)
+    if buckets == 1:
+        return found
+    # With the routing matrix on the right, it is the small side that gets encrypted.
+    width = max(columns, 1)
+    routed = matmul_wire(context, found, routing, (groups, width, buckets, per_group))
+    ordered = _view(context, routed, [groups, per_group, width], [width * per_group, 1, per_group])
+    return _view(context, ordered, [count * width], [1]) if padding else ordered
+
+
+def _view(
+    context: Context, wire: Wire, shape: list[int], strides: list[int], offset: int = 0
+) -> Wire:
+    attributes: Attributes = {"shape": shape, "strides": strides, "offset": offset}
+    return context.assembler.modular("view", [wire], int(np.prod(shape)), attributes, local=True)

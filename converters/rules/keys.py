@@ -1,0 +1,11 @@
+"""obliq's own operator, in the domain `obliq`."""
+
+from __future__ import annotations
+
+from obliq.compiler.builder import Builder
+from obliq.converters.registry import Operator, Outputs, rule
+
+
+@rule("KeyedLookup", note="What a [`KeyedEmbedding`](keys.md) exports as")
+def keyed_lookup(b: Builder, op: Operator) -> Outputs:
+    return b.lookup(op[0], op[1], op[2])

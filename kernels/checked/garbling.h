@@ -1,0 +1,113 @@
+// Garbled circuits with half gates and free XOR, on 32 wires at once.
+//
+// Each party garbles a circuit and evaluates the peer's copy, in one exchange. An AND costs two
+// blocks in each direction.
+#pragma once
+
+#include <cstring>
+
+#include "checked/authenticator.h"
+#include "primitives/point_tree.h"
+
+namespace obliq::checked {
+
+struct alignas(64) Row {
+  static constexpr size_t kWires = 32;
+  Block labels[kWires];
+
+  static Row of(Block label) {
+    Row row;
+    std::fill_n(row.labels, kWires, label);
+    return row;
+  }
+  Row operator^(const Row& other) const {
+    Row sum;
+    for (size_t i = 0; i < kWires; ++i) sum.labels[i] = labels[i] ^ other.labels[i];
+    return sum;
+  }
+  Row& operator^=(const Row& other) { return *this = *this ^ other; }
+};
+
+// What a circuit is written against, so that one text serves the garbler and the evaluator.
+class Gates {
+ public:
+  virtual ~Gates() = default;
+  // Adding it negates a wire.
+  virtual Block one() const = 0;
+  virtual Row conjoin(const Row& a, const Row& b) = 0;
+
+ protected:
+  using Table = std::array<Row, 2>;
+
+  // `seed` must be new for each circuit.
+  Gates(Flight& flight, Block seed, Role garbler)
+      : flight_(flight), key_(expand_key(seed)), garbler_(garbler) {}
+
+  static Block if_coloured(Block label, Block value) { return select_block(label[0] >> 1, value); }
+
+  Row hash(const Row& row, Block offset, u64 half) const {
+    Row hashed;
+    simd::kernels().tweaked_hash(key_, row.labels, offset, static_cast<u64>(garbler_),
+                                 (2 * rows_ + half) * Row::kWires, hashed.labels, Row::kWires);
+    return hashed;
+  }
+
+  Flight& flight_;
+  u64 rows_ = 0;
+
+ private:
+  simd::AesKey key_;
+  Role garbler_;
+};
+
+// Works on the labels of 0.
+class Garbler : public Gates {
+ public:
+  Garbler(Flight& flight, Block seed, Role garbler, Block delta)
+      : Gates(flight, seed, garbler), delta_(delta) {}
+
+  Block one() const override { return delta_; }
+  Row conjoin(const Row& a, const Row& b) override {
+    const Row of_a = hash(a, Block{}, 0);
+    const Row of_b = hash(b, Block{}, 1);
+    Table table{hash(a, delta_, 0), hash(b, delta_, 1)};
+    ++rows_;
+    Row product;
+    for (size_t i = 0; i < Row::kWires; ++i) {
+      Block& first = table[0].labels[i];
+      Block& second = table[1].labels[i];
+      first ^= of_a.labels[i] ^ if_coloured(b.labels[i], delta_);
+      second ^= of_b.labels[i];
+      product.labels[i] = of_a.labels[i] ^ if_coloured(a.labels[i], first) ^ of_b.labels[i] ^
+                          if_coloured(b.labels[i], second);
+      second ^= a.labels[i];
+    }
+    std::memcpy(flight_.append(sizeof table), &table, sizeof table);
+    flight_.expect_bytes(sizeof table);
+    return product;
+  }
+
+ private:
+  Block delta_;
+};
+
+// Works on the active labels, after the exchange.
+class Evaluator : public Gates {
+ public:
+  Evaluator(Flight& flight, Block seed, Role garbler) : Gates(flight, seed, garbler) {}
+
+  Block one() const override { return Block{}; }
+  Row conjoin(const Row& a, const Row& b) override {
+    Table table;
+    std::memcpy(&table, flight_.next(sizeof table), sizeof table);
+    Row product = hash(a, Block{}, 0) ^ hash(b, Block{}, 1);
+    ++rows_;
+    for (size_t i = 0; i < Row::kWires; ++i) {
+      product.labels[i] ^= if_coloured(a.labels[i], table[0].labels[i]) ^
+                           if_coloured(b.labels[i], table[1].labels[i] ^ a.labels[i]);
+    }
+    return product;
+  }
+};
+
+}  // namespace obliq::checked

@@ -52,7 +52,7 @@ def lookup(context: Context, keys: Constant, table: Constant, hashes: Fixed, res
 
 
 def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashes: Wire) -> Wire:
-    """Each string's 16-bit row, or zeros. Without a table, the bit that says whether it is a key."""
+    """Each string's 16-bit row, or zeros. Without a table, whether it is a key."""
     assembler, count = context.assembler, hashes.size // LIMBS
     columns = 0 if table is None else table.shape[1]
     layout = choose_layout(count, len(keys), columns)

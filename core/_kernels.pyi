@@ -1,9 +1,9 @@
 from collections.abc import Callable, Mapping, Sequence
-from ssl import SSLSocket
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq.runtime.tunnel import Tunnel
 
 _Integers = NDArray[np.int64]
 _Weights = Sequence[NDArray[np.int16] | NDArray[np.int64]]
@@ -87,12 +87,12 @@ class Session:
         server: bool,
         timeout: float,
         phase_timeout: float = ...,
-        tls: SSLSocket | None = None,
+        tls: Tunnel | None = None,
         ot: str = "auto",
     ) -> None:
         """Borrows a connected stream socket, which may be blocking or not.
 
-        With `tls`, the socket's own SSLSocket, the bytes go through that. It must not block.
+        With `tls`, the socket's own tunnel, the bytes go through that. The parties name one `ot`.
         """
     def setup(self) -> Traffic: ...
     def prepare(

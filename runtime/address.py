@@ -77,7 +77,7 @@ def send_at_once(connection: socket.socket) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def readable(connection: socket.socket, timeout: float) -> bool:
+def readable(connection: socket.socket | int, timeout: float) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(timeout * 1000))

@@ -16,7 +16,7 @@ from typing import Any
 from obliq import _kernels
 from obliq.errors import InputError, PeerError
 from obliq.runtime import memory, public, tls, wire
-from obliq.runtime.address import Address, readable
+from obliq.runtime.address import Address
 from obliq.runtime.batch import Batch, choose_plan
 from obliq.runtime.emulation import EmulatedLink, emulated, parse_link
 from obliq.runtime.encoding import Arrays, Integers, bind_inputs
@@ -24,6 +24,7 @@ from obliq.runtime.ot import Backend, check_backend
 from obliq.runtime.report import format_bytes, printable
 from obliq.runtime.stats import Phase, Result, Stats
 from obliq.runtime.text import plan_for_tokens, tokenize
+from obliq.runtime.tunnel import Tunnel
 from obliq.runtime.wire import Kind
 
 MAX_TIMEOUT = 1_000_000
@@ -98,11 +99,11 @@ class Session:
         self._closed = False
         self._setup = Phase()
         with self._setup.timed(), self._talking():
-            self._socket = self._resources.enter_context(emulated(self._dial(context), link))
+            raw = self._resources.enter_context(emulated(self._dial(context), link))
+            self._socket: wire.Stream = raw
             if context:
-                self._socket.settimeout(timeout)
-                secured = context.wrap_socket(self._socket, server_hostname=server.host)
-                self._socket = self._resources.enter_context(secured)
+                self._socket = Tunnel(raw, context, server.host)
+                self._socket.handshake(timeout)
             terms = self._request(Kind.HELLO, wire.VERSIONS.pack(*wire.own_versions()), self._setup)
             _, offer = wire.receive(self._socket, (Kind.OFFER,), timeout)
             self._setup.bytes += wire.HEADER.size + len(offer)
@@ -227,7 +228,7 @@ class Session:
 
     def _check_idle(self) -> None:
         """Between queries, a server speaks only to say why it has closed the session."""
-        if readable(self._socket, 0):
+        if wire.has_spoken(self._socket, 0):
             _, content = wire.receive(self._socket, (Kind.REFUSAL,), self._timeout)
             raise PeerError(self._refusal(content))
 

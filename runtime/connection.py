@@ -7,15 +7,16 @@ import socket
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 from obliq import _kernels
 from obliq.runtime import memory, tls, wire
-from obliq.runtime.address import Address, readable, send_at_once
+from obliq.runtime.address import Address, send_at_once
 from obliq.runtime.service import Service
 from obliq.runtime.stats import Phase
 from obliq.runtime.telemetry import log
+from obliq.runtime.tunnel import Tunnel
 from obliq.runtime.wire import Kind
 
 _POLL_SECONDS = 0.1
@@ -33,7 +34,8 @@ class Connection:
     def __init__(self, raw: socket.socket, peer: Address, number: int, service: Service) -> None:
         # False while the client has yet to say hello, and holds no session.
         self.admitted = False
-        self._raw = self._socket = raw
+        self._raw = raw
+        self._socket: wire.Stream = raw
         self._names = {"connection": number, "peer": str(peer)}
         # Whose share this session counts against: its certificate if it has one, else its host.
         self._client: bytes | str = peer.host
@@ -47,20 +49,19 @@ class Connection:
     def serve(self) -> None:
         """Never raises: what one client does must not reach the others."""
         with self._raw:
-            with ExitStack() as resources:
-                try:
-                    self._converse(resources)
-                except wire.Closed:
-                    pass
-                except _Refusal as refusal:
-                    with suppress(OSError):
-                        self._refuse(*refusal.args)
-                except Exception as error:
-                    self._service.metrics.failures.inc()
-                    cause = f"{type(error).__name__}: {error}"
-                    self._log("failed", logging.WARNING, cause=cause)
-                finally:
-                    self._release()
+            try:
+                self._converse()
+            except wire.Closed:
+                pass
+            except _Refusal as refusal:
+                with suppress(OSError):
+                    self._refuse(*refusal.args)
+            except Exception as error:
+                self._service.metrics.failures.inc()
+                cause = f"{type(error).__name__}: {error}"
+                self._log("failed", logging.WARNING, cause=cause)
+            finally:
+                self._release()
             self._linger()
 
     def abort(self) -> None:
@@ -70,9 +71,9 @@ class Connection:
         with suppress(OSError):
             self._raw.shutdown(socket.SHUT_RDWR)
 
-    def _converse(self, resources: ExitStack) -> None:
+    def _converse(self) -> None:
         send_at_once(self._raw)
-        self._greet(resources)
+        self._greet()
         with self._phase("setup") as setup:
             setup.rounds += 1
             setup.bytes += self._send(Kind.TERMS, self._service.ot.encode())
@@ -93,7 +94,7 @@ class Connection:
             else:
                 self._run(kernel, index)
 
-    def _greet(self, resources: ExitStack) -> None:
+    def _greet(self) -> None:
         timeout = self._limits.greeting_timeout
         if context := self._service.context:
             self._raw.settimeout(timeout)
@@ -102,13 +103,9 @@ class Connection:
                 raise wire.Closed
             if first != tls.HANDSHAKE_RECORD:
                 raise _Refusal("tls", "It requires TLS. Give its authority with --ca (ca=).")
-            # A duplicate, so that the raw socket can still be shut down from another thread.
-            secured = context.wrap_socket(
-                self._raw.dup(), server_side=True, do_handshake_on_connect=False
-            )
-            self._socket = resources.enter_context(secured)
-            secured.do_handshake()
-            self._client = secured.getpeercert(binary_form=True) or self._client
+            self._socket = Tunnel(self._raw, context, None)
+            self._socket.handshake(timeout)
+            self._client = self._socket.peer_certificate or self._client
         _, hello = self._receive((Kind.HELLO,), timeout)
         theirs, ours = wire.VERSIONS.unpack_from(hello), wire.own_versions()
         if theirs != ours:
@@ -125,7 +122,7 @@ class Connection:
 
     def _next_request(self) -> tuple[Kind, int, int, bool]:
         start = time.monotonic()
-        while not readable(self._socket, _POLL_SECONDS):
+        while not wire.has_spoken(self._socket, _POLL_SECONDS):
             idle = time.monotonic() - start
             if self._service.draining.is_set() and idle > _DRAIN_IDLE_SECONDS:
                 raise _Refusal("stopping", _STOPPING)

@@ -17,15 +17,16 @@ REFUSAL never change, so that any two versions can tell each other that they dif
 from __future__ import annotations
 
 import socket
-import ssl
 import struct
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 
 from obliq import _kernels
 from obliq.runtime import public
+from obliq.runtime.address import readable
+from obliq.runtime.tunnel import Tunnel
+
+Stream = socket.socket | Tunnel
 
 VERSION = 1
 HEADER = struct.Struct("<4sBI")
@@ -73,10 +74,10 @@ def own_versions() -> tuple[int, int]:
 
 
 def kernel_session(
-    connection: socket.socket, *, server: bool, timeout: float, phase_timeout: float, ot: str
+    connection: Stream, *, server: bool, timeout: float, phase_timeout: float, ot: str
 ) -> _kernels.Session:
     """Borrows the connection, on which frames and the kernels' calls then take turns."""
-    tls = connection if isinstance(connection, ssl.SSLSocket) else None
+    tls = connection if isinstance(connection, Tunnel) else None
     return _kernels.Session(
         connection.fileno(),
         server=server,
@@ -87,16 +88,20 @@ def kernel_session(
     )
 
 
-def send(connection: socket.socket, kind: Kind, payload: bytes, timeout: float) -> int:
+def has_spoken(connection: Stream, timeout: float) -> bool:
+    """Whether the peer sends something, or leaves, within the timeout."""
+    ahead = isinstance(connection, Tunnel) and connection.pending
+    return ahead or readable(connection.fileno(), timeout)
+
+
+def send(connection: Stream, kind: Kind, payload: bytes, timeout: float) -> int:
     """Returns the bytes sent."""
-    with _waiting(connection, timeout):
-        connection.sendall(HEADER.pack(MAGIC, kind, len(payload)) + payload)
+    connection.settimeout(timeout)
+    connection.sendall(HEADER.pack(MAGIC, kind, len(payload)) + payload)
     return HEADER.size + len(payload)
 
 
-def receive(
-    connection: socket.socket, expected: tuple[Kind, ...], timeout: float
-) -> tuple[Kind, bytes]:
+def receive(connection: Stream, expected: tuple[Kind, ...], timeout: float) -> tuple[Kind, bytes]:
     """One frame, and not a byte more. All of it must arrive within the timeout."""
     deadline = time.monotonic() + timeout
     header = b""
@@ -124,19 +129,9 @@ def receive(
     return Kind(kind), bytes(payload)
 
 
-def _read_some(connection: socket.socket, limit: int, deadline: float) -> bytes:
+def _read_some(connection: Stream, limit: int, deadline: float) -> bytes:
     left = deadline - time.monotonic()
     if left <= 0:
         raise TimeoutError("timed out")
-    with _waiting(connection, left):
-        return connection.recv(limit)
-
-
-@contextmanager
-def _waiting(connection: socket.socket, timeout: float) -> Iterator[None]:
-    """Between frames the connection is the kernels', and must not block."""
-    connection.settimeout(timeout)
-    try:
-        yield
-    finally:
-        connection.setblocking(False)
+    connection.settimeout(left)
+    return connection.recv(limit)

@@ -105,7 +105,7 @@ std::unique_ptr<Session> make_session(int socket, bool server, double timeout, d
   if (tls.is_none()) {
     stream = std::make_unique<transport::SocketStream>(socket);
   } else {
-    stream = std::make_unique<TlsStream>(tls);
+    stream = std::make_unique<TlsStream>(socket, tls);
   }
   return std::make_unique<Session>(std::move(stream), server ? Role::kServer : Role::kClient,
                                    transport::Seconds(timeout), transport::Seconds(phase_timeout),
@@ -118,7 +118,9 @@ auto supervised(Session& session, const py::object& progress, Phase phase) {
   auto result = std::async(std::launch::async, std::move(phase));
   const auto wait = [&] {
     const py::gil_scoped_release release;
-    return result.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
+    if (result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) return false;
+    result.wait();  // joins the thread, which may need the GIL to end
+    return true;
   };
   try {
     while (!wait()) {

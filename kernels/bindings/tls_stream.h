@@ -1,4 +1,4 @@
-// A stream over a connection of Python's ssl module, so that the build needs no TLS library.
+// A stream through a `Tunnel` of runtime/tunnel.py, so that the build needs no TLS library.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -6,50 +6,59 @@
 #include <algorithm>
 #include <string>
 
+#include "base/buffer.h"
 #include "transport/stream.h"
 
 namespace obliq {
 
-// Make and destroy this with the GIL held. The socket must not block while a phase runs.
+// Python's ssl module only turns bytes into bytes. They move here, many records at a time: a
+// system call and a packet for each record would cost twice as much as the cipher.
 //
-// It calls the native object behind the SSLSocket. The socket's own methods are Python code, for
-// which each call from a foreign thread maps and unmaps a stack: that costs more than the cipher.
+// Make and destroy this with the GIL held. A thread that has used it takes the GIL when it ends,
+// so whoever joins that thread must not hold it.
 class TlsStream : public transport::Stream {
  public:
-  explicit TlsStream(const pybind11::object& socket)
-      : socket_(socket),
-        read_(socket.attr("_sslobj").attr("read")),
-        write_(socket.attr("_sslobj").attr("write")),
-        would_block_(pybind11::make_tuple(ssl("SSLWantReadError"), ssl("SSLWantWriteError"))),
-        descriptor_(socket.attr("fileno")().cast<int>()) {}
+  TlsStream(int socket, const pybind11::object& tunnel)
+      : socket_(socket), encrypt_(tunnel.attr("encrypt")), decrypt_(tunnel.attr("decrypt")) {}
 
   size_t read(std::span<u8> into) override {
-    const pybind11::gil_scoped_acquire acquire;
-    size_t filled = 0;
-    while (filled < into.size()) {  // OpenSSL gives one record a call
-      const auto rest = first_part(into.subspan(filled));
-      const size_t count = call(read_, pybind11::make_tuple(rest.size(), view(rest)));
-      if (count == 0) break;
-      filled += count;
-    }
-    return filled;
+    const std::span room(received_.data(), received_.size());
+    if (const size_t count = starved_ ? 0 : decrypt(room.first(0), into)) return count;
+    const auto arrived = room.first(socket_.read(room));
+    return arrived.empty() ? 0 : decrypt(arrived, into);
   }
 
-  // After a 0, OpenSSL needs the same bytes again, which is what a channel offers.
+  // After a 0 this needs the same bytes again, which is what a channel offers.
   size_t write(std::span<const u8> from) override {
-    const pybind11::gil_scoped_acquire acquire;
-    return call(write_, pybind11::make_tuple(view(first_part(from))));
+    const auto part = from.first(std::min(from.size(), kPartBytes));
+    if (unsent_.empty()) {
+      const auto gil = take_gil();
+      records_ = call(encrypt_, view(part));
+      const std::string_view bytes(records_);
+      unsent_ = {reinterpret_cast<const u8*>(bytes.data()), bytes.size()};
+    }
+    unsent_ = unsent_.subspan(socket_.write(unsent_));
+    return unsent_.empty() ? part.size() : 0;
   }
 
-  int descriptor() const override { return descriptor_; }
+  int descriptor() const override { return socket_.descriptor(); }
 
  private:
-  // A write shows its progress only when it is whole, and must do so within the timeout.
+  // Small enough for its copies to stay in the cache.
   static constexpr size_t kPartBytes = size_t{1} << 18;
 
-  template <class Byte>
-  static std::span<Byte> first_part(std::span<Byte> bytes) {
-    return bytes.first(std::min(bytes.size(), kPartBytes));
+  // The thread keeps its Python state until it ends, since making one maps a stack.
+  static pybind11::gil_scoped_acquire take_gil() {
+    thread_local const pybind11::gil_scoped_acquire state;
+    thread_local const pybind11::gil_scoped_release between_calls;
+    return {};
+  }
+
+  size_t decrypt(std::span<const u8> arrived, std::span<u8> into) {
+    const auto gil = take_gil();
+    const auto count = call(decrypt_, view(arrived), view(into)).cast<size_t>();
+    starved_ = count < into.size();
+    return count;
   }
 
   template <class Byte>
@@ -57,32 +66,24 @@ class TlsStream : public transport::Stream {
     return pybind11::memoryview::from_memory(bytes.data(), std::ssize(bytes));
   }
 
-  static pybind11::object ssl(const char* name) {
-    return pybind11::module_::import("ssl").attr(name);
+  template <class... Views>
+  static pybind11::object call(const pybind11::object& method, const Views&... views) {
+    try {
+      return method(views...);
+    } catch (const pybind11::error_already_set& error) {
+      throw LinkError("the connection to the peer broke: " +
+                      std::string(pybind11::str(error.value())));
+    }
   }
 
-  // The bytes moved, or 0 if it would block. That is too frequent for a C++ exception.
-  size_t call(const pybind11::object& method, const pybind11::tuple& arguments) const {
-    PyObject* result = PyObject_CallObject(method.ptr(), arguments.ptr());
-    if (result != nullptr) {
-      const auto count = pybind11::reinterpret_steal<pybind11::object>(result).cast<size_t>();
-      if (count == 0) throw LinkError("the peer closed the connection");
-      return count;
-    }
-    if (PyErr_ExceptionMatches(would_block_.ptr()) != 0) {
-      PyErr_Clear();
-      return 0;
-    }
-    const pybind11::error_already_set error;
-    throw LinkError("the connection to the peer broke: " +
-                    std::string(pybind11::str(error.value())));
-  }
-
-  pybind11::object socket_;  // the native object refers to it only weakly
-  pybind11::object read_;
-  pybind11::object write_;
-  pybind11::object would_block_;
-  int descriptor_;
+  transport::SocketStream socket_;
+  pybind11::object encrypt_;
+  pybind11::object decrypt_;
+  Bytes received_{kPartBytes};
+  // The tunnel has nothing more to give. Never so between phases, when Python may feed it.
+  bool starved_ = false;
+  pybind11::bytes records_;
+  std::span<const u8> unsent_;  // of those
 };
 
 }  // namespace obliq

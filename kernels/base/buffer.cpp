@@ -20,7 +20,11 @@ constexpr size_t kLargestCached = size_t{32} << 20;
 constexpr size_t kCacheLimit = size_t{128} << 20;
 constexpr size_t kCacheEntries = 256;
 constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kAlignment = 64;
+
+// The allocator is slow to align, and whole cache lines pay off only in long loops.
+constexpr std::align_val_t alignment_for(size_t bytes) {
+  return std::align_val_t{bytes < 8192 ? alignof(Block) : 64};
+}
 
 struct Cache {
   struct Entry {
@@ -62,7 +66,7 @@ void* map(size_t bytes) {
 
 void* allocate(size_t bytes) {
   if (bytes == 0) return nullptr;
-  if (bytes < kSmallestCached) return ::operator new(bytes, std::align_val_t{kAlignment});
+  if (bytes < kSmallestCached) return ::operator new(bytes, alignment_for(bytes));
   bytes = size_class(bytes);
   {
     Cache& shared = cache();
@@ -81,7 +85,7 @@ void* allocate(size_t bytes) {
 void release(void* memory, size_t bytes) noexcept {
   if (memory == nullptr) return;
   if (bytes < kSmallestCached) {
-    ::operator delete(memory, std::align_val_t{kAlignment});
+    ::operator delete(memory, alignment_for(bytes));
     return;
   }
   bytes = size_class(bytes);

@@ -51,9 +51,12 @@ def attributes(ids: int, rows: int, columns: int, bits: int, oprf: str) -> dict[
 
 @cache
 def positions(ids: int, rows: int, buckets: int) -> int:
-    """In each part of a bucket. Half of the chance to fail goes to a load beyond the expected."""
+    """In each part of a bucket, for the rows and one dummy for each id.
+
+    Half of the chance to overflow goes to a load beyond the expected.
+    """
     failure = OVERFLOW_PER_KEY / 2 / buckets
-    load = cuckoo.largest_load(rows, min(ids, 3) / buckets, failure)
+    load = cuckoo.largest_load(rows + ids, min(ids, 3) / buckets, failure)
     return cuckoo.fewest_positions(load, failure)
 
 

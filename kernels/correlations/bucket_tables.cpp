@@ -19,11 +19,11 @@ struct Contents {
 };
 
 Contents distribute(const Hashing& hashing, std::span<const u128> round_keys) {
-  Contents contents{Buffer<Homes>(hashing.rows), std::vector<std::vector<u32>>(hashing.buckets)};
-  const size_t average = size_t{hashing.homes} * hashing.rows / hashing.buckets;
+  Contents contents{Buffer<Homes>(hashing.items()), std::vector<std::vector<u32>>(hashing.buckets)};
+  const size_t average = size_t{hashing.homes} * hashing.items() / hashing.buckets;
   for (auto& bucket : contents.buckets) bucket.reserve(average + average / 8);
   Buffer<u128> hashes(kHashesAtOnce);
-  for (u32 row = 0; row < hashing.rows; ++row) {
+  for (u32 row = 0; row < hashing.items(); ++row) {
     if (row % kHashesAtOnce == 0) {
       Cipher::of(hashing.cipher).encrypt_range(round_keys, row, {hashes.data(), kHashesAtOnce});
     }
@@ -37,13 +37,16 @@ Contents distribute(const Hashing& hashing, std::span<const u128> round_keys) {
 }
 
 // [position][part]: the row that lies there, or kNoItem.
-std::optional<std::vector<u32>> cuckoo_table(const Contents& contents, size_t bucket, size_t size) {
+std::optional<std::vector<u32>> cuckoo_table(const Hashing& hashing, const Contents& contents,
+                                             size_t bucket) {
   const std::vector<u32>& rows = contents.buckets[bucket];
   std::vector<Homes> slots(rows.size());
   std::ranges::transform(rows, slots.begin(), [&](u32 row) { return contents.slots[row]; });
-  auto table = place_items(slots, size);
+  auto table = place_items(slots, size_t{Hashing::kParts} * hashing.positions);
   if (!table) return table;
-  for (u32& item : *table) item = item == kNoItem ? kNoItem : rows[item];
+  for (u32& item : *table) {
+    item = item != kNoItem && rows[item] < hashing.rows ? rows[item] : kNoItem;
+  }
   return table;
 }
 
@@ -58,7 +61,7 @@ bool BucketTables::try_new_key() {
     const size_t end = std::min<size_t>(first + kBucketsAtOnce, hashing_.buckets);
     std::vector<std::vector<u32>> tables;
     for (size_t bucket = first; bucket < end && !overflowed; ++bucket) {
-      auto table = cuckoo_table(contents, bucket, size_t{Hashing::kParts} * hashing_.positions);
+      auto table = cuckoo_table(hashing_, contents, bucket);
       if (table) tables.push_back(std::move(*table));
       if (!table) overflowed = true;
     }

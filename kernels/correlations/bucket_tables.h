@@ -2,8 +2,8 @@
 //
 // Gives:   the server the key, and for each bucket a cuckoo table of the rows that lie in it.
 // Costs:   no traffic. The server encrypts each row's number, and places it `homes` times.
-// Reveals: nothing. A key under which a bucket overflows is replaced. That treats all rows alike,
-//          so the hashes of distinct ids still say nothing about the ids.
+// Reveals: nothing. A key under which a bucket overflows is replaced. The dummies are placed too,
+//          so that treats all the OPRF's inputs alike, and their hashes say nothing about them.
 #pragma once
 
 #include "correlations/correlation.h"
@@ -18,6 +18,7 @@ struct Hashing {
 
   Cipher::Kind cipher;
   u32 rows;
+  u32 dummies;  // they follow the rows, and their places stay empty
   u32 buckets;
   u32 homes;      // the buckets of a row: 3, or one for each id of a smaller batch
   u32 positions;  // in one part
@@ -27,6 +28,7 @@ struct Hashing {
     Homes positions;  // one for each part
   };
 
+  u32 items() const { return rows + dummies; }
   size_t lanes() const { return size_t{kParts} * buckets; }
 
   Places places(u128 hash) const {
@@ -46,11 +48,12 @@ class BucketTables : public Correlation {
   size_t units() const override { return 1; }
   size_t units_per_job() const override { return 1; }
   JobCost job_cost(size_t /*first*/, size_t /*count*/) const override {
-    return {{}, 0, 1, kEffortPerPlacement * hashing_.homes * hashing_.rows};
+    return {{}, 0, 1, kEffortPerPlacement * hashing_.homes * hashing_.items()};
   }
   size_t online_bytes() const override { return 0; }
   size_t stock_bytes() const override {
-    return hashing_.lanes() * hashing_.positions * sizeof(u32) + 2 * sizeof(Homes) * hashing_.rows;
+    return hashing_.lanes() * hashing_.positions * sizeof(u32) +
+           2 * sizeof(Homes) * hashing_.items();
   }
   void allocate(Role /*role*/) override {}
   // Throws PlanError if the tables overflow under every key that it tries.

@@ -5,7 +5,7 @@
 #include <bit>
 #include <vector>
 
-#include "base/types.h"
+#include "base/buffer.h"
 
 namespace obliq {
 
@@ -18,6 +18,29 @@ struct NetworkLayer {
 
   size_t low(size_t pair) const { return first + 2 * pair - (pair & (run - 1)); }
   size_t high(size_t pair) const { return low(pair) + distance; }
+
+  // For each pair, its high row less its low row.
+  Words differences(const Words& rows, size_t width) const {
+    Words gaps(pairs * width);
+    for (size_t pair = 0; pair < pairs; ++pair) {
+      const u64* below = &rows[low(pair) * width];
+      const u64* above = &rows[high(pair) * width];
+      for (size_t i = 0; i < width; ++i) gaps[pair * width + i] = above[i] - below[i];
+    }
+    return gaps;
+  }
+
+  // From each high row to its low row. Moving a pair's difference swaps it.
+  void move(const Words& amounts, Words& rows, size_t width) const {
+    for (size_t pair = 0; pair < pairs; ++pair) {
+      u64* below = &rows[low(pair) * width];
+      u64* above = &rows[high(pair) * width];
+      for (size_t i = 0; i < width; ++i) {
+        below[i] += amounts[pair * width + i];
+        above[i] -= amounts[pair * width + i];
+      }
+    }
+  }
 };
 
 inline std::vector<NetworkLayer> sorting_network(size_t length) {

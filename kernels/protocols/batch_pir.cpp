@@ -1,6 +1,9 @@
 #include "protocols/batch_pir.h"
 
+#include <numeric>
+
 #include "correlations/shared_or.h"
+#include "correlations/shuffle.h"
 
 namespace obliq {
 
@@ -12,8 +15,7 @@ BatchPir::BatchPir(const Shape& shape)
       digits_(ceil_div(shape.entry_bits, Selection::kMaxBits)),
       digit_bits_(ceil_div(shape.entry_bits, digits_)),
       record_(1 + checked_product({shape.columns, digits_})),
-      selection_(selection_shape()),
-      layers_(sorting_network(shape.hashing.buckets)) {}
+      selection_(selection_shape()) {}
 
 Selection::Shape BatchPir::selection_shape() const {
   checked_product({lanes(), shape_.hashing.positions});
@@ -28,11 +30,9 @@ Selection::Shape BatchPir::selection_shape() const {
 void BatchPir::declare(Needs& needs) const {
   needs.correlations.add(ChoicePads(lanes(), choice_bits(), record_, selection_.prime()));
   needs.correlations.add(SharedOr(lanes() * record_, shape_.ring));
-  needs.rounds += 3;
-  for (const NetworkLayer& layer : layers_) {
-    RowMux(layer.pairs, Hashing::kParts * (1 + shape_.columns), shape_.ring, {true, false})
-        .declare(needs);
-  }
+  const size_t bucket_width = Hashing::kParts * (1 + shape_.columns);
+  needs.correlations.add(Shuffle(shape_.hashing.buckets, shape_.count, bucket_width, shape_.ring));
+  needs.rounds += 4;
 }
 
 Task BatchPir::run(Frame& frame, std::span<const u128> hashes, const BucketTables& tables,
@@ -42,7 +42,10 @@ Task BatchPir::run(Frame& frame, std::span<const u128> hashes, const BucketTable
       frame.is_client() ? ask(frame, wishes, slots) : answer(frame, tables, entries, slots);
   while (!retrieval.advance()) co_await Exchange{};
   for (Task step = to_ring(frame, slots); !step.advance();) co_await Exchange{};
-  for (Task step = route(frame, wishes.served, slots); !step.advance();) co_await Exchange{};
+  auto shuffle = frame.stock.take<Shuffle>();
+  shuffle.send(*frame.flight, slots, wishes.buckets);
+  co_await Exchange{};
+  slots = std::move(shuffle).finish(*frame.flight, slots, wishes.buckets);
 }
 
 BatchPir::Wishes BatchPir::place(Party& party, std::span<const u128> hashes) const {
@@ -53,13 +56,18 @@ BatchPir::Wishes BatchPir::place(Party& party, std::span<const u128> hashes) con
   const auto served = place_items(homes, hashing.buckets);
   party.placement_failed |= !served;
   Wishes wishes{std::vector<u32>(lanes()), std::vector<u32>(lanes()),
-                served.value_or(std::vector<u32>(hashing.buckets, kNoItem))};
-  for (size_t lane = 0; lane < lanes(); ++lane) {
-    const u32 id = wishes.served[lane / Hashing::kParts];
+                std::vector<u32>(hashes.size())};
+  // The Shuffle needs distinct buckets, even if they are of no use.
+  std::iota(wishes.buckets.begin(), wishes.buckets.end(), 0);
+  for (u32 bucket = 0; served && bucket < hashing.buckets; ++bucket) {
+    const u32 id = (*served)[bucket];
     if (id == kNoItem) continue;
-    const u32 position = hashing.places(hashes[id]).positions[lane % Hashing::kParts];
-    wishes.steps[lane] = position % steps();
-    wishes.candidates[lane] = position / steps();
+    wishes.buckets[id] = bucket;
+    size_t lane = size_t{bucket} * Hashing::kParts;
+    for (const u32 position : hashing.places(hashes[id]).positions) {
+      wishes.steps[lane] = position % steps();
+      wishes.candidates[lane++] = position / steps();
+    }
   }
   return wishes;
 }
@@ -158,24 +166,6 @@ Task BatchPir::to_ring(Frame& frame, Words& shares) const {
     }
   }
   shares = std::move(joined);
-}
-
-// Sorting the buckets by the id that they serve puts the idle ones last.
-Task BatchPir::route(Frame& frame, std::vector<u32> served, Words& slots) const {
-  const size_t width = slots.size() / shape_.hashing.buckets;
-  for (const NetworkLayer& layer : layers_) {
-    Words swaps(layer.pairs, 0);
-    for (size_t pair = 0; frame.is_client() && pair < layer.pairs; ++pair) {
-      const u32 low = served[layer.low(pair)];
-      const u32 high = served[layer.high(pair)];
-      swaps[pair] = static_cast<u64>(low > high);
-      served[layer.low(pair)] = std::min(low, high);
-      served[layer.high(pair)] = std::max(low, high);
-    }
-    Task step = swap_pairs(frame, layer, swaps, slots, width);
-    while (!step.advance()) co_await Exchange{};
-  }
-  slots = Words::copy_of(slots.data(), shape_.count * width);
 }
 
 }  // namespace obliq

@@ -5,8 +5,8 @@
 //          a row and then its entries; an empty one is all zeros.
 // Uses:    a Selection with one lane for each part of each bucket. It narrows a lane's positions to
 //          `candidates`, each under a mask of its own, and ChoicePads open one of those to the
-//          client, as its share. SharedOr takes the shares from the prime to the ring. A sorting
-//          network, whose swaps the client alone decides, brings them from the buckets to the ids.
+//          client, as its share. SharedOr takes the shares from the prime to the ring, and a
+//          Shuffle from the buckets to the ids.
 // Reveals: nothing. Every lane is queried. If the hashes find no placement the client queries
 //          position 0 everywhere, finishes, and raises the error by itself.
 #pragma once
@@ -18,13 +18,13 @@
 
 namespace obliq {
 
-// The server's table, whose entries are read as signed numbers of `bits` bits.
+// The server's table, in either width.
 struct Entries {
   Weight weight;
-  unsigned bits;
 
+  size_t size() const { return weight.narrow.size() + weight.wide.size(); }
   i64 operator[](size_t index) const {
-    return sign_extend(weight.narrow.empty() ? weight.wide[index] : weight.narrow[index], bits);
+    return weight.narrow.empty() ? weight.wide[index] : weight.narrow[index];
   }
 };
 
@@ -50,11 +50,11 @@ class BatchPir {
            Words& slots) const;
 
  private:
-  // What the client wants of each lane, and the id that each bucket serves, or kNoItem.
+  // What the client wants of each lane, and the bucket of each id.
   struct Wishes {
     std::vector<u32> steps;
     std::vector<u32> candidates;
-    std::vector<u32> served;
+    std::vector<u32> buckets;
   };
 
   size_t lanes() const { return shape_.hashing.lanes(); }
@@ -68,7 +68,6 @@ class BatchPir {
   void fill(const BucketTables& tables, Entries entries, const rlwe::Selection::Tile& tile,
             size_t step, u32* out) const;
   Task to_ring(Frame& frame, Words& shares) const;
-  Task route(Frame& frame, std::vector<u32> served, Words& slots) const;
 
   Shape shape_;
   // An entry travels as unsigned digits, after the row's number.
@@ -76,7 +75,6 @@ class BatchPir {
   unsigned digit_bits_;
   size_t record_;
   rlwe::Selection selection_;
-  std::vector<NetworkLayer> layers_;
 };
 
 }  // namespace obliq

@@ -5,12 +5,41 @@
 #include "correlations/bit_and.h"
 
 namespace obliq {
+namespace {
 
-Deduplication::Deduplication(size_t count, unsigned bits, bool few_bytes)
-    : count_(count), bits_(bits), few_bytes_(few_bytes), layers_(sorting_network(count)) {}
+// Swaps the rows of each pair whose bit is set.
+Task swap_pairs(Frame& frame, const NetworkLayer& layer, const Words& bits, Words& rows,
+                size_t width) {
+  auto mux = frame.stock.take<RowMux>();
+  mux.send(*frame.flight, bits.data(), layer.differences(rows, width));
+  co_await Exchange{};
+  layer.move(std::move(mux).finish(*frame.flight), rows, width);
+}
+
+// Adds each amount whose bit is set.
+Task add_where(Frame& frame, const Words& bits, Words amounts, u64* values) {
+  auto mux = frame.stock.take<RowMux>();
+  mux.send(*frame.flight, bits.data(), std::move(amounts));
+  co_await Exchange{};
+  const Words chosen = std::move(mux).finish(*frame.flight);
+  for (size_t i = 0; i < chosen.size(); ++i) values[i] += chosen[i];
+}
+
+}  // namespace
+
+Deduplication::Deduplication(size_t count, size_t rows, unsigned bits, bool few_bytes)
+    : count_(count),
+      rows_(rows),
+      bits_(bits),
+      few_bytes_(few_bytes),
+      layers_(sorting_network(count)) {}
 
 void Deduplication::declare(Needs& needs) const {
   sign_test(count_).declare(needs);
+  if (!is_full()) {
+    sign_test(count_).declare(needs);
+    RowMux(count_, 1, bits_ + 1).declare(needs);
+  }
   for (const NetworkLayer& layer : layers_) {
     sign_test(layer.pairs).declare(needs);
     RowMux(layer.pairs, 1, bits_ + 1).declare(needs);
@@ -21,10 +50,10 @@ void Deduplication::declare(Needs& needs) const {
 }
 
 Task Deduplication::run(Frame& frame, Words& ids, Record& record) const {
-  for (Task step = clear_top_bit(frame, ids); !step.advance();) co_await Exchange{};
+  for (Task step = confine(frame, ids); !step.advance();) co_await Exchange{};
   for (const NetworkLayer& layer : layers_) {
     const InnerComparison test = sign_test(layer.pairs);
-    const Words gaps = pair_differences(layer, ids, 1);
+    const Words gaps = layer.differences(ids, 1);
     Words& swaps = record.swaps.emplace_back();
     for (Task step = test.run(frame, gaps, swaps); !step.advance();) co_await Exchange{};
     for (Task step = swap_pairs(frame, layer, swaps, ids, 1); !step.advance();) co_await Exchange{};
@@ -35,12 +64,19 @@ Task Deduplication::run(Frame& frame, Words& ids, Record& record) const {
   }
 }
 
-// An id beyond the table must not spoil the order, or repeats would reach the client.
-Task Deduplication::clear_top_bit(Frame& frame, Words& ids) const {
+// An id beyond the table must neither spoil the order nor get a hash unlike the others'.
+Task Deduplication::confine(Frame& frame, Words& ids) const {
   const InnerComparison test = sign_test(count_);
   Words tops;
   for (Task step = test.run(frame, ids, tops); !step.advance();) co_await Exchange{};
   for (size_t i = 0; i < count_; ++i) ids[i] += tops[i] << bits_;
+  if (is_full()) co_return;
+  Words room(count_);
+  for (size_t i = 0; i < count_; ++i) room[i] = (frame.is_client() ? rows_ : 0) - ids[i];
+  Words beyond;
+  for (Task step = test.run(frame, room, beyond); !step.advance();) co_await Exchange{};
+  Task step = add_where(frame, beyond, std::move(room), ids.data());
+  while (!step.advance()) co_await Exchange{};
 }
 
 Task Deduplication::replace_repeats(Frame& frame, Words& ids, Words& repeats) const {
@@ -48,15 +84,12 @@ Task Deduplication::replace_repeats(Frame& frame, Words& ids, Words& repeats) co
   Words to_dummy(count_ - 1);
   for (size_t i = 1; i < count_; ++i) {
     gaps[i - 1] = ids[i] - ids[i - 1];
-    to_dummy[i - 1] = (frame.is_client() ? (u64{1} << bits_) + i : 0) - ids[i];
+    to_dummy[i - 1] = (frame.is_client() ? rows_ + i : 0) - ids[i];
   }
   const InnerComparison test = neighbour_test();
   for (Task step = test.run(frame, gaps, repeats); !step.advance();) co_await Exchange{};
-  auto mux = frame.stock.take<RowMux>();
-  mux.send(*frame.flight, repeats.data(), std::move(to_dummy));
-  co_await Exchange{};
-  const Words moves = std::move(mux).finish(*frame.flight);
-  for (size_t i = 1; i < count_; ++i) ids[i] += moves[i - 1];
+  Task step = add_where(frame, repeats, std::move(to_dummy), &ids[1]);
+  while (!step.advance()) co_await Exchange{};
 }
 
 void Deduplication::declare_expansion(Needs& needs, size_t width, unsigned ring) const {

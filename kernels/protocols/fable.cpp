@@ -2,14 +2,15 @@
 
 #include "correlations/shared_or.h"
 #include "primitives/buckets.h"
+#include "rlwe/slot_prime.h"
 #include "rlwe/slots.h"
 
 namespace obliq {
 namespace {
 
-// It has slots at degrees 2048 and 4096, and an offset 16-bit entry stays below half of it.
-constexpr u32 kSlotPrime = 147457;
-constexpr u32 kEntryOffset = 1U << 15;
+using rlwe::kEntryOffset;
+using rlwe::kSlotPrime;
+
 constexpr size_t kMaxBuckets = 2048;
 
 class Fable : public Instruction {
@@ -102,7 +103,7 @@ class Fable : public Instruction {
       co_await Exchange{};
     }
 
-    Buffer<u32> shares = split_fractions(fractions, frame.is_client());
+    Buffer<u32> shares = rlwe::split_fractions(fractions, frame.is_client());
     auto carry = frame.stock.take<SharedOr>();
     carry.send(flight, fractions.data(), 63);
     co_await Exchange{};
@@ -191,18 +192,6 @@ class Fable : public Instruction {
       querier.write_query(fill, request + layout_.key_bytes() + group * layout_.query_bytes());
     }
     return querier;
-  }
-
-  // Multiplies by p, returns the whole parts and leaves the rest. The client adds a quarter, so
-  // that the rests sum to less than a half and carry exactly when either's top bit is set.
-  static Buffer<u32> split_fractions(Words& fractions, bool client) {
-    Buffer<u32> whole(fractions.size());
-    for (size_t i = 0; i < fractions.size(); ++i) {
-      const u128 scaled = u128{fractions[i]} * kSlotPrime + (client ? u64{1} << 62 : 0);
-      whole[i] = static_cast<u32>(scaled >> 64);
-      fractions[i] = static_cast<u64>(scaled);
-    }
-    return whole;
   }
 
   // Random 64-bit shares of a bit sum to that bit + 2^64, except with probability 2^-63.

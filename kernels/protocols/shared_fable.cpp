@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kMaxIds = size_t{1} << 14;
 constexpr unsigned kMaxIdBits = 24;
 constexpr size_t kMaxBuckets = size_t{1} << 15;
+// A correlation takes as much memory as this many rows of a hashed table.
+constexpr size_t kRowsPerCorrelation = 128;
 constexpr size_t kParts = Hashing::kParts;
 
 unsigned id_bits_of(const Operands& operands) {
@@ -34,6 +36,7 @@ BatchPir::Shape shape_of(const Operands& operands, unsigned id_bits) {
   Hashing& hashing = shape.hashing;
   hashing.cipher = static_cast<Cipher::Kind>(operands.number("oprf", 0, 1));
   hashing.rows = operands.number("rows", 1, size_t{1} << id_bits);
+  hashing.dummies = shape.count;
   hashing.buckets = operands.number("buckets", shape.count, kMaxBuckets);
   hashing.homes = std::min<size_t>(shape.count, 3);
   hashing.positions = checked_product({operands.number("steps", 1), shape.candidates});
@@ -49,11 +52,16 @@ class SharedFable : public Instruction {
         shape_(shape_of(operands, id_bits_)),
         weight_(operands.number("weight", 0)),
         ring_(operands.out[0].ring),
-        deduplication_(shape_.count, id_bits_, operands.few_bytes),
+        deduplication_(shape_.count, shape_.hashing.rows, id_bits_, operands.few_bytes),
         cipher_(Cipher::of(shape_.hashing.cipher), shape_.count),
         pir_(shape_),
-        slot_test_("is_zero", kParts * shape_.count, id_bits_ + 1, operands.few_bytes),
-        rounds_(needs().rounds) {}
+        slot_test_("is_zero", kParts * shape_.count, id_bits_ + 1, operands.few_bytes) {
+    const Needs all = needs();
+    rounds_ = all.rounds;
+    const size_t cost = kRowsPerCorrelation * all.correlations.items().size();
+    require(cost <= operands.rows_left, "the plan has too many lookups");
+    operands.rows_left -= cost;
+  }
 
   const char* protocol() const override { return "fable-shared"; }
   size_t rounds() const override { return rounds_; }
@@ -62,7 +70,13 @@ class SharedFable : public Instruction {
     return needs().correlations;
   }
 
-  void check(std::span<const Weight> weights) const override { table(weights); }
+  void check(std::span<const Weight> weights) const override {
+    const Entries entries = table(weights);
+    const auto fits = [bits = shape_.entry_bits](i64 x) { return x == sign_extend(x, bits); };
+    require((shape_.entry_bits >= 16 || std::ranges::all_of(entries.weight.narrow, fits)) &&
+                std::ranges::all_of(entries.weight.wide, fits),
+            "an entry of the table is wider than the plan states");
+  }
 
   void simulate(Frame& frame) const override {
     const Entries entries = table(frame.party.weights);
@@ -102,10 +116,9 @@ class SharedFable : public Instruction {
 
   Entries table(std::span<const Weight> weights) const {
     const size_t size = shape_.hashing.rows * shape_.columns;
-    require(weight_ < weights.size() &&
-                weights[weight_].narrow.size() + weights[weight_].wide.size() == size,
+    require(weight_ < weights.size() && Entries{weights[weight_]}.size() == size,
             "the weights do not belong to this plan");
-    return {weights[weight_], shape_.entry_bits};
+    return {weights[weight_]};
   }
 
   Needs needs() const {

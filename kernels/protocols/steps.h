@@ -3,7 +3,6 @@
 #pragma once
 
 #include "correlations/ot_product.h"
-#include "primitives/sorting_network.h"
 #include "protocols/comparison.h"
 
 namespace obliq {
@@ -41,9 +40,8 @@ class InnerComparison {
 // Mux for rows: each shared bit times `width` shared values, with the OTs of one.
 class RowMux : public OtProduct {
  public:
-  // The bits' shares of a party that is no chooser must be 0.
-  RowMux(size_t count, size_t width, unsigned ring, Parties choosers = kBoth)
-      : OtProduct({count, width, 1, ring, false, choosers}), width_(width) {}
+  RowMux(size_t count, size_t width, unsigned ring)
+      : OtProduct({count, width, 1, ring}), width_(width) {}
 
   void declare(Needs& needs) && {
     needs.correlations.add(std::move(*this));
@@ -76,33 +74,5 @@ class RowMux : public OtProduct {
   const u64* bits_ = nullptr;
   Words flipped_;
 };
-
-// For each pair of the layer, its high row less its low row.
-inline Words pair_differences(const NetworkLayer& layer, const Words& rows, size_t width) {
-  Words differences(layer.pairs * width);
-  for (size_t pair = 0; pair < layer.pairs; ++pair) {
-    const u64* low = &rows[layer.low(pair) * width];
-    const u64* high = &rows[layer.high(pair) * width];
-    for (size_t i = 0; i < width; ++i) differences[pair * width + i] = high[i] - low[i];
-  }
-  return differences;
-}
-
-// Swaps the rows of each pair whose bit is set. Uses a RowMux.
-inline Task swap_pairs(Frame& frame, const NetworkLayer& layer, const Words& bits, Words& rows,
-                       size_t width) {
-  auto mux = frame.stock.take<RowMux>();
-  mux.send(*frame.flight, bits.data(), pair_differences(layer, rows, width));
-  co_await Exchange{};
-  const Words moved = std::move(mux).finish(*frame.flight);
-  for (size_t pair = 0; pair < layer.pairs; ++pair) {
-    u64* low = &rows[layer.low(pair) * width];
-    u64* high = &rows[layer.high(pair) * width];
-    for (size_t i = 0; i < width; ++i) {
-      low[i] += moved[pair * width + i];
-      high[i] -= moved[pair * width + i];
-    }
-  }
-}
 
 }  // namespace obliq

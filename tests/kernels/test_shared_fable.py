@@ -127,6 +127,22 @@ def test_a_batch_over_the_limit_is_refused():
         lookup(np.zeros((10, 1)), np.zeros(16385, int)).circuit()
 
 
+def test_a_plan_has_a_budget_of_lookups():
+    s = lookup(np.zeros((10, 1)), np.zeros(16384, int))
+    op, inputs, _, sizes = s.instructions[-2]
+    for _ in range(200):
+        s.emit(op, inputs, (16384, 16), **sizes)
+    with pytest.raises(_kernels.PlanError, match="too many lookups"):
+        s.circuit()
+
+
+@pytest.mark.parametrize("bits", [8, 20])
+def test_an_entry_that_is_too_wide_is_refused(bits):
+    sketch = lookup(np.full((10, 1), 2 ** (bits - 1)), [0], bits)
+    with pytest.raises(_kernels.PlanError, match="wider than the plan"):
+        _kernels.Model(sketch.circuit(), sketch.weights)
+
+
 def test_a_table_of_another_size_is_refused():
     sketch = lookup(np.zeros((1000, 3)), [0])
     with pytest.raises(_kernels.PlanError, match="do not belong"):

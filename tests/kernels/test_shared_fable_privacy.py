@@ -13,7 +13,6 @@ from .test_shared_fable import lookup
 COUNT, ROWS = 256, 4096
 EQUAL, DISTINCT = np.zeros(COUNT, int), np.arange(COUNT)[::-1]
 ZEROS = np.zeros((ROWS, 2), int)
-BATCHES = pytest.mark.parametrize("ids", [EQUAL, DISTINCT], ids=["equal", "distinct"])
 
 
 @pytest.mark.parametrize(("oprf", "few_bytes"), [("aes", False), ("lowmc", True)])
@@ -33,12 +32,10 @@ def test_no_piece_of_a_payload_ever_recurs(oprf):
     assert recurring_pieces(transcripts_of([sketch, sketch])) == 0
 
 
-@BATCHES
+@pytest.mark.parametrize("ids", [np.zeros(1024, int), np.arange(1024)], ids=["equal", "distinct"])
 def test_every_online_message_is_uniform(recorded, ids):
     """The ciphertexts aside, whose residues do not fill their bytes."""
-    recorded.query(
-        lookup(ZEROS, np.tile(ids, 8) + ids.max() * np.repeat(range(8), COUNT), server_share=0)
-    )
+    recorded.query(lookup(ZEROS, ids, server_share=0, buckets=2048, steps=4, candidates=16))
     online = recorded.transcripts[-1]
     rounds = list(zip(online.to_server[0], online.to_client[0], strict=True))
     plain = [
@@ -64,7 +61,7 @@ def test_every_online_message_is_uniform(recorded, ids):
                 assert_uniform(payload)
 
 
-@BATCHES
+@pytest.mark.parametrize("ids", [EQUAL, DISTINCT], ids=["equal", "distinct"])
 def test_the_servers_share_of_a_row_is_uniform(recorded, ids):
     recorded.query(lookup(np.zeros((ROWS, 16), int), ids, server_share=0))
     assert_uniform(np.frombuffer(recorded.transcripts[-1].to_client[0][-1], np.uint8))

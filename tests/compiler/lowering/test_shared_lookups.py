@@ -77,7 +77,7 @@ def test_a_batch_over_the_limit_is_refused():
 def test_cuckoo_hashing_fails_with_probability_below_2_to_the_minus_40(ids, rows):
     sizes = shared_lookups.attributes(ids, rows, 1, 20, "aes")
     buckets, positions = sizes["buckets"], sizes["steps"] * sizes["candidates"]
-    load = cuckoo.largest_load(rows, min(ids, 3) / buckets, 2.0**-9 / buckets)
+    load = cuckoo.largest_load(rows + ids, min(ids, 3) / buckets, 2.0**-9 / buckets)
     overflow = 2.0**-9 + buckets * cuckoo.parted_failure(load, positions)
     placement = cuckoo.distinct_failure(ids, buckets) if ids > 3 else 0
     assert buckets >= ids

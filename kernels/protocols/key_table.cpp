@@ -37,14 +37,22 @@ BandSystem equations_of(const KeyLayout& layout, std::span<const u32> members,
                         std::span<const i16> keys, std::span<const i16> rows) {
   BandSystem system(layout.cells, layout.values());
   std::vector<u32> values(layout.values());
-  for (const size_t index : members) {
-    const Block key = key_at(keys.data(), index);
-    const KeyPlace place = layout.place(key);
+  // Fetched in a loop of their own, so that the cache misses overlap.
+  Buffer<Block> own_keys(members.size());
+  Buffer<i16> own_rows(members.size() * layout.columns);
+  for (size_t i = 0; i < members.size(); ++i) {
+    own_keys[i] = key_at(keys.data(), members[i]);
+    std::copy_n(rows.data() + members[i] * layout.columns, layout.columns,
+                own_rows.data() + i * layout.columns);
+  }
+  for (size_t i = 0; i < members.size(); ++i) {
+    Band band;
+    const KeyPlace place = layout.place(own_keys[i], &band);
     std::ranges::copy(place.tag, values.begin());
-    std::ranges::transform(rows.subspan(index * layout.columns, layout.columns),
+    std::ranges::transform(std::span(own_rows.data() + i * layout.columns, layout.columns),
                            values.begin() + kTagSlots,
                            [](i16 entry) { return entry + rlwe::kEntryOffset; });
-    if (!system.add(place.start, layout.band(key), values.data())) {
+    if (!system.add(place.start, band, values.data())) {
       throw PlanError("two keys are equal, or far too many keys hash to one place");
     }
   }
@@ -59,27 +67,26 @@ rlwe::Layout KeyLayout::product() const {
           {0, kDegree, 1, kDegree}};
 }
 
-KeyPlace KeyLayout::place(Block key) const {
+KeyPlace KeyLayout::place(Block key, Band* band) const {
   struct {
     u128 buckets;
     u64 partition;
     u64 start;
     std::array<u32, kTagSlots> tag;
   } hash{};
-  Prg(key).fill(&hash, sizeof hash);
+  Prg stream(key);
+  stream.fill(&hash, sizeof hash);
+  if (band != nullptr) {
+    band->fill(0);
+    stream.fill(band->data(), std::min(cells, kBand) * sizeof(u32));
+    simd::for_each(kBand, [out = band->data()](size_t i) { out[i] = to_residue(out[i]); });
+  }
   KeyPlace place{buckets == 1 ? Homes{} : three_places(hash.buckets, static_cast<u32>(buckets)),
                  static_cast<u32>(hash.partition % partitions),
                  static_cast<u32>(hash.start % (cells - std::min(cells, kBand) + 1)),
                  {}};
   std::ranges::transform(hash.tag, place.tag.begin(), to_residue);
   return place;
-}
-
-Band KeyLayout::band(Block key) const {
-  Band band{};
-  Prg(key, 1).fill(band.data(), std::min(cells, kBand) * sizeof(u32));
-  simd::for_each(kBand, [out = band.data()](size_t i) { out[i] = to_residue(out[i]); });
-  return band;
 }
 
 // Partitions are solved a few at a time, so that only the slabs that they touch are held unpacked.

@@ -55,8 +55,8 @@ struct KeyLayout {
   // The product for one slab.
   rlwe::Layout product() const;
 
-  KeyPlace place(Block key) const;
-  Band band(Block key) const;
+  // Also gives the key's band, where that is wanted.
+  KeyPlace place(Block key, Band* band = nullptr) const;
 };
 
 class KeyTable {

@@ -251,7 +251,8 @@ class Psi : public Instruction {
       for (size_t bucket = 0; bucket < buckets; ++bucket) {
         // Unused buckets do the same work, so time does not show the repeats.
         const Wanted& own = wanted[group * buckets + bucket];
-        const Band band = layout_.band(own.key);
+        Band band;
+        layout_.place(own.key, &band);
         for (size_t i = 0; i < kBand; ++i) {
           bands[(own.place.start + i) * buckets + bucket] = band[i] * static_cast<u32>(own.used);
         }

@@ -1,11 +1,7 @@
 // Lookups by key: the band solver, the encoded table, and the whole instruction.
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <future>
 #include <numeric>
 
-#include "executor/session.h"
+#include "parties.h"
 #include "protocols/key_table.h"
 #include "rlwe/slot_prime.h"
 #include "rlwe/slots.h"
@@ -52,8 +48,10 @@ std::vector<u32> opened_replies(const KeyLayout& layout, const KeyTable& table, 
   std::vector<u8> query(product.query_bytes());
   std::vector<u8> reply(product.reply_bytes());
   rlwe::Querier querier(product, public_key.data());
+  Band band;
+  layout.place(key, &band);
   const auto fill = [&](size_t cell, i64* out) {
-    std::vector<u32> slots(KeyLayout::kDegree, layout.band(key).at(cell));
+    std::vector<u32> slots(KeyLayout::kDegree, band.at(cell));
     encoder.to_message(slots.data(), out);
   };
   querier.write_query(fill, query.data());
@@ -112,20 +110,14 @@ TEST_CASE("psi gives two parties shares of a key's row, and no match for another
   const auto model =
       std::make_shared<const Model>(circuit, std::vector<Weight>{{keys, {}}, {rows, {}}}, nullptr);
 
-  std::array<int, 2> ends{};
-  REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0);
-  const auto play = [&](Role role) {
-    Session session(std::make_unique<transport::SocketStream>(ends[static_cast<size_t>(role)]),
-                    role, std::chrono::seconds(300));
-    session.setup();
-    Stock stock = session.prepare(circuit, role == Role::kServer ? model : nullptr);
-    const std::array inputs{std::span<const i64>(strings)};
-    return session.run(stock, std::span(inputs).first(role == Role::kClient ? 1 : 0));
-  };
-  auto server = std::async(std::launch::async, play, Role::kServer);
-  const auto outputs = play(Role::kClient);
-  server.get();
-  std::ranges::for_each(ends, close);
+  const auto outputs =
+      between_parties([&](Role role, auto stream) {
+        Session session(std::move(stream), role, kTimeout);
+        session.setup();
+        Stock stock = session.prepare(circuit, role == Role::kServer ? model : nullptr);
+        const std::array inputs{std::span<const i64>(strings)};
+        return session.run(stock, std::span(inputs).first(role == Role::kClient ? 1 : 0));
+      }).client;
   CHECK(outputs[0][0] == 0);
   CHECK(outputs[0][1] != 0);
   CHECK(outputs[1][0] == rows[7]);

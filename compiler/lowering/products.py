@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.graph import Shape
+from obliq.compiler.lowering import vole
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.fixed import (
@@ -197,12 +198,21 @@ def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
     """x times [batch, inner, columns] integers of the server."""
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
-    sizes = {"batch": batch, "rows": rows, "inner": inner, "columns": columns}
-    bits = max(int(integers.max()), -int(integers.min()) - 1).bit_length() + 1
-    narrow = bits <= WEIGHT_BITS
-    attributes = {**sizes, "weight": context.add_weight(integers, narrow=narrow)}
-    if not narrow:
-        attributes["weight_bits"] = bits + -bits % 4  # public, so coarse
+    bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1
+    by_lpn = batch == 1 and vole.lpn_is_cheaper(context.link, rows, inner, columns, MAX_MATRIX_RING)
+    if bits <= WEIGHT_BITS or by_lpn:
+        weights = [context.add_weight(limb, narrow=True) for limb in limbs(integers)]
+        return join_limbs(
+            context, [vole.linear(context, x, (batch, inner, columns), w) for w in weights]
+        )
+    attributes = {
+        "batch": batch,
+        "rows": rows,
+        "inner": inner,
+        "columns": columns,
+        "weight": context.add_weight(integers, narrow=False),
+        "weight_bits": bits + -bits % 4,  # public, so coarse
+    }
     return context.assembler.modular("linear", [x], batch * rows * columns, attributes, local=False)
 
 

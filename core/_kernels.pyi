@@ -1,4 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
+from ssl import SSLObject
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,12 @@ class Model:
 
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
+
+class OpenSslRecords:
+    """Lets the kernels encrypt and decrypt for an `SSLObject` without the interpreter."""
+
+def with_records(create: Callable[[], SSLObject], /) -> tuple[SSLObject, OpenSslRecords | None]:
+    """What `create` makes, and its records if this Python has a shared OpenSSL 3."""
 
 class Session:
     """One party's end of a connection. Both parties make the same calls in the same order.

@@ -73,7 +73,7 @@ find_package(pybind11 CONFIG)
 if(pybind11_FOUND)
   file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
   pybind11_add_module(_kernels NO_EXTRAS ${bindings})
-  target_link_libraries(_kernels PRIVATE obliq)
+  target_link_libraries(_kernels PRIVATE obliq ${CMAKE_DL_LIBS})
   # Another package may load its own SEAL or libsodium into the same process.
   target_link_options(_kernels PRIVATE -Wl,--exclude-libs,ALL)
 endif()

@@ -7,6 +7,8 @@ import ssl
 import time
 from contextlib import suppress
 
+from obliq import _kernels
+
 _CHUNK = 1 << 16
 
 
@@ -19,8 +21,10 @@ class Tunnel:
         """A client names the server that it expects."""
         self._raw = raw
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(
-            self._incoming, self._outgoing, server_name is None, server_name
+        self._tls, self.native = _kernels.with_records(
+            lambda: context.wrap_bio(
+                self._incoming, self._outgoing, server_name is None, server_name
+            )
         )
         self._deadline = 0.0
 

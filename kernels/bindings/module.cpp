@@ -15,6 +15,9 @@
 namespace py = pybind11;
 
 namespace obliq {
+
+void bind_checked_memory(py::module_& module);  // in checked.cpp
+
 namespace {
 
 using Integers = py::array_t<i64, py::array::c_style | py::array::forcecast>;
@@ -105,7 +108,7 @@ std::unique_ptr<Session> make_session(int socket, bool server, double timeout, d
   if (tls.is_none()) {
     stream = std::make_unique<transport::SocketStream>(socket);
   } else {
-    stream = std::make_unique<TlsStream>(socket, tls);
+    stream = tls_stream(socket, tls);
   }
   return std::make_unique<Session>(std::move(stream), server ? Role::kServer : Role::kClient,
                                    transport::Seconds(timeout), transport::Seconds(phase_timeout),
@@ -183,6 +186,15 @@ void bind_circuit(py::module_& module) {
            py::arg("circuit").none(false), py::arg("weights"));
 }
 
+void bind_tls(py::module_& module) {
+  const py::class_<OpenSslRecords> records_class(module, "OpenSslRecords");
+  module.def("with_records", [](const py::function& create) {
+    py::object connection;
+    auto records = OpenSslRecords::of([&] { connection = create(); });
+    return std::pair(connection, std::move(records));
+  });
+}
+
 void bind_session(py::module_& module) {
   const py::class_<Stock> stock_class(module, "Stock");
   py::class_<Session>(module, "Session")
@@ -251,7 +263,9 @@ PYBIND11_MODULE(_kernels, module) {
   py::register_exception<obliq::LinkError>(module, "LinkError", PyExc_RuntimeError);
   py::register_exception<obliq::PlacementError>(module, "PlacementError", PyExc_RuntimeError);
   obliq::bind_circuit(module);
+  obliq::bind_tls(module);
   obliq::bind_session(module);
+  obliq::bind_checked_memory(module);
   module.def("instruction_sets", &obliq::simd::instruction_sets);
   module.def("use_instruction_set", &obliq::simd::use_instruction_set, py::arg("name"));
   module.def("set_threads", &obliq::set_thread_count, py::arg("count"));

@@ -1,4 +1,4 @@
-// A stream through a `Tunnel` of runtime/tunnel.py, so that the build needs no TLS library.
+// A stream through a `Tunnel` of runtime/tunnel.py.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -7,19 +7,61 @@
 #include <string>
 
 #include "base/buffer.h"
+#include "bindings/openssl.h"
 #include "transport/stream.h"
 
 namespace obliq {
 
-// Python's ssl module only turns bytes into bytes. They move here, many records at a time: a
-// system call and a packet for each record would cost twice as much as the cipher.
+// As OpenSslRecords, through the tunnel's own methods: slower, but it works with any Python.
 //
-// Make and destroy this with the GIL held. A thread that has used it takes the GIL when it ends,
-// so whoever joins that thread must not hold it.
+// A thread that has used it takes the GIL when it ends, so whoever joins it must not hold that.
+class PythonRecords {
+ public:
+  explicit PythonRecords(const pybind11::object& tunnel)
+      : encrypt_(tunnel.attr("encrypt")), decrypt_(tunnel.attr("decrypt")) {}
+
+  std::span<const u8> encrypt(std::span<const u8> plain) {
+    const auto gil = take_gil();
+    records_ = call(encrypt_, plain);
+    const std::string_view bytes(records_);
+    return {reinterpret_cast<const u8*>(bytes.data()), bytes.size()};
+  }
+
+  size_t decrypt(std::span<const u8> arrived, std::span<u8> into) {
+    const auto gil = take_gil();
+    return call(decrypt_, arrived, into).cast<size_t>();
+  }
+
+ private:
+  // The thread keeps its Python state until it ends, since making one maps a stack.
+  static pybind11::gil_scoped_acquire take_gil() {
+    thread_local const pybind11::gil_scoped_acquire state;
+    thread_local const pybind11::gil_scoped_release between_calls;
+    return {};
+  }
+
+  template <class... Spans>
+  static pybind11::object call(const pybind11::object& method, Spans... spans) {
+    try {
+      return method(pybind11::memoryview::from_memory(spans.data(), std::ssize(spans))...);
+    } catch (const pybind11::error_already_set& error) {
+      throw LinkError("the connection to the peer broke: " +
+                      std::string(pybind11::str(error.value())));
+    }
+  }
+
+  pybind11::object encrypt_;
+  pybind11::object decrypt_;
+  pybind11::bytes records_;
+};
+
+// Moves many records at a time: a system call and a packet for each would cost more than the
+// cipher. Make and destroy this with the GIL held.
+template <class Records>
 class TlsStream : public transport::Stream {
  public:
-  TlsStream(int socket, const pybind11::object& tunnel)
-      : socket_(socket), encrypt_(tunnel.attr("encrypt")), decrypt_(tunnel.attr("decrypt")) {}
+  TlsStream(int socket, pybind11::object tunnel, Records records)
+      : socket_(socket), tunnel_(std::move(tunnel)), records_(std::move(records)) {}
 
   size_t read(std::span<u8> into) override {
     const std::span room(received_.data(), received_.size());
@@ -31,12 +73,7 @@ class TlsStream : public transport::Stream {
   // After a 0 this needs the same bytes again, which is what a channel offers.
   size_t write(std::span<const u8> from) override {
     const auto part = from.first(std::min(from.size(), kPartBytes));
-    if (unsent_.empty()) {
-      const auto gil = take_gil();
-      records_ = call(encrypt_, view(part));
-      const std::string_view bytes(records_);
-      unsent_ = {reinterpret_cast<const u8*>(bytes.data()), bytes.size()};
-    }
+    if (unsent_.empty()) unsent_ = records_.encrypt(part);
     unsent_ = unsent_.subspan(socket_.write(unsent_));
     return unsent_.empty() ? part.size() : 0;
   }
@@ -45,45 +82,29 @@ class TlsStream : public transport::Stream {
 
  private:
   // Small enough for its copies to stay in the cache.
-  static constexpr size_t kPartBytes = size_t{1} << 18;
-
-  // The thread keeps its Python state until it ends, since making one maps a stack.
-  static pybind11::gil_scoped_acquire take_gil() {
-    thread_local const pybind11::gil_scoped_acquire state;
-    thread_local const pybind11::gil_scoped_release between_calls;
-    return {};
-  }
+  static constexpr size_t kPartBytes = size_t{1} << 17;
 
   size_t decrypt(std::span<const u8> arrived, std::span<u8> into) {
-    const auto gil = take_gil();
-    const auto count = call(decrypt_, view(arrived), view(into)).cast<size_t>();
+    const size_t count = records_.decrypt(arrived, into);
     starved_ = count < into.size();
     return count;
   }
 
-  template <class Byte>
-  static pybind11::memoryview view(std::span<Byte> bytes) {
-    return pybind11::memoryview::from_memory(bytes.data(), std::ssize(bytes));
-  }
-
-  template <class... Views>
-  static pybind11::object call(const pybind11::object& method, const Views&... views) {
-    try {
-      return method(views...);
-    } catch (const pybind11::error_already_set& error) {
-      throw LinkError("the connection to the peer broke: " +
-                      std::string(pybind11::str(error.value())));
-    }
-  }
-
   transport::SocketStream socket_;
-  pybind11::object encrypt_;
-  pybind11::object decrypt_;
+  pybind11::object tunnel_;  // owns what the records borrow
+  Records records_;
   Bytes received_{kPartBytes};
   // The tunnel has nothing more to give. Never so between phases, when Python may feed it.
   bool starved_ = false;
-  pybind11::bytes records_;
-  std::span<const u8> unsent_;  // of those
+  std::span<const u8> unsent_;
 };
+
+inline std::unique_ptr<transport::Stream> tls_stream(int socket, const pybind11::object& tunnel) {
+  const pybind11::object native = tunnel.attr("native");
+  if (native.is_none()) {
+    return std::make_unique<TlsStream<PythonRecords>>(socket, tunnel, PythonRecords(tunnel));
+  }
+  return std::make_unique<TlsStream<OpenSslRecords>>(socket, tunnel, native.cast<OpenSslRecords>());
+}
 
 }  // namespace obliq

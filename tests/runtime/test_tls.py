@@ -1,9 +1,11 @@
 import datetime
 import ssl
+from pathlib import Path
 
 import obliq
 import pytest
 import trustme
+from obliq import _kernels
 from obliq.runtime import tls
 from obliq.runtime.address import Address
 from obliq.runtime.server import check_exposure
@@ -39,13 +41,20 @@ def stranger(tmp_path):
     return Authority(tmp_path / "theirs")
 
 
+@pytest.fixture(params=["native", "python"])
+def records(request, monkeypatch):
+    """Both ways in which the kernels encrypt."""
+    if request.param == "python":
+        monkeypatch.setattr(_kernels, "with_records", lambda create: (create(), None))
+
+
 @pytest.fixture
 def secure(mlp_program, authority):
     with serving(mlp_program, tls.server_context(*authority.issue(), None)) as running:
         yield running
 
 
-def test_nothing_travels_in_the_clear(secure, authority, mlp_program, still_serves):
+def test_nothing_travels_in_the_clear(records, secure, authority, mlp_program, still_serves):
     with Relay(secure.address) as relay:
         still_serves(relay.address, ca=authority.pem)
     assert b"OBLQ\x01" not in relay.to_server
@@ -58,7 +67,7 @@ def test_tls_over_an_emulated_link(secure, authority, still_serves):
 
 
 @pytest.mark.parametrize("phase", ["setup", "offline", "online"])
-def test_a_lost_peer(secure, authority, clean_stats, still_serves, phase):
+def test_a_lost_peer(records, secure, authority, clean_stats, still_serves, phase):
     with (
         Relay(secure.address, cut, inside(clean_stats, phase)) as relay,
         pytest.raises(obliq.PeerError),
@@ -68,7 +77,27 @@ def test_a_lost_peer(secure, authority, clean_stats, still_serves, phase):
     still_serves(secure.address, ca=authority.pem)
 
 
-def test_both_directions_at_once_do_not_deadlock(authority):
+def test_a_changed_record_is_refused(records, secure, authority, clean_stats):
+    def flip(relay, piece, to_server):
+        return piece if to_server else piece[:-1] + bytes([piece[-1] ^ 1])
+
+    with (
+        Relay(secure.address, flip, inside(clean_stats, "offline")) as relay,
+        obliq.connect(relay.address, authority.pem) as session,
+        pytest.raises(obliq.PeerError, match="bad record mac"),
+    ):
+        session.run(tiny.rows())
+
+
+def test_a_shared_openssl_is_used_without_the_interpreter(secure, authority):
+    if "libssl.so.3" not in Path("/proc/self/maps").read_text():
+        pytest.skip("this Python has no shared OpenSSL 3")
+    with obliq.connect(secure.address, authority.pem) as session:
+        assert session._socket.native is not None
+        assert session._socket._tls.cipher()[0] == "TLS_AES_128_GCM_SHA256"
+
+
+def test_both_directions_at_once_do_not_deadlock(records, authority):
     """The ReLU's messages cross, and are larger than any socket's buffers."""
     program, x = tiny.compile_mlp(batch=20_000), tiny.rows(20_000)
     with (

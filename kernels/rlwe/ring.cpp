@@ -11,6 +11,7 @@
 
 #include "base/parameters.h"
 #include "rlwe/modular.h"
+#include "simd/dispatch.h"
 
 namespace obliq::rlwe {
 namespace {
@@ -19,6 +20,8 @@ constexpr unsigned kLargestPrimeBits = 30;
 constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
 // Primes lie below the power of two that names their size, which can cost one more bit.
 constexpr unsigned kSpareBits = 1;
+constexpr auto kSecurity = seal::sec_level_type::tc128;
+constexpr u32 kKeyPrime = 786433;  // 3 * 2^18 + 1 has an NTT of every degree
 
 template <class Key, class Value>
 class Memo {
@@ -105,13 +108,25 @@ Tables make_tables(size_t degree, u32 prime) {
   return tables;
 }
 
+// A context takes milliseconds to make, and a secret is the same modulo any prime. So all keys of
+// one degree come from one context. CKKS is SEAL's scheme without a plain modulus of its own.
+const seal::SEALContext& key_context(size_t degree) {
+  static auto* memo = new Memo<size_t, seal::SEALContext>;
+  return memo->get(degree, [&] {
+    seal::EncryptionParameters settings(seal::scheme_type::ckks);
+    settings.set_poly_modulus_degree(degree);
+    settings.set_coeff_modulus({kKeyPrime});
+    return seal::SEALContext(settings, false, kSecurity);
+  });
+}
+
 }  // namespace
 
 std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget) {
   const unsigned reply = total_bits(static_cast<unsigned>(std::ceil(reply_bits(budget))));
   const auto product = static_cast<unsigned>(std::ceil(query_bits(budget)));
   const unsigned query = reply + total_bits(std::max(product, reply + 1) - reply);
-  const auto limit = seal::CoeffModulus::MaxBitCount(budget.degree, seal::sec_level_type::tc128);
+  const auto limit = seal::CoeffModulus::MaxBitCount(budget.degree, kSecurity);
   if (query + kSpareBits > static_cast<unsigned>(limit)) return std::nullopt;
   return ModulusBits{query, reply};
 }
@@ -155,26 +170,25 @@ const simd::NttTables& ntt_tables(size_t degree, u32 prime) {
   return memo->get({degree, prime}, [&] { return make_tables(degree, prime); }).view;
 }
 
-const seal::SEALContext& seal_context(const Moduli& moduli) {
-  static auto* memo = new Memo<std::pair<size_t, std::vector<u32>>, seal::SEALContext>;
-  return memo->get({moduli.degree, moduli.primes}, [&] {
-    // CKKS is SEAL's scheme without a plain modulus of its own. Only its ring is used.
-    seal::EncryptionParameters settings(seal::scheme_type::ckks);
-    settings.set_poly_modulus_degree(moduli.degree);
-    settings.set_coeff_modulus({moduli.primes.begin(), moduli.primes.end()});
-    seal::SEALContext context(settings, false, seal::sec_level_type::tc128);
-    if (!context.parameters_set()) {
-      throw PlanError(std::string("SEAL refused the RLWE parameters: ") +
-                      context.parameter_error_message());
-    }
-    return context;
-  });
-}
-
 Buffer<u32> secret_key(const Moduli& moduli) {
-  const seal::KeyGenerator generator(seal_context(moduli));
-  Buffer<u32> key(moduli.primes.size() * moduli.degree);
-  std::copy_n(generator.secret_key().data().data(), key.size(), key.data());
+  const size_t degree = moduli.degree;
+  if (log_product(moduli.primes) > seal::CoeffModulus::MaxBitCount(degree, kSecurity)) {
+    throw PlanError("SEAL refuses the RLWE parameters: the modulus is too large for the degree");
+  }
+  const seal::KeyGenerator generator(key_context(degree));
+  Buffer<u32> ternary(degree);
+  std::copy_n(generator.secret_key().data().data(), degree, ternary.data());
+  simd::kernels().inverse_ntt(ntt_tables(degree, kKeyPrime), ternary.data(),
+                              inverse_mod(degree, kKeyPrime));
+  Buffer<u32> key(moduli.primes.size() * degree);
+  for (size_t index = 0; index < moduli.primes.size(); ++index) {
+    const u32 prime = moduli.primes[index];
+    u32* out = &key[index * degree];
+    simd::for_each(degree, [=, in = ternary.data()](size_t i) {
+      out[i] = reduce_once(reduce_once(in[i] + 1, kKeyPrime) + prime - 1, prime);
+    });
+    simd::kernels().ntt(ntt_tables(degree, prime), out);
+  }
   return key;
 }
 

@@ -9,10 +9,6 @@
 #include "base/buffer.h"
 #include "simd/kernels.h"
 
-namespace seal {
-class SEALContext;
-}
-
 namespace obliq::rlwe {
 
 // Public facts about one product, from which its noise is bounded.
@@ -46,7 +42,6 @@ struct Moduli {
 
 // Cached for the life of the process.
 const simd::NttTables& ntt_tables(size_t degree, u32 prime);
-const seal::SEALContext& seal_context(const Moduli& moduli);
 
 // A fresh ternary secret in NTT form, one polynomial for each prime.
 Buffer<u32> secret_key(const Moduli& moduli);

@@ -408,6 +408,12 @@ TEST_CASE("a coefficient outside its modulus is refused") {
                   LinkError);
 }
 
+TEST_CASE("no key is made for a modulus beyond the standard's limit") {
+  rlwe::Moduli moduli = full_layout(1, 1).moduli;
+  moduli.primes.resize(8, moduli.primes.front());
+  CHECK_THROWS_AS(rlwe::secret_key(moduli), PlanError);
+}
+
 TEST_CASE("every ring gets moduli within the 128-bit limits of the standard") {
   for (unsigned ring = 1; ring <= MatrixPacking::kMaxRing; ++ring) {
     for (const size_t inner : {1, 64, 3072, 1 << 16}) {

@@ -96,21 +96,11 @@ def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wir
         )
     bits = max(int(table.max()), ~int(table.min())).bit_length() + 1
     sizes = shared_lookups.attributes(count, rows, columns, bits, "aes")
-    weight = _only_copy(context, context.add_weight(table, narrow=bits <= WEIGHT_BITS))
+    weight = context.add_weight(table, narrow=bits <= WEIGHT_BITS)
     found = Wire(count * columns)
     form = Form("fable_shared", {**sizes, "weight": weight}, [sizes["id_bits"] + 1])
     context.assembler.emit([ids.wire], [found], lambda _: form)
     return found
-
-
-def _only_copy(context: Context, newest: int) -> int:
-    """A model that generates text reads one table again for each token."""
-    table = context.weights[newest]
-    for index, other in enumerate(context.weights[:newest]):
-        if other.dtype == table.dtype and np.array_equal(other, table):
-            del context.weights[newest]
-            return index
-    return newest
 
 
 def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:

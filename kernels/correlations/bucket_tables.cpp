@@ -9,6 +9,7 @@
 namespace obliq {
 namespace {
 
+constexpr size_t kAhead = 32;
 constexpr size_t kHashesAtOnce = 4096;
 // Their lanes fill whole cache lines of the arrangement.
 constexpr size_t kBucketsAtOnce = 16;
@@ -31,7 +32,12 @@ Contents distribute(const Hashing& hashing, std::span<const u128> round_keys) {
     for (u32 part = 0; part < Hashing::kParts; ++part) {
       contents.slots[row][part] = positions[part] * Hashing::kParts + part;
     }
-    for (u32 home = 0; home < hashing.homes; ++home) contents.buckets[buckets[home]].push_back(row);
+    for (u32 home = 0; home < hashing.homes; ++home) {
+      std::vector<u32>& bucket = contents.buckets[buckets[home]];
+      bucket.push_back(row);
+      // There are too many lists for the processor to see that each grows in order.
+      __builtin_prefetch(bucket.data() + std::min(bucket.size() + kAhead / 2, bucket.capacity()));
+    }
   }
   return contents;
 }
@@ -41,11 +47,16 @@ std::optional<std::vector<u32>> cuckoo_table(const Hashing& hashing, const Conte
                                              size_t bucket) {
   const std::vector<u32>& rows = contents.buckets[bucket];
   std::vector<Homes> slots(rows.size());
-  std::ranges::transform(rows, slots.begin(), [&](u32 row) { return contents.slots[row]; });
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size()) __builtin_prefetch(&contents.slots[rows[i + kAhead]]);
+    slots[i] = contents.slots[rows[i]];
+  }
   auto table = place_items(slots, size_t{Hashing::kParts} * hashing.positions);
   if (!table) return table;
+  // An empty place reads the last row, so that no branch has to guess.
   for (u32& item : *table) {
-    item = item != kNoItem && rows[item] < hashing.rows ? rows[item] : kNoItem;
+    const u32 row = rows.empty() ? 0 : rows[std::min<size_t>(item, rows.size() - 1)];
+    item = row | static_cast<u32>(spread((item == kNoItem) | (row >= hashing.rows)));
   }
   return table;
 }

@@ -120,25 +120,53 @@ Task BatchPir::answer(Frame& frame, const BucketTables& tables, Entries entries,
   co_await Exchange{};
 }
 
-// A lane's values are one record for each candidate. Entries are offset to be unsigned.
+// A lane's values are one record for each candidate.
 void BatchPir::fill(const BucketTables& tables, Entries entries, const Selection::Tile& tile,
                     size_t step, u32* out) const {
-  const u64 offset = u64{1} << (shape_.entry_bits - 1);
-  for (size_t value = 0; value < tile.values; ++value) {
+  for (size_t value = 0; value < tile.values;) {
     const size_t candidate = (tile.first_value + value) / record_;
     const size_t field = (tile.first_value + value) % record_;
-    const u32* rows = tables.rows_at(candidate * steps() + step) + tile.first_lane;
-    const size_t column = (field - 1) / digits_;
-    const size_t shift = (field - 1) % digits_ * digit_bits_;
-    for (size_t lane = 0; lane < tile.lanes; ++lane) {
-      const auto full = static_cast<u64>(rows[lane] != kNoItem);
-      const u64 row = rows[lane] & spread(full);
-      u64 content = row;
-      if (field > 0) {
-        const u64 entry = entries[row * shape_.columns + column] & spread(full);
-        content = ((entry + offset) >> shift) & low_mask(digit_bits_);
+    const std::span rows(tables.rows_at(candidate * steps() + step) + tile.first_lane, tile.lanes);
+    const size_t count = field == 0 ? 1 : std::min(record_ - field, tile.values - value);
+    if (field == 0) {
+      for (size_t lane = 0; lane < rows.size(); ++lane) {
+        out[lane * shape_.width + value] = rows[lane] == kNoItem ? 0 : rows[lane];
       }
-      out[lane * shape_.width + value] = static_cast<u32>(content);
+    } else if (entries.weight.narrow.empty()) {
+      copy_digits(entries.weight.wide.data(), rows, field - 1, count, out + value);
+    } else {
+      copy_digits(entries.weight.narrow.data(), rows, field - 1, count, out + value);
+    }
+    value += count;
+  }
+}
+
+// `count` digits of each row, from its digit `first` on. Entries are offset to be unsigned.
+template <class Entry>
+void BatchPir::copy_digits(const Entry* table, std::span<const u32> rows, size_t first,
+                           size_t count, u32* out) const {
+  constexpr size_t kAhead = 32;
+  const u64 offset = u64{1} << (shape_.entry_bits - 1);
+  const u64 mask = low_mask(digit_bits_);
+  const unsigned digit_bits = digit_bits_;
+  const unsigned all_bits = digits_ * digit_bits_;
+  const auto first_shift = static_cast<unsigned>(first % digits_ * digit_bits_);
+  const Entry* column = table + first / digits_;
+  const auto is_full = [&](size_t lane) { return spread(static_cast<u64>(rows[lane] != kNoItem)); };
+  const auto start = [&](size_t lane) {
+    return column + (rows[lane] & is_full(lane)) * shape_.columns;
+  };
+  for (size_t lane = 0; lane < rows.size(); ++lane, out += shape_.width) {
+    if (lane + kAhead < rows.size()) __builtin_prefetch(start(lane + kAhead));
+    const Entry* entry = start(lane);
+    const u64 full = is_full(lane);
+    unsigned shift = first_shift;
+    for (size_t i = 0; i < count; ++i) {
+      out[i] = static_cast<u32>((((*entry & full) + offset) >> shift) & mask);
+      shift += digit_bits;
+      if (shift < all_bits) continue;
+      shift = 0;
+      ++entry;
     }
   }
 }

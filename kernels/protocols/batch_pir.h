@@ -67,6 +67,9 @@ class BatchPir {
   Task answer(Frame& frame, const BucketTables& tables, Entries entries, Words& shares) const;
   void fill(const BucketTables& tables, Entries entries, const rlwe::Selection::Tile& tile,
             size_t step, u32* out) const;
+  template <class Entry>
+  void copy_digits(const Entry* table, std::span<const u32> rows, size_t first, size_t count,
+                   u32* out) const;
   Task to_ring(Frame& frame, Words& shares) const;
 
   Shape shape_;

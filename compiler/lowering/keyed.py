@@ -31,7 +31,7 @@ def lookup(context: Context, keys: Constant, table: Constant, hashes: Fixed, res
         )
     columns = table.shape[1]
     shape = (*hashes.shape[:-1], columns)
-    fraction = weight_fraction(table, context.fraction_for(result.typical) + 1)
+    fraction = weight_fraction(table, context.fraction_for(_finest_scale(table, result)) + 1)
     integers = table.integers(fraction)
     # Wide entries take several columns of one table.
     digits = np.concatenate([limb.astype(np.int16) for limb in limbs(integers)], 1)
@@ -49,6 +49,12 @@ def lookup(context: Context, keys: Constant, table: Constant, hashes: Fixed, res
     bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
     found = Fixed(join_limbs(context, parts), shape, fraction, bounds, exact=table.exact)
     return context.widenable(found, 4, MAX_MATRIX_RING)
+
+
+def _finest_scale(table: Constant, result: Seen) -> float:
+    """Raw features differ widely in scale, and a model may weigh the smallest as much as any."""
+    sizes = np.abs(table.value).sum(0, np.float64) / np.maximum(np.count_nonzero(table.value, 0), 1)
+    return max(float(sizes.min(initial=result.typical, where=sizes > 0)), result.typical / 2**24)
 
 
 def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashes: Wire) -> Wire:

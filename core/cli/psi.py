@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import unicodedata
 from pathlib import Path
 from typing import Annotated
@@ -94,8 +95,9 @@ def query(
     if json:
         print_json({"matches": matches, "stats": result.stats.to_dict()})
         return
-    for line in matches:
-        print(line)
+    # Whatever the locale: these lines are data for the next tool.
+    sys.stdout.buffer.write("".join(f"{line}\n" for line in matches).encode())
+    sys.stdout.flush()
     say(f"{len(matches):,} of {len(items):,} lines match.\n{format_stats(result.stats)}")
 
 

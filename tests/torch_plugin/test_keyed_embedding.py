@@ -188,3 +188,15 @@ def test_the_fraud_score_example():
     names = runpy.run_path(Path(__file__).parents[2] / "examples" / "fraud_score.py")
     assert_close(names["private"], names["plain"], atol=0.01, rtol=0)
     assert names["plain"].max() > 0.3
+
+
+def test_features_of_very_different_scales_all_count():
+    scales = torch.tensor([1e5, 1, 1e-2])
+
+    class Standardised(KeyedEmbedding):
+        def forward(self, hashes):
+            return super().forward(hashes) / scales
+
+    program = obliq.compile(Standardised(KEYS, WEIGHT * scales).eval(), hash_keys(ASKED))
+    found = program.simulate(hash_keys(ASKED)).outputs["output"]
+    assert_close(torch.from_numpy(found), ROWS, atol=0.01, rtol=0)

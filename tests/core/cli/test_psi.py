@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 from contextlib import contextmanager
 
@@ -37,7 +38,8 @@ def matches(capsys, address, path):
 
 
 def test_the_client_gets_its_lines_that_the_server_has(address):
-    done = cli("psi", "query", address, "-", input="日本語\nuser3000@example.com\nZoë\nzoë\n")
+    lines, ascii_only = "日本語\nuser3000@example.com\nZoë\nzoë\n", {"PYTHONIOENCODING": "ascii"}
+    done = cli("psi", "query", address, "-", input=lines, env=os.environ | ascii_only)
     assert done.stdout == "日本語\nZoë\n"
     assert "2 of 4 lines match" in done.stderr
 

@@ -352,6 +352,29 @@ class Builder:
         shape = (*hashes.shape[:-1], table.shape[1])
         return self._node("lookup", [keys, table, hashes], shape, table.kind)
 
+    def position(self, ids: Node, length: int) -> Node:
+        if ids.kind != "int" or length < 1:
+            raise GraphError("an index must be an integer, into an axis that is not empty")
+        return self._node("position", [ids], ids.shape, "int", length=length)
+
+    def read(self, array: Node, ids: Node) -> Node:
+        (array,) = self._numbers(array)
+        return self._node("read", [array, ids], _rows_shape(array, ids), array.kind)
+
+    def write(self, array: Node, ids: Node, rows: Node, accumulate: bool) -> Node:
+        array, rows = self._numbers(array, rows)
+        if rows.shape != _rows_shape(array, ids):
+            raise GraphError(f"updates of shape {rows.shape} do not fit indices of {ids.shape}")
+        if 0 in rows.shape:
+            return array
+        if not accumulate and math.prod(ids.shape) * ids.shape[1] > MAX_TENSOR_SIZE:
+            raise GraphError(
+                f"{math.prod(ids.shape):,} secret indices are too many to compare with each other; "
+                "write fewer at once, or use the reduction 'add'"
+            )
+        inputs = [array, ids, rows]
+        return self._node("write", inputs, array.shape, array.kind, accumulate=accumulate)
+
     def unless(self, failed: Node, x: Node) -> Node:
         """x, with a range check that fails where the bit is set: a lookup in a table of one 0."""
         zero = self.gather(self.full((1, 1), 0, "int"), self.cast(failed, "int"))
@@ -457,6 +480,13 @@ class Builder:
 
 def _with(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _rows_shape(array: Node, ids: Node) -> Shape:
+    fits = (len(array.shape), len(ids.shape)) == (3, 2) and array.shape[0] == ids.shape[0]
+    if not fits or ids.kind != "int" or (array.shape[1] == 0 and 0 not in ids.shape):
+        raise GraphError(f"{ids.kind} indices of shape {ids.shape} do not fit {array.shape}")
+    return (*ids.shape, array.shape[2])
 
 
 def _literal(bit: Node) -> tuple[Node, tuple[bool, ...]]:

@@ -162,10 +162,28 @@ def _table_rows(graph: Graph) -> dict[Node, int]:
     return rows
 
 
+def _axis_lengths(graph: Graph, through: frozenset[str]) -> dict[Node, list[int]]:
+    """For each node that reaches a secret index through these ops, the lengths of those axes."""
+    lengths: dict[Node, list[int]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "position":
+            ids, length = node.inputs[0], node.attributes["length"]
+        elif node.op in ("read", "write"):
+            ids, length = node.inputs[1], node.inputs[0].shape[1]
+        else:
+            continue
+        while ids.op in through:
+            ids = ids.inputs[0]
+        lengths[ids].append(length)
+    return dict(lengths)
+
+
 def _input_ranges(
     graph: Graph, samples: Sequence[Sample], declared: Mapping[str, tuple[float, float]]
 ) -> dict[str, InputRange]:
     tables = _table_rows(graph)
+    indices = _axis_lengths(graph, _LAYOUT_OPS)
+    partly_indices = _axis_lengths(graph, _LAYOUT_OPS | {"slice", "take"})
     ranges = {}
     for node in graph.inputs:
         name = node.attributes["name"]
@@ -176,10 +194,13 @@ def _input_ranges(
             found = InputRange(-float(tables[node]), tables[node] - 1.0, is_id=True)
         elif name in declared:
             found = _representable(*declared[name], node)
+        elif node in indices:
+            found = InputRange(-float(min(indices[node])), min(indices[node]) - 1.0)
         else:
             largest = max((float(np.abs(array).max()) for array in arrays), default=0.0)
             # Public, so no finer than a power of two.
-            reach = 2.0 ** exponent_above(_INPUT_MARGIN * (largest or _ORDINARY_INPUT))
+            usual = _INPUT_MARGIN * (largest or _ORDINARY_INPUT)
+            reach = 2.0 ** exponent_above(max(usual, *partly_indices.get(node, [0])))
             found = InputRange(-reach, reach)
         if any(array.min() < found.low or array.max() > found.high for array in arrays):
             raise InputError(
@@ -207,6 +228,7 @@ def _made_up_samples(
 ) -> list[Sample]:
     """Samples like the given ones, and samples that reach the ends of each declared range."""
     generator = np.random.default_rng(0)
+    indices = _axis_lengths(graph, _LAYOUT_OPS | {"slice", "take"})
 
     def make(node: Node, number: int, *, extreme: bool) -> NDArray[Any]:
         name, shape = node.attributes["name"], node.shape
@@ -222,6 +244,8 @@ def _made_up_samples(
             value = generator.normal(size=shape)
         elif is_id:
             value = generator.integers(0, int(high) + 1, shape)
+        elif node in indices:
+            value = generator.integers(0, min(indices[node]), shape)
         elif not samples:
             # Probably a mask or a small count.
             value = 1 if high == 1 and node.kind == "int" else generator.integers(0, 5, shape)

@@ -87,6 +87,29 @@ def _gather(node: Node, table: Array, ids: Array) -> Array:
     return np.asarray(table[ids])
 
 
+def _position(node: Node, ids: Array, length: int) -> Array:
+    outside = ids[(ids < -length) | (ids >= length)]
+    if outside.size:
+        raise InputError(
+            f"The index {outside.flat[0]} is outside the axis that {node.origin.name} indexes, "
+            f"which has {length} entries. Pass indices from 0 to {length - 1}."
+        )
+    return ids % length
+
+
+def _places(node: Node, array: Array, ids: Array) -> tuple[Array, Array]:
+    return np.arange(len(array))[:, None], _position(node, ids, array.shape[1])
+
+
+def _write(node: Node, array: Array, ids: Array, rows: Array) -> Array:
+    result = array.copy()
+    if node.attributes["accumulate"]:
+        np.add.at(result, _places(node, array, ids), rows)
+    else:
+        result[_places(node, array, ids)] = rows
+    return result
+
+
 def _softmax(node: Node, x: Array, keep: Array | None = None) -> Array:
     if keep is not None:
         x = np.where(keep, x, -np.inf)
@@ -128,6 +151,9 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "cast": lambda node, x: x,
     "gather": _gather,
     "lookup": lambda node, keys, table, hashes: rows_by_key(keys, table, hashes),
+    "position": lambda node, ids: _position(node, ids, node.attributes["length"]),
+    "read": lambda node, array, ids: array[_places(node, array, ids)],
+    "write": _write,
     "softmax": _softmax,
     "normalize": _normalize,
 }

@@ -26,6 +26,11 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
                                         counts from the end, and one outside is an error
     lookup(keys, table, hashes)         the row of `table` whose row of `keys` equals the last axis
                                         of `hashes`, or zeros; `keys` and `table` are constant
+    position(ids; length)               ids from 0 up: a negative one counts from `length`, and one
+                                        outside is an error. So it is in `read` and `write`
+    read(array, ids)                    out[b, i, :] = array[b, ids[b, i], :]
+    write(array, ids, rows; accumulate) the array after array[b, ids[b, i], :] = rows[b, i, :] for
+                                        each i in turn, or += if `accumulate`
     softmax(x [, keep]; empty_rows)     over the last axis, of the entries where the bool `keep`
                                         is set; a row with none is "uniform" or "zero"
     normalize(x; epsilon, center)       c / sqrt(mean(c**2) + epsilon) over the last axis, where

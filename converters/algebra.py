@@ -24,7 +24,6 @@ from obliq.compiler.passes.finite import HUGE
 # Adding and taking away a bound beyond this would cost the operand its low bits. That a
 # bound is so large is no more than a number format tells.
 _DISTANT_BOUND = 1e3
-_LARGEST_ONE_HOT = 4096
 
 
 def negative(b: Builder, x: Node) -> Node:
@@ -195,16 +194,6 @@ def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | N
         for amount in (before, after)
     )
     return b.slice(b.concat([front, x, back], axis), axis, max(-before, 0), length)
-
-
-def one_hot(b: Builder, ids: Node, length: int) -> Node:
-    """A lookup, so that an id outside the axis is an error and not a row of zeros."""
-    if length > _LARGEST_ONE_HOT:
-        raise GraphError(
-            f"a secret index into a computed tensor may range over {_LARGEST_ONE_HOT} entries, "
-            f"not {length}; index a weight or a shorter axis"
-        )
-    return b.gather(b.lift(np.eye(length, dtype=np.int64)), ids)
 
 
 def like_kind(b: Builder, x: Node, like: Node) -> Node:

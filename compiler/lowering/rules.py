@@ -16,6 +16,7 @@ from obliq.compiler.lowering import (
     keyed,
     layout,
     lookups,
+    memory,
     products,
     rows,
     sums,
@@ -44,9 +45,13 @@ class Step:
     def __getitem__(self, attribute: str) -> Any:
         return self.node.attributes[attribute]
 
+    @property
+    def fraction(self) -> int:
+        """What the result needs, with some bits to spare."""
+        return self.context.fraction_for(self.seen.fine) + 4
+
     def aligned(self, values: list[Value], *, losslessly: bool = False) -> list[Fixed]:
-        wanted = self.context.fraction_for(self.seen.fine) + 4
-        return sums.aligned(self.context, values, wanted, losslessly=losslessly)
+        return sums.aligned(self.context, values, self.fraction, losslessly=losslessly)
 
 
 def _view(step: Step) -> Fixed:
@@ -112,6 +117,18 @@ def _lookup(step: Step) -> Fixed:
     return keyed.lookup(step.context, keys, table, hashes, step.seen)
 
 
+def _read(step: Step) -> Fixed:
+    return memory.read(step.context, step.x, step.context.materialise(step.values[1]))
+
+
+def _write(step: Step) -> Fixed:
+    array, ids, rows = step.values
+    places = step.context.materialise(ids)
+    return memory.write(
+        step.context, array, places, rows, step.fraction, accumulate=step["accumulate"]
+    )
+
+
 def _softmax(step: Step) -> Fixed:
     keep = step.values[1] if len(step.values) > 1 else None
     return rows.softmax(step.context, step.x, keep, step["empty_rows"])
@@ -148,6 +165,9 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "cast": lambda step: comparisons.as_number(step.context, step.x),
     "gather": _gather,
     "lookup": _lookup,
+    "position": lambda step: memory.position(step.context, step.x, step["length"]),
+    "read": _read,
+    "write": _write,
     "softmax": _softmax,
     "normalize": _normalize,
 }

@@ -1,4 +1,5 @@
-"""Indexing. A secret index is never opened."""
+"""Indexing. A secret index is never opened, and one outside its axis gives an error. Into secret
+data it goes through the [oblivious memory](memory.md)."""
 
 from __future__ import annotations
 
@@ -14,7 +15,7 @@ from obliq.compiler.builder import (
     value_of,
 )
 from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Node
+from obliq.compiler.graph import Node, Shape
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, fixed, rule
 
@@ -25,6 +26,7 @@ _UPDATES: dict[str, Callable[[Builder, Node, Node], Node]] = {
     "max": algebra.maximum,
     "min": algebra.minimum,
 }
+_SCATTER_NOTE = "Every reduction; without one, the last of equal secret indices wins"
 
 
 @rule("Gather", note="Secret ids into a weight are a private lookup")
@@ -40,7 +42,7 @@ def gathered(b: Builder, data: Node, ids: Node, axis: int) -> Node:
     if is_constant(data):
         rows = b.gather(table, ids)
     else:
-        rows = b.matmul(b.reshape(algebra.one_hot(b, ids, length), [-1, length]), table)
+        rows = b.read(b.reshape(table, [1, *table.shape]), b.reshape(ids, [1, -1]))
     if before:
         rows = b.transpose(b.reshape(rows, [-1, math.prod(before), math.prod(after)]), [1, 0, 2])
     return algebra.like_kind(b, b.reshape(rows, before + ids.shape + after), data)
@@ -48,15 +50,16 @@ def gathered(b: Builder, data: Node, ids: Node, axis: int) -> Node:
 
 @rule("GatherElements")
 def gather_elements(b: Builder, op: Operator) -> Node:
-    data, ids = op[0], op[1]
-    axis = positive_axis(op.attribute("axis", 0), len(data.shape))
+    return elements(b, op[0], op[1], positive_axis(op.attribute("axis", 0), len(op[0].shape)))
+
+
+def elements(b: Builder, data: Node, ids: Node, axis: int) -> Node:
     if is_constant(ids):
         return b.pick(data, _element_positions(data, value_of(ids), axis))
     for other, length in enumerate(ids.shape):
         data = data if other == axis else b.slice(data, other, 0, length)
-    rows = algebra.unsqueeze(b, b.move_axis(data, axis, -1), axis)
-    chosen = b.sum(b.mul(algebra.one_hot(b, ids, data.shape[axis]), rows), -1)
-    return algebra.like_kind(b, b.reshape(chosen, ids.shape), data)
+    rows = b.read(algebra.unsqueeze(b, _lines(b, data, axis), -1), _lines(b, ids, axis))
+    return algebra.like_kind(b, _from_lines(b, rows, ids.shape, axis), data)
 
 
 @rule("GatherND")
@@ -64,38 +67,96 @@ def gather_nd(b: Builder, op: Operator) -> Node:
     data, ids, batch_axes = op[0], op[1], op.attribute("batch_dims", 0)
     if is_constant(ids):
         return b.pick(data, _tuple_positions(data, value_of(ids), batch_axes))
-    batch, depth = math.prod(data.shape[:batch_axes]), ids.shape[-1]
-    if depth == 1 and batch == 1:
-        table = b.reshape(data, data.shape[batch_axes:])
-        return gathered(b, table, b.reshape(ids, ids.shape[:-1]), 0)
-    tuples = b.reshape(ids, [batch, -1, depth])
-    rest = b.reshape(data, [batch, 1, -1])
-    for place, length in enumerate(data.shape[batch_axes : batch_axes + depth]):
-        choice = algebra.one_hot(b, b.slice(tuples, 2, place, 1), length)
-        rest = b.matmul(choice, b.reshape(rest, [batch, rest.shape[1], length, -1]))
-    shape = ids.shape[:-1] + data.shape[batch_axes + depth :]
-    return algebra.like_kind(b, b.reshape(rest, shape), data)
+    array, places = _flattened(b, data, ids, batch_axes)
+    if array.shape[0] == 1:
+        rows = gathered(b, b.reshape(array, array.shape[1:]), places, 0)
+    else:
+        rows = algebra.like_kind(b, b.read(array, places), data)
+    return b.reshape(rows, ids.shape[:-1] + data.shape[batch_axes + ids.shape[-1] :])
 
 
-@rule("ScatterND", note="Constant indices")
+@rule("ScatterND", note=_SCATTER_NOTE)
 def scatter_nd(b: Builder, op: Operator) -> Node:
-    return _scattered(b, op, _tuple_positions(op[0], fixed(op[1], "index"), 0).reshape(-1))
-
-
-@rule("ScatterElements", "Scatter")
-def scatter_elements(b: Builder, op: Operator) -> Node:
     data, ids = op[0], op[1]
-    axis = positive_axis(op.attribute("axis", 0), len(data.shape))
     if is_constant(ids):
-        return _scattered(b, op, _element_positions(data, value_of(ids), axis).reshape(-1))
-    rows, places, updates = (b.move_axis(x, axis, -1) for x in op.tensors())
-    if rows.shape[:-1] != places.shape[:-1]:
-        raise GraphError("secret indices must cover all of the other axes; slice the data first")
-    hits = algebra.nonzero(b, algebra.one_hot(b, places, rows.shape[-1]))
-    for turn in range(places.shape[-1]):
-        written = _update(op)(b, rows, b.slice(updates, -1, turn, 1))
-        rows = b.where(algebra.entry(b, hits, -2, turn), written, rows)
-    return b.move_axis(rows, -1, axis)
+        return _scattered(b, op, _tuple_positions(data, value_of(ids), 0).reshape(-1))
+    array, places = _flattened(b, data, ids, 0)
+    rows = b.reshape(op[2], [*places.shape, array.shape[2]])
+    return b.reshape(_written(b, op, array, places, rows), data.shape)
+
+
+@rule("ScatterElements", "Scatter", note=_SCATTER_NOTE)
+def scatter_elements(b: Builder, op: Operator) -> Node:
+    ids, updates = op[1], op[2]
+    axis = positive_axis(op.attribute("axis", 0), len(op[0].shape))
+    if is_constant(ids):
+        return _scattered(b, op, _element_positions(op[0], value_of(ids), axis).reshape(-1))
+    if len(ids.shape) != len(op[0].shape) or ids.shape != updates.shape:
+        raise GraphError(f"indices of shape {ids.shape} do not fit its data or its updates")
+
+    def scatter(data: Node) -> Node:
+        for other, length in enumerate(ids.shape):
+            if other != axis and length != data.shape[other]:
+                head, rest = algebra.chunks(b, data, other, [length, data.shape[other] - length])
+                return b.concat([scatter(head), rest], other)
+        array, rows = (algebra.unsqueeze(b, _lines(b, x, axis), -1) for x in (data, updates))
+        return _from_lines(b, _written(b, op, array, _lines(b, ids, axis), rows), data.shape, axis)
+
+    return scatter(op[0])
+
+
+def _lines(b: Builder, x: Node, axis: int) -> Node:
+    """A matrix whose rows run along `axis`."""
+    return b.reshape(b.move_axis(x, axis, -1), [-1, x.shape[axis]])
+
+
+def _from_lines(b: Builder, lines: Node, shape: Shape, axis: int) -> Node:
+    moved = [*shape[:axis], *shape[axis + 1 :], shape[axis]]
+    return b.move_axis(b.reshape(lines, moved), -1, axis)
+
+
+def _flattened(b: Builder, data: Node, ids: Node, batch_axes: int) -> tuple[Node, Node]:
+    """Arrays of rows, and one index for each tuple. Each coordinate is checked by itself."""
+    batch, depth = math.prod(data.shape[:batch_axes]), ids.shape[-1]
+    lengths = data.shape[batch_axes : batch_axes + depth]
+    if len(lengths) != depth:
+        raise GraphError(f"indices of {depth} coordinates do not fit the shape {data.shape}")
+    tuples = b.reshape(ids, [batch, -1, depth])
+    places = algebra.entry(b, tuples, 2, 0)
+    if depth > 1:
+        places = b.position(places, lengths[0])
+    for axis in range(1, depth):
+        coordinate = b.position(algebra.entry(b, tuples, 2, axis), lengths[axis])
+        places = b.add(b.mul(places, lengths[axis]), coordinate)
+    return b.reshape(data, [batch, math.prod(lengths), -1]), places
+
+
+def _written(b: Builder, op: Operator, array: Node, ids: Node, rows: Node) -> Node:
+    combine, reduction = _update(op), op.attribute("reduction", "none")
+    if reduction in ("none", "add"):
+        return _finished(b, op, b.write(array, ids, rows, accumulate=reduction == "add"))
+    # Each target meets all updates at once. The targets are the indices, or else all rows.
+    length = array.shape[1]
+    places = b.position(ids, length)
+    whole = length <= ids.shape[1]
+    targets = b.lift(np.arange(length)[None]) if whole else places
+    old = algebra.unsqueeze(b, array if whole else b.read(array, places), 2)
+    hits = b.equal(algebra.unsqueeze(b, targets, 2), algebra.unsqueeze(b, places, 1))
+    neutral = 1 if reduction == "mul" else old
+    updates = b.where(algebra.unsqueeze(b, hits, 3), algebra.unsqueeze(b, rows, 1), neutral)
+    terms = b.concat([updates, old], 2)
+    while pairs := terms.shape[2] // 2:
+        first, second, odd = algebra.chunks(b, terms, 2, [pairs, pairs, terms.shape[2] % 2])
+        terms = b.concat([combine(b, first, second), odd], 2)
+    new = algebra.entry(b, terms, 2, 0)
+    return _finished(b, op, new if whole else b.write(array, places, new, accumulate=False))
+
+
+def _finished(b: Builder, op: Operator, result: Node) -> Node:
+    """Back in the type of the data."""
+    if op.attribute("reduction", "none") in ("add", "mul") and op[0].kind == "int":
+        result = algebra.wrapped(b, result, op.types[0])
+    return algebra.like_kind(b, result, op[0])
 
 
 def _update(op: Operator) -> Callable[[Builder, Node, Node], Node]:
@@ -117,7 +178,7 @@ def _scattered(b: Builder, op: Operator, targets: Array) -> Node:
         order[places] = order.size + np.arange(places.size)
         result = b.take(b.concat([result, written], 0), 0, order)
         pending = np.delete(pending, first)
-    return b.reshape(result, data.shape)
+    return _finished(b, op, b.reshape(result, data.shape))
 
 
 @rule("Compress", note="Constant condition")

@@ -7,6 +7,7 @@ from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.rules.activations import log_softmax
+from obliq.converters.rules.indexing import elements, gathered
 
 
 @rule("NegativeLogLikelihoodLoss")
@@ -23,11 +24,14 @@ def softmax_cross_entropy(b: Builder, op: Operator) -> Outputs:
 def _loss(b: Builder, op: Operator, log_shares: Node) -> Node:
     labels, ignored = op[1], op.attribute("ignore_index", None)
     counted = b.lift(True) if ignored is None else b.negate(b.equal(labels, ignored))
-    chosen = algebra.one_hot(b, b.where(counted, labels, 0), log_shares.shape[-1])
-    weights = b.where(algebra.unsqueeze(b, counted, -1), b.mul(chosen, op.optional(2) or 1), 0)
-    losses = b.mul(b.mul(weights, log_shares), -1)
+    classes = b.where(counted, labels, 0)
+    chosen = elements(b, log_shares, algebra.unsqueeze(b, classes, -1), len(labels.shape))
+    by_class = op.optional(2)
+    weights = b.where(counted, gathered(b, by_class, classes, 0) if by_class else 1, 0)
+    weights = b.broadcast(weights, labels.shape)
+    losses = b.mul(b.mul(weights, b.reshape(chosen, labels.shape)), -1)
     reduction = op.attribute("reduction", "mean")
     if reduction == "none":
-        return b.reshape(b.sum(losses, -1), labels.shape)
+        return losses
     total, weight = (b.reshape(b.sum(b.reshape(x, [-1]), 0), ()) for x in (losses, weights))
     return total if reduction == "sum" else algebra.divide(b, total, weight)

@@ -1,0 +1,177 @@
+"""Gathers and scatters at secret indices, against onnxruntime."""
+
+import numpy as np
+import obliq
+import pytest
+from support.graphs import Compiled, secret
+from support.onnx_models import assert_close, float_outputs, model, normal, simplified
+
+REDUCTIONS = ["none", "add", "mul", "max", "min"]
+
+
+def typed(name, array):
+    kind = {"f": "float", "i": f"int{8 * array.itemsize}", "b": "bool"}[array.dtype.kind]
+    return f"{kind}[{','.join(map(str, array.shape))}] {name}"
+
+
+class Model:
+    """`body` makes `y` from `data`, which both parties hold a part of, and the other inputs."""
+
+    def __init__(self, body, x, **inputs):
+        self.inputs = {"x": x, **{name: np.asarray(value) for name, value in inputs.items()}}
+        head = ", ".join(typed(*item) for item in self.inputs.items())
+        result = typed("y", x).partition("[")[0]
+        sharing = "Xor" if x.dtype == bool else "Add"
+        text = f"({head}) => ({result}[] y) {{ data = {sharing}(x, w) {body} }}"
+        self.proto = model(text, w=np.roll(x, 1))
+        self.program = obliq.compile(self.proto, self.inputs)
+
+    def check(self, **changed):
+        inputs = self.inputs | {name: np.asarray(value) for name, value in changed.items()}
+        simplified(self.proto, inputs)
+        for answer in (self.program.simulate, self.program.run):
+            assert_close(answer(**inputs).outputs, float_outputs(self.proto, inputs), 0.005)
+
+    @property
+    def protocols(self):
+        nodes = self.program.report().to_dict()["nodes"]
+        return {name for node in nodes for name in node["protocol"].split(",")}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "protocol"),
+    [
+        ((1,), 0, "rotl"),
+        ((2, 3), 0, "rotl"),
+        ((3, 10, 2), 1, "rotl"),
+        ((300, 200), 0, "dpf"),
+        ((2**15,), 0, "dpf"),
+        ((3, 50_000), -1, "dpf"),
+    ],
+)
+def test_gather(shape, axis, protocol):
+    length = shape[axis]
+    ids = [[0, length - 1], [-1, -length]]
+    gather = Model(f"y = Gather<axis={axis}>(data, ids)", normal(*shape), ids=ids)
+    gather.check()
+    gather.check(ids=[[length // 2, length // 2], [length // 3, -(length // 3)]])
+    assert gather.protocols & {"rotl", "dpf"} == {protocol}
+
+
+@pytest.mark.parametrize(("length", "protocol"), [(7, "rotl"), (40_000, "dpf")])
+def test_gather_elements(length, protocol):
+    ids = np.array([[0, -1], [length - 1, 3], [-length, 3]])
+    elements = Model("y = GatherElements<axis=0>(data, ids)", normal(length, 3), ids=ids)
+    elements.check()
+    assert protocol in elements.protocols
+
+
+@pytest.mark.parametrize(("batch_axes", "depth"), [(0, 3), (1, 1), (1, 2)])
+def test_gather_nd(batch_axes, depth):
+    x = normal(2, 70, 90, 2)
+    ends = np.array(x.shape[batch_axes : batch_axes + depth])
+    ids = np.zeros((2, 3, depth), np.int64)
+    gather = Model(f"y = GatherND<batch_dims={batch_axes}>(data, ids)", x, ids=ids)
+    gather.check(ids=np.random.default_rng(0).integers(-ends, ends, ids.shape))
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+@pytest.mark.parametrize("length", [3, 11, 2**14])
+def test_scatter_elements_with_repeated_and_negative_indices(length, reduction):
+    ids = np.array([[1, 2, 1 - length, 1], [-1, 0, length - 1, 2]])
+    body = f'y = ScatterElements<axis=1, reduction="{reduction}">(data, ids, rows)'
+    scatter = Model(body, normal(3, length), ids=ids, rows=2 * normal(2, 4))
+    scatter.check()
+    assert length < 100 or "dpf" in scatter.protocols
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_scatter_nd_with_repeated_and_negative_indices(reduction):
+    ids = np.array([[1, 2], [-1, 0], [1, -48], [29, -50], [5, 5]])
+    body = f'y = ScatterND<reduction="{reduction}">(data, ids, rows)'
+    scatter = Model(body, normal(30, 50, 3), ids=ids, rows=2 * normal(5, 3))
+    scatter.check()
+    assert "dpf" in scatter.protocols
+
+
+@pytest.mark.parametrize(
+    ("x", "reduction"),
+    [(np.arange(6) % 3 == 0, "none"), (np.arange(6) % 3 == 0, "add"), (np.arange(6) << 40, "none")],
+    ids=["bool", "or", "int"],
+)
+def test_scatter_keeps_the_type(x, reduction):
+    body = f'y = ScatterElements<reduction="{reduction}">(data, ids, rows)'
+    Model(body, x, ids=[0, 2, 2], rows=x[[3, 3, 4]]).check()
+
+
+def test_scatter_into_zeros_reads_nothing():
+    def make(b, x):
+        return b.write(b.full((1, 5000, 1), 0, "int"), x, b.reshape(x, [1, 3, 1]), False)
+
+    ids = np.array([[4999, 7, 4999]])
+    compiled = Compiled(make, [ids])
+    assert np.array_equal(compiled.run(ids), compiled.expected(ids))
+    assert not {"refresh", "mark"} & {step.op for step in compiled.plan.instructions}
+
+
+@pytest.mark.parametrize("length", [5, 8, 20_000, 2**14])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "y = Gather(data, at)",
+        "y = GatherElements(data, at)",
+        "y = ScatterElements(data, at, rows)",
+        'y = ScatterElements<reduction="max">(data, at, rows)',
+    ],
+)
+def test_a_computed_index_outside_its_array(step, length):
+    indexed = Model(f"at = Sub(a, b) {step}", normal(length), a=[length], b=[1], rows=normal(1))
+    indexed.check(a=[-length], b=[0])
+    for outside in (length, -length - 1, 2 * length + 1):
+        with pytest.raises(obliq.RangeError, match="inside the model"):
+            indexed.program.simulate(**indexed.inputs | {"a": [outside], "b": [0]})
+    with pytest.raises(obliq.RangeError, match="inside the model"):
+        indexed.program.run(**indexed.inputs | {"b": [0]})
+
+
+def test_the_clients_own_index_outside_its_array():
+    gather = Model("y = Gather(data, ids)", normal(1000), ids=[0])
+    gather.check(ids=[999])
+    with pytest.raises(obliq.RangeError, match=r"\[-1000, 999\]"):
+        gather.program.run(**gather.inputs | {"ids": [1000]})
+
+
+def test_each_coordinate_is_checked_by_itself():
+    """(0, 5) would be a valid place in the flattened array."""
+    scatter = Model("y = ScatterND(data, ids, rows)", normal(4, 5), ids=[[0, 1]], rows=normal(1))
+    with pytest.raises(obliq.RangeError):
+        scatter.program.run(**scatter.inputs | {"ids": [[0, 5]]})
+
+
+def test_a_sample_outside_its_array_is_refused():
+    with pytest.raises(obliq.InputError, match="index 6 is outside"):
+        Model("at = Add(a, a) y = Gather(data, at)", normal(6), a=[3])
+
+
+def test_too_many_indices_to_compare_are_refused():
+    ids = np.zeros(20_000, np.int64)
+    with pytest.raises(obliq.UnsupportedModelError, match="too many to compare"):
+        Model("y = ScatterElements(data, ids, rows)", normal(9), ids=ids, rows=normal(20_000))
+
+
+def test_reads_and_writes_share_a_copy_until_the_stash_is_full():
+    length, turns, count = 2**18, 12, 16
+
+    def make(b, x):
+        array = b.add(secret(b, np.arange(length).reshape(1, -1, 1) % 97), b.sum(b.sum(x, 0), 1))
+        for turn in range(turns):
+            ids = b.slice(x, 0, turn, 1)
+            rows = b.add(b.read(array, ids), turn)
+            array = b.write(array, ids, rows, False)
+        return b.read(array, b.slice(x, 0, 0, 1))
+
+    ids = np.random.default_rng(0).integers(-20, 20, (turns, count))
+    compiled = Compiled(make, [ids], bounds=(-20, 20))
+    assert np.array_equal(compiled.run(ids), compiled.expected(ids))
+    steps = [step.op for step in compiled.plan.instructions]
+    assert 1 < steps.count("refresh") < turns / 2

@@ -11,63 +11,74 @@ namespace shifting {
 namespace {
 
 // A rotation of n bits by a power of two.
-struct Turn {
-  unsigned size;
-  unsigned distance;
+class Turn {
+ public:
+  Turn(unsigned bits, unsigned level)
+      : distance_(1U << level),
+        sent_((1U << bits) - distance_),
+        all_(static_cast<u32>(low_mask(1U << bits))),
+        folds_(~0U << level) {}
 
   // v ^ turn(v) has parity 0 in each class of entries modulo the distance, so its top entries
   // follow from the others, and are not sent.
-  unsigned sent() const { return size - distance; }
+  unsigned sent() const { return sent_; }
+  // The entries that come around, which in a step are complemented.
+  u32 wrapped() const { return (1U << distance_) - 1; }
   u32 change(u32 vector) const {
-    return (vector ^ (vector << distance) ^ (vector >> sent())) & static_cast<u32>(low_mask(size));
+    return (vector ^ (vector << distance_) ^ (vector >> sent_)) & all_;
   }
   u32 completed(u32 head) const {
-    head &= static_cast<u32>(low_mask(sent()));
-    u32 parities = head;
-    for (unsigned half = 16; half > 0; half /= 2) {
-      parities ^= (parities >> half) & static_cast<u32>(spread(static_cast<u64>(half >= distance)));
-    }
-    return head | ((parities << sent()) & static_cast<u32>(low_mask(size)));
+    head &= all_ >> distance_;
+    const u32 parities = fold<0>(fold<1>(fold<2>(fold<3>(fold<4>(head)))));
+    return (head | (parities << sent_)) & all_;
   }
+
+ private:
+  template <unsigned kLevel>
+  u32 fold(u32 x) const {
+    return x ^ ((x >> (1U << kLevel)) & (0U - ((folds_ >> kLevel) & 1)));
+  }
+
+  unsigned distance_;
+  unsigned sent_;
+  u32 all_;
+  u32 folds_;
 };
 
 ot::Counts halves(size_t count) { return {count / 2, count - count / 2}; }
 
-void offer(Lane& lane, Pattern pattern, size_t count, unsigned bits, u32* vectors, u8* positions) {
+void offer(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
   Prg().fill(positions, count);
-  for_each(count, [=, step = static_cast<u32>(pattern == Pattern::kStep),
-                   mask = static_cast<u8>(low_mask(bits))](size_t i) {
+  for_each(count, [=, mask = static_cast<u8>(low_mask(bits))](size_t i) {
     positions[i] &= mask;
-    vectors[i] = (u32{1} << positions[i]) - step;
+    steps[i] = (u32{1} << positions[i]) - 1;
   });
   Buffer<u32> message(count);
   for (unsigned level = 0; level < bits; ++level) {
-    const Turn turn{1U << bits, 1U << level};
-    const auto pads = lane.ots.offered_pads(level * count, count);
+    const Turn turn(bits, level);
+    const auto pads = lane.ots.offered_pads(first_ot + level * count, count);
     for_each(count, [=, zero = pads[0].values.data(), one = pads[1].values.data(),
                      out = message.data()](size_t i) {
-      out[i] = static_cast<u32>(zero[2 * i] ^ one[2 * i]) ^ turn.change(vectors[i]);
-      vectors[i] ^= turn.completed(static_cast<u32>(zero[2 * i]));
+      out[i] = static_cast<u32>(zero[2 * i] ^ one[2 * i]) ^ turn.change(steps[i]);
+      steps[i] ^= turn.completed(static_cast<u32>(zero[2 * i]));
     });
     lane.flight.put(message.data(), count, turn.sent());
   }
 }
 
-void choose(Lane& lane, Pattern pattern, size_t count, unsigned bits, u32* vectors, u8* positions) {
-  std::fill_n(vectors, count, 0);
+void choose(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
+  std::fill_n(steps, count, 0);
   std::fill_n(positions, count, 0);
   for (unsigned level = 0; level < bits; ++level) {
-    const Turn turn{1U << bits, 1U << level};
-    // What a step's rotation brings around is complemented.
-    const auto wrapped = static_cast<u32>(pattern == Pattern::kStep ? low_mask(turn.distance) : 0);
-    const auto pads = lane.ots.chosen_pads(level * count, count);
+    const Turn turn(bits, level);
+    const auto pads = lane.ots.chosen_pads(first_ot + level * count, count);
     const auto message = lane.flight.get<u32>(count, turn.sent());
-    for_each(count, [=, choice = lane.ots.choices(level * count), pad = pads.values.data(),
-                     in = message.data()](size_t i) {
+    for_each(count, [=, choice = lane.ots.choices(first_ot + level * count),
+                     pad = pads.values.data(), in = message.data()](size_t i) {
       const u32 chosen = 0U - choice[i];
-      vectors[i] ^= ((turn.change(vectors[i]) ^ wrapped) & chosen) ^
-                    turn.completed(static_cast<u32>(pad[2 * i]) ^ (in[i] & chosen));
-      positions[i] |= static_cast<u8>(choice[i] << level);
+      steps[i] ^= ((turn.change(steps[i]) ^ turn.wrapped()) & chosen) ^
+                  turn.completed(static_cast<u32>(pad[2 * i]) ^ (in[i] & chosen));
+      positions[i] |= static_cast<u8>(chosen & (1U << level));
     });
   }
 }
@@ -75,7 +86,7 @@ void choose(Lane& lane, Pattern pattern, size_t count, unsigned bits, u32* vecto
 size_t message_bytes(size_t count, unsigned bits) {
   size_t bytes = 0;
   for (unsigned level = 0; level < bits; ++level) {
-    bytes += packed_bytes(count, Turn{1U << bits, 1U << level}.sent());
+    bytes += packed_bytes(count, Turn(bits, level).sent());
   }
   return bytes;
 }
@@ -89,17 +100,15 @@ JobCost cost(size_t count, unsigned bits) {
           2};
 }
 
-void generate(Lane& lane, Pattern pattern, size_t count, unsigned bits, u32* vectors,
-              u8* positions) {
+void generate(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
   const ot::Counts chosen = halves(count);
   const ot::Counts first{0, chosen.client};
   const Role own = lane.role;
   const Role peer = peer_of(own);
-  lane.ots.refill(lane.flight, cost(count, bits).ots);
-  offer(lane, pattern, chosen[peer], bits, vectors + first[peer], positions + first[peer]);
+  offer(lane, first_ot, chosen[peer], bits, steps + first[peer], positions + first[peer]);
   lane.flight.expect_bytes(message_bytes(chosen[own], bits));
   lane.flight.exchange();
-  choose(lane, pattern, chosen[own], bits, vectors + first[own], positions + first[own]);
+  choose(lane, first_ot, chosen[own], bits, steps + first[own], positions + first[own]);
 }
 
 }  // namespace shifting
@@ -111,8 +120,8 @@ void Carry::allocate(Role role) {
 }
 
 void Carry::generate(Lane& lane, size_t first, size_t count) {
-  shifting::generate(lane, shifting::Pattern::kStep, count, bits_, &steps_[first],
-                     &positions_[first]);
+  lane.ots.refill(lane.flight, job_cost(first, count).ots);
+  shifting::generate(lane, 0, count, bits_, &steps_[first], &positions_[first]);
 }
 
 void Carry::set_digits(size_t first, const u64* shares, size_t count, unsigned shift) {

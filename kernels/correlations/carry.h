@@ -13,19 +13,16 @@
 
 namespace obliq {
 
-// Shares of short vectors, rotated by the sum of two private positions. One party rotates by its
-// position in the clear. The other's is the choices of k OTs, each of which rotates by its weight
-// or not. The parties take each part for half of the vectors.
+// Shares of n = 2^k bits, of which entry x is bit k of x - p, for p the sum of two private
+// positions. One party makes that step for its position in the clear. The other's position is the
+// choices of k OTs, each of which shifts the step by its weight or not. The parties take each part
+// for half of the steps.
 namespace shifting {
 
 inline constexpr unsigned kMaxBits = 5;
-enum class Pattern : u8 {
-  kOneHot,  // 1 at the position
-  kStep,    // entry x is bit k of x - position
-};
+// With the exchange that refills the OTs, which is the caller's.
 JobCost cost(size_t count, unsigned bits);
-void generate(Lane& lane, Pattern pattern, size_t count, unsigned bits, u32* vectors,
-              u8* positions);
+void generate(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions);
 
 }  // namespace shifting
 

@@ -24,6 +24,16 @@ constexpr u64 parity(u64 x) {
 constexpr unsigned sent_bits(unsigned level) { return level <= 6 ? (1U << level) - 1 : 64; }
 constexpr size_t words_at(unsigned level) { return ceil_div(size_t{1} << level, 64); }
 
+// Moves bit i of the low half to 2i.
+constexpr u64 spaced(u64 x) {
+  x &= low_mask(32);
+  x = (x | x << 16) & 0x0000ffff0000ffff;
+  x = (x | x << 8) & 0x00ff00ff00ff00ff;
+  x = (x | x << 4) & 0x0f0f0f0f0f0f0f0f;
+  x = (x | x << 2) & 0x3333333333333333;
+  return (x | x << 1) & 0x5555555555555555;
+}
+
 // Moves entry i of each vector to i + distance, as far as that is within a word's length.
 Words rotate_bits(const Words& planes, size_t count, unsigned bits, const u16* distances) {
   const size_t words = words_at(bits);
@@ -61,197 +71,206 @@ struct OneHot::Job {
   Lane& lane;
   size_t first;
   size_t count;
-  const u64* first_pads;  // the client's, for the carry of the first position bit
 };
 
 OneHot::OneHot(size_t count, unsigned bits, Index index, bool few_bytes)
     : count_(count), bits_(bits), index_(index) {
   // In bits. An OT from Ferret sends less than one; one from SoftSpoken 31, and takes time.
-  const auto price = [&](Generator generator) {
-    const JobCost cost = cost_of(generator, 16);
-    return 8 * cost.bytes + (few_bytes ? 1 : 40) * (cost.ots.client + cost.ots.server);
+  const auto price = [&](const JobCost& cost) {
+    return 8 * cost.bytes + (few_bytes ? 1 : 48) * (cost.ots.client + cost.ots.server);
   };
-  const auto consider = [&](Generator other) {
-    if (price(other) < price(generator_)) generator_ = other;
-  };
-  if (index == Index::kAdditive && bits <= shifting::kMaxBits) consider(Generator::kShifting);
-  // The rotation's work is quadratic, which no fast link repays.
-  if (few_bytes && bits >= rotation::kMinBits) consider(Generator::kRotation);
+  constexpr size_t kSample = 16;
+  for (unsigned seed = 2; additive() && seed <= std::min(bits, shifting::kMaxBits); ++seed) {
+    if (price(doubling_cost(kSample, seed)) <= price(doubling_cost(kSample, seed_bits_))) {
+      seed_bits_ = seed;
+    }
+  }
+  // The rotation's work is quadratic, which no fast link repays, and it gives no carry.
+  rotates_ = few_bytes && bits >= rotation::kMinBits && index != Index::kAdditiveWithCarry &&
+             price(rotation::cost(kSample, bits)) < price(doubling_cost(kSample, seed_bits_));
 }
 
 size_t OneHot::units_per_job() const {
-  if (generator_ == Generator::kRotation) return kOtsPerJob / 2 / words();
-  return 2 * kOtsPerJob / std::max<size_t>(generator_ == Generator::kShifting ? 4 : 8, words());
+  if (rotates_) return kOtsPerJob / 2 / words();
+  return 2 * kOtsPerJob / std::max<size_t>(seed_bits_ == bits_ ? 4 : 8, words());
 }
 
 JobCost OneHot::job_cost(size_t /*first*/, size_t count) const {
-  return cost_of(generator_, count);
+  return rotates_ ? rotation::cost(count, bits_) : doubling_cost(count, seed_bits_);
 }
 
-JobCost OneHot::cost_of(Generator generator, size_t count) const {
-  if (generator == Generator::kShifting) return shifting::cost(count, bits_);
-  if (generator == Generator::kRotation) return rotation::cost(count, bits_);
-  const size_t each = (bits_ - 1) * count;
-  JobCost cost{{each + (carry_bits(0) > 0 ? count : 0), each}, 0, bits_};
-  for (unsigned level = 0; level < bits_; ++level) {
+JobCost OneHot::doubling_cost(size_t count, unsigned seed_bits) const {
+  JobCost cost = additive() ? shifting::cost(count, seed_bits) : JobCost{{}, 0, 1};
+  for (unsigned level = seed_bits; level < bits_; ++level) {
+    for (const Role role : kRoles) cost.ots[role] += count;
     cost.bytes += 2 * words_at(level) * packed_bytes(count, sent_bits(level)) +
-                  packed_bytes(count, carry_bits(level));
+                  packed_bytes(count, product_bits(level));
+    ++cost.exchanges;
   }
   return cost;
 }
 
-void OneHot::allocate(Role /*role*/) {
+void OneHot::allocate(Role role) {
+  role_ = role;
   planes_ = Words(words() * count_);
   positions_ = Buffer<u16>(count_);
 }
 
-// a ^ b = a + b - 2ab, so an additive position needs shares of each ab. The client chooses by a.
+void OneHot::generate(Lane& lane, size_t first, size_t count) {
+  lane.ots.refill(lane.flight, job_cost(first, count).ots);
+  if (rotates_) {
+    rotation::generate(lane, additive(), count, bits_, &planes_[first], count_, &positions_[first]);
+    return;
+  }
+  const Job job{lane, first, count};
+  seed(job);
+  for (unsigned level = seed_bits_; level < bits_; ++level) double_vector(job, level);
+}
+
+void OneHot::seed(const Job& job) {
+  const auto client = static_cast<u32>(role_ == Role::kClient);
+  const unsigned low_bits = bits_ - seed_bits_;
+  u64* vector = &planes_[job.first];
+  u16* position = &positions_[job.first];
+  if (!additive()) {
+    // Two entries are linear in their position.
+    const Bytes bits = Prg().draw<u8>(job.count);
+    for_each(job.count, [=, bit = bits.data()](size_t i) {
+      position[i] = static_cast<u16>((bit[i] & 1U) << low_bits);
+      vector[i] = ((bit[i] & 1U) * 3) ^ client;
+    });
+    return;
+  }
+  // The vector is 1 where the step changes. Its last entry says whether the positions' sum wrapped.
+  Buffer<u32> steps(job.count);
+  Bytes tops(job.count);
+  shifting::generate(job.lane, low_bits * job.count, job.count, seed_bits_, steps.data(),
+                     tops.data());
+  for_each(job.count, [=, bits = bits_, last = (1U << seed_bits_) - 1, step = steps.data(),
+                       top = tops.data()](size_t i) {
+    const u32 wrapped = step[i] >> last;
+    vector[i] = (step[i] ^ (step[i] << 1) ^ wrapped ^ client) & (~u32{0} >> (31 - last));
+    position[i] = static_cast<u16>((u32{top[i]} << low_bits) | (wrapped << bits));
+  });
+}
+
+// Multiplies the vector by a new bit, of which each party's share is its OT's choice. As
+// a ^ b = a + b - 2ab, an additive position also needs shares of ab, where the client chooses.
 // Pads are those of RandomOts for one word: every second word.
-void OneHot::offer_carry(const Job& job, unsigned level, const u8* own, const u64* zero,
-                         const u64* one) {
-  Buffer<u16> correction(job.count);
-  for_each(job.count, [=, out = correction.data(), position = &positions_[job.first]](size_t i) {
-    out[i] = static_cast<u16>(zero[2 * i] - one[2 * i] + own[i]);
-    position[i] += static_cast<u16>(zero[2 * i] << (level + 1));
-  });
-  job.lane.flight.put(correction.data(), job.count, carry_bits(level));
-}
-
-void OneHot::accept_carry(const Job& job, unsigned level, const u8* own, const u64* pad) {
-  const auto correction = job.lane.flight.get<u16>(job.count, carry_bits(level));
-  for_each(job.count, [=, in = correction.data(), position = &positions_[job.first]](size_t i) {
-    position[i] -= static_cast<u16>((pad[2 * i] + (in[i] & spread(own[i]))) << (level + 1));
-  });
-}
-
-// The vector v becomes (v ^ b * v, b * v), where each party's share of b is its OT's choice.
 void OneHot::double_vector(const Job& job, unsigned level) {
-  const Role role = job.lane.role;
   Flight& flight = job.lane.flight;
   ot::RandomOts& ots = job.lane.ots;
   const size_t count = job.count;
   const size_t words = words_at(level);
-  const size_t first_ot = (level - 1) * count;
+  const size_t first_ot = (level - seed_bits_) * count;
+  const unsigned weight = bits_ - 1 - level;
+  const unsigned sent = sent_bits(level);
   const u8* own = ots.choices(first_ot);
-  const bool carries = carry_bits(level) > 0;
-  const auto plane = [&](size_t word) { return planes_.data() + word * count_ + job.first; };
+  u16* position = &positions_[job.first];
 
   Words products(words * count);
   Words message(count);
   std::array<ot::Pads, 2> offered;
   ot::Pads chosen;
-  for (size_t word = 0; word < words + static_cast<size_t>(carries); ++word) {
+  for (size_t word = 0; word < words; ++word) {
     if (word % 2 == 0) {
       offered = ots.offered_pads(first_ot, count);
       chosen = ots.chosen_pads(first_ot, count);
     }
-    const u64* zero = offered[0].values.data() + word % 2;
-    const u64* one = offered[1].values.data() + word % 2;
-    if (word == words) {
-      if (role == Role::kServer) offer_carry(job, level, own, zero, one);
-      if (role == Role::kClient) flight.expect(count, carry_bits(level));
-      break;
-    }
-    for_each(count, [=, pad = chosen.values.data() + word % 2, vector = plane(word),
-                     product = &products[word * count], out = message.data()](size_t i) {
-      out[i] = zero[2 * i] ^ one[2 * i] ^ vector[i];
-      product[i] = zero[2 * i] ^ pad[2 * i] ^ (vector[i] & spread(own[i]));
+    for_each(
+        count,
+        [=, zero = offered[0].values.data() + word % 2, one = offered[1].values.data() + word % 2,
+         pad = chosen.values.data() + word % 2, vector = &planes_[word * count_ + job.first],
+         product = &products[word * count], out = message.data()](size_t i) {
+          out[i] = zero[2 * i] ^ one[2 * i] ^ vector[i];
+          product[i] = zero[2 * i] ^ pad[2 * i] ^ (vector[i] & spread(own[i]));
+        });
+    flight.swap(message.data(), count, sent);
+  }
+  // A single word leaves its pads' second words unused.
+  if (additive() && role_ == Role::kServer) {
+    if (words > 1) offered = ots.offered_pads(first_ot, count);
+    Buffer<u16> correction(count);
+    for_each(count, [=, zero = offered[0].values.data() + 1, one = offered[1].values.data() + 1,
+                     out = correction.data()](size_t i) {
+      out[i] = static_cast<u16>(zero[2 * i] - one[2 * i] + own[i]);
+      position[i] += static_cast<u16>(zero[2 * i] << (weight + 1));
     });
-    flight.swap(message.data(), count, sent_bits(level));
+    flight.put(correction.data(), count, product_bits(level));
+  } else if (additive()) {
+    if (words > 1) chosen = ots.chosen_pads(first_ot, count);
+    flight.expect(count, product_bits(level));
   }
   flight.exchange();
-  if (level == 1 && role == Role::kClient && carry_bits(0) > 0) {
-    const size_t spare_ot = (bits_ - 1) * count;
-    accept_carry(job, 0, ots.choices(spare_ot), job.first_pads);
-  }
 
-  const unsigned sent = sent_bits(level);
-  const u64 known = low_mask(sent);
   for (size_t word = 0; word < words; ++word) {
     message = flight.get(count, sent);
-    u64* lower = plane(word);
-    u64* upper = level < 6 ? nullptr : plane(words + word);
-    const auto product = [=, in = message.data(), part = &products[word * count]](size_t i) {
-      const u64 head = (part[i] ^ (in[i] & spread(own[i]))) & known;
-      return head | (((parity(head) ^ own[i]) << (sent % 64)) & ~known);
-    };
-    if (upper == nullptr) {
-      for_each(count, [=](size_t i) { lower[i] ^= product(i) | (product(i) << (sent + 1)); });
-    } else {
-      for_each(count, [=](size_t i) { lower[i] ^= upper[i] = product(i); });
-    }
+    for_each(count, [=, known = low_mask(sent), in = message.data(),
+                     product = &products[word * count]](size_t i) {
+      const u64 head = (product[i] ^ (in[i] & spread(own[i]))) & known;
+      product[i] = head | (((parity(head) ^ own[i]) << (sent % 64)) & ~known);
+    });
   }
-  if (carries && role == Role::kClient)
-    accept_carry(job, level, own, chosen.values.data() + words % 2);
-  for_each(count, [=, position = &positions_[job.first]](size_t i) {
-    position[i] += static_cast<u16>(own[i] << level);
-  });
+  if (additive() && role_ == Role::kClient) {
+    const auto correction = flight.get<u16>(count, product_bits(level));
+    for_each(count, [=, pad = chosen.values.data() + 1, in = correction.data()](size_t i) {
+      position[i] -= static_cast<u16>((pad[2 * i] + (in[i] & spread(own[i]))) << (weight + 1));
+    });
+  }
+  for_each(count, [=](size_t i) { position[i] += static_cast<u16>(own[i] << weight); });
+  interleave(job, level, products);
 }
 
-void OneHot::generate(Lane& lane, size_t first, size_t count) {
-  switch (generator_) {
-    case Generator::kDoubling:
-      return generate_by_doubling(lane, first, count);
-    case Generator::kShifting:
-      return generate_by_shifting(lane, first, count);
-    case Generator::kRotation:
-      return rotation::generate(lane, index_ == Index::kAdditive, count, bits_, &planes_[first],
-                                count_, &positions_[first]);
+// The new bit is the lowest of the position: v ^ b * v gives the even entries, b * v the odd ones.
+void OneHot::interleave(const Job& job, unsigned level, const Words& products) {
+  const auto plane = [&](size_t word) { return &planes_[word * count_ + job.first]; };
+  for (size_t word = words_at(level + 1); word-- > 0;) {
+    for_each(job.count, [shift = word % 2 * 32, vector = plane(word / 2), out = plane(word),
+                         product = &products[word / 2 * job.count]](size_t i) {
+      out[i] = spaced((vector[i] ^ product[i]) >> shift) | spaced(product[i] >> shift) << 1;
+    });
   }
-}
-
-void OneHot::generate_by_shifting(Lane& lane, size_t first, size_t count) {
-  Buffer<u32> vectors(count);
-  Bytes positions(count);
-  shifting::generate(lane, shifting::Pattern::kOneHot, count, bits_, vectors.data(),
-                     positions.data());
-  std::copy_n(vectors.data(), count, &planes_[first]);
-  std::copy_n(positions.data(), count, &positions_[first]);
-}
-
-void OneHot::generate_by_doubling(Lane& lane, size_t first, size_t count) {
-  lane.ots.refill(lane.flight, job_cost(first, count).ots);
-  const bool client = lane.role == Role::kClient;
-  const bool carries = carry_bits(0) > 0;
-  const size_t spare_ot = (bits_ - 1) * count;
-
-  // Two entries are linear in the first position bit, which takes an OT only for its carry.
-  Bytes own =
-      client && carries ? Bytes::copy_of(lane.ots.choices(spare_ot), count) : Prg().draw<u8>(count);
-  for_each(count, [client, bit = own.data(), vector = planes_.data() + first,
-                   position = &positions_[first]](size_t i) {
-    position[i] = bit[i] &= 1;
-    vector[i] = (u64{bit[i]} * 3) ^ static_cast<u64>(client);
-  });
-  ot::Pads pads;
-  if (carries && client) pads = lane.ots.chosen_pads(spare_ot, count);
-  const Job job{lane, first, count, pads.values.data()};
-  if (carries && client) {
-    lane.flight.expect(count, carry_bits(0));
-  } else if (carries) {
-    const auto offered = lane.ots.offered_pads(spare_ot, count);
-    offer_carry(job, 0, own.data(), offered[0].values.data(), offered[1].values.data());
-  }
-  for (unsigned level = 1; level < bits_; ++level) double_vector(job, level);
 }
 
 void OneHot::set_index(size_t first, const u64* shares, size_t count, unsigned shift) {
   u16* position = &positions_[first];
-  if (index_ == Index::kAdditive) {
-    for_each(count,
-             [=](size_t i) { position[i] = static_cast<u16>((shares[i] >> shift) - position[i]); });
+  if (additive()) {
+    for_each(count, [=, mask = low_mask(bits_)](size_t i) {
+      position[i] = static_cast<u16>(((shares[i] >> shift) & mask) - position[i]);
+    });
   } else {
     for_each(count, [=](size_t i) { position[i] ^= static_cast<u16>(shares[i] >> shift); });
   }
 }
 
+// The index's shares sum to the position plus both distances, whose top bits were not sent. The
+// rotation passed the end of the vector if the index is below the distance.
+Bytes OneHot::carries(const u16* distances) const {
+  Words passed(count_, 0);
+  for (size_t word = 0; word < words(); ++word) {
+    for_each(count_, [=, mask = low_mask(bits_), in = &planes_[word * count_],
+                      out = passed.data()](size_t i) {
+      const u64 distance = distances[i] & mask;
+      const u64 part = (u64{1} << (distance % 64)) - 1;
+      out[i] ^= in[i] & ((distance / 64 > word ? ~u64{0} : 0) | (distance / 64 == word ? part : 0));
+    });
+  }
+  Bytes carries(count_);
+  for_each(count_, [=, bits = bits_, client = static_cast<u16>(role_ == Role::kClient),
+                    own = positions_.data(), in = passed.data(), out = carries.data()](size_t i) {
+    out[i] =
+        static_cast<u8>((parity(in[i]) ^ (own[i] >> bits) ^ ((distances[i] >> bits) & client)) & 1);
+  });
+  return carries;
+}
+
 Selector OneHot::finish(Flight& flight) && {
   const size_t count = count_;
-  const bool additive = index_ == Index::kAdditive;
+  const bool additive = this->additive();
   auto distances = flight.get<u16>(count, bits_);
   u16* distance = distances.data();
-  for_each(count, [=, own = positions_.data()](size_t i) {
-    distance[i] = additive ? distance[i] + own[i] : distance[i] ^ own[i];
+  for_each(count, [=, mask = static_cast<u16>(low_mask(bits_)), own = positions_.data()](size_t i) {
+    distance[i] = additive ? distance[i] + (own[i] & mask) : distance[i] ^ own[i];
   });
   if (additive) {
     planes_ = rotate_bits(planes_, count, bits_, distance);
@@ -271,7 +290,8 @@ Selector OneHot::finish(Flight& flight) && {
     }
     planes_ = std::move(moved);
   }
-  return {std::move(planes_), count, bits_};
+  Bytes carried = index_ == Index::kAdditiveWithCarry ? carries(distance) : Bytes();
+  return {std::move(planes_), count, bits_, std::move(carried)};
 }
 
 Bytes Selector::look_up(std::span<const u8> table) const {

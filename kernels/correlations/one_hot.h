@@ -2,11 +2,13 @@
 //
 // Takes:   shares of an index of k bits: additive for ROTL, XOR for FLUTE+.
 // Gives:   XOR shares of the vector of n = 2^k bits that is 1 at that index.
-// Uses:    such a vector at a random shared position, from the cheapest of three generators.
-//          Doubling: each new position bit multiplies the vector so far, with one OT in each
-//          direction. Shifting (carry.h), for short vectors. The paper's rotation (rotation.h).
-// Costs:   offline, by doubling, 2(k - 1) OTs and about 2(n - 1 - k) bits; for an additive index
-//          one OT and k(k - 1) / 2 bits more. Online 2k bits, 1 round.
+// Uses:    such a vector at a random shared position, from the cheaper of two generators: the
+//          paper's rotation (rotation.h), or doubling. That starts from the position's top bits,
+//          and multiplies the vector so far by each lower bit, with one OT in each direction. For
+//          an additive index the top bits come from shifting (carry.h), and else one bit is free.
+// Costs:   offline, to double a vector of m bits: 2 OTs and about 2m bits, and for an additive
+// index
+//          log2(m) bits more. Online 2k bits, 1 round.
 // Reveals: index minus position, which is uniform.
 #pragma once
 
@@ -17,8 +19,8 @@ namespace obliq {
 // One party's shares of one-hot vectors. Reading a public table through them is local.
 class Selector {
  public:
-  Selector(Words planes, size_t count, unsigned bits)
-      : planes_(std::move(planes)), count_(count), bits_(bits) {}
+  Selector(Words planes, size_t count, unsigned bits, Bytes carries)
+      : planes_(std::move(planes)), count_(count), bits_(bits), carries_(std::move(carries)) {}
 
   // XOR shares of the selected entries.
   Bytes look_up(std::span<const u8> table) const;
@@ -26,6 +28,8 @@ class Selector {
   Words look_up_signed(Role role, std::span<const i64> table) const;
   // XOR shares of that sign. It must never be opened.
   Bytes flipped(Role role) const;
+  // XOR shares of the carry out of the sum of the index's shares, if the OneHot was asked for it.
+  const Bytes& carries() const { return carries_; }
   // This share of one entry of one vector.
   u64 entry(size_t instance, size_t index) const {
     return (planes_[index / 64 * count_ + instance] >> (index % 64)) & 1;
@@ -37,11 +41,12 @@ class Selector {
   Words planes_;  // [word][instance]
   size_t count_;
   unsigned bits_;
+  Bytes carries_;
 };
 
 class OneHot : public Correlation {
  public:
-  enum class Index : u8 { kAdditive, kXor };
+  enum class Index : u8 { kAdditive, kAdditiveWithCarry, kXor };
   static constexpr unsigned kMaxBits = 12;
 
   // With `few_bytes` the generator that sends least, and else the fastest.
@@ -61,25 +66,27 @@ class OneHot : public Correlation {
   Selector finish(Flight& flight) &&;
 
  private:
-  enum class Generator : u8 { kDoubling, kShifting, kRotation };
   struct Job;
 
-  JobCost cost_of(Generator generator, size_t count) const;
-  void generate_by_doubling(Lane& lane, size_t first, size_t count);
-  void generate_by_shifting(Lane& lane, size_t first, size_t count);
   size_t words() const { return ceil_div(size_t{1} << bits_, 64); }
-  // The width in which position bit `level` needs the product of its two shares.
-  unsigned carry_bits(unsigned level) const {
-    return index_ == Index::kAdditive ? bits_ - level - 1 : 0;
+  bool additive() const { return index_ != Index::kXor; }
+  // The width in which the bit that doubles 2^level entries needs the product of its two shares.
+  // For the index's carry, the position is shared in one bit more.
+  unsigned product_bits(unsigned level) const {
+    return additive() ? level + (index_ == Index::kAdditiveWithCarry ? 1 : 0) : 0;
   }
-  void offer_carry(const Job& job, unsigned level, const u8* own, const u64* zero, const u64* one);
-  void accept_carry(const Job& job, unsigned level, const u8* own, const u64* pad);
+  JobCost doubling_cost(size_t count, unsigned seed_bits) const;
+  void seed(const Job& job);
   void double_vector(const Job& job, unsigned level);
+  void interleave(const Job& job, unsigned level, const Words& products);
+  Bytes carries(const u16* distances) const;
 
   size_t count_;
   unsigned bits_;
   Index index_;
-  Generator generator_ = Generator::kDoubling;
+  unsigned seed_bits_ = 1;  // of the vector that doubling starts from
+  bool rotates_ = false;
+  Role role_ = Role::kClient;
   Words planes_;
   Buffer<u16> positions_;
 };

@@ -87,7 +87,6 @@ JobCost cost(size_t count, unsigned bits) {
 void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* planes, size_t stride,
               u16* positions) {
   ot::RandomOts& ots = lane.ots;
-  ots.refill(lane.flight, cost(count, bits).ots);
   const Rotator rotator(ots.permutation(), additive, bits);
   const size_t words = rotator.words();
   Buffer<Block> leaves(size_t{1} << bits);

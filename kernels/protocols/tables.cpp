@@ -179,49 +179,29 @@ class Locator {
  public:
   Locator(Frame& frame, unsigned shift, unsigned bits)
       : frame_(frame),
-        shift_(shift),
         bits_(bits),
         top_(frame.stock.take<OneHot>()),
-        majority_(frame.stock.take<BitAnd>()),
         correction_(frame.stock.take<BitAnd>()) {
     top_.set_index(0, frame.in[0]->data(), frame.in[0]->size(), shift);
     top_.send(*frame.flight);
   }
 
-  // With a and b the top bits of the cell's two shares, and s that of their sum, the carry is the
-  // majority of a, b and !s: a ^ (a ^ b) & (a ^ !s).
-  void start_carry(const Selector& cell, unsigned cell_bits) {
+  void read_table() {
     std::vector<u8> table(size_t{1} << bits_);
     for (size_t top = 0; top < table.size(); ++top) {
       const u8 flags = flags_of(top, bits_);
       table[top] = static_cast<u8>(flags | ((flags ^ flags_of(top + 1, bits_)) << 2));
     }
     flags_ = std::move(top_).finish(*frame_.flight).look_up(table);
-
-    table.assign(size_t{1} << (cell_bits - 1), 1);
-    table.resize(2 * table.size(), 0);
-    Bytes operands = cell.look_up(table);
-    carries_ = Bytes(operands.size());
-    simd::for_each(
-        operands.size(),
-        [shift = shift_ - 1, client = static_cast<u8>(frame_.is_client()), x = frame_.in[0]->data(),
-         a = carries_.data(), out = operands.data()](size_t i) {
-          const u8 own = (x[i] >> shift) & 1;
-          a[i] = own & client;
-          out[i] = static_cast<u8>(own | ((a[i] ^ out[i]) << 1));
-        });
-    majority_.send(*frame_.flight, std::move(operands));
   }
 
-  void finish_carry() {
-    const Bytes product = std::move(majority_).finish(*frame_.flight);
-    simd::for_each(product.size(),
-                   [in = product.data(), flags = flags_.data(), out = carries_.data()](size_t i) {
-                     out[i] = (out[i] ^ in[i]) | ((flags[i] >> 1) & 6);
-                   });
+  void start_flags(const Bytes& carries) {
+    Bytes operands(flags_.size());
+    simd::for_each(operands.size(),
+                   [carry = carries.data(), flags = flags_.data(), out = operands.data()](
+                       size_t i) { out[i] = carry[i] | ((flags[i] >> 1) & 6); });
+    correction_.send(*frame_.flight, std::move(operands));
   }
-
-  void start_flags() { correction_.send(*frame_.flight, std::move(carries_)); }
 
   void finish_flags() {
     const Bytes change = std::move(correction_).finish(*frame_.flight);
@@ -233,13 +213,10 @@ class Locator {
 
  private:
   Frame& frame_;
-  unsigned shift_;
   unsigned bits_;
   OneHot top_;
-  BitAnd majority_;
   BitAnd correction_;
-  Bytes flags_;    // without the carry, and above them what the carry changes
-  Bytes carries_;  // in the end each carry, and above it what it changes
+  Bytes flags_;  // without the carry, and above them what the carry changes
 };
 
 class Spline : public Instruction {
@@ -263,14 +240,14 @@ class Spline : public Instruction {
     require(coefficients_.size() == (degree_ + 1) << cell_bits_, "wrong number of coefficients");
   }
   const char* protocol() const override { return "rotl"; }
-  size_t rounds() const override { return 2 + std::max<size_t>(degree_, bounded() ? 1 : 0); }
+  size_t rounds() const override { return 2 + degree_; }
 
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(OneHot(size_, cell_bits_, OneHot::Index::kAdditive, few_bytes_));
+    const auto cell = bounded() ? OneHot::Index::kAdditiveWithCarry : OneHot::Index::kAdditive;
+    needed.add(OneHot(size_, cell_bits_, cell, few_bytes_));
     if (bounded()) {
       needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive, few_bytes_));
-      needed.add(BitAnd(size_, 1));
       needed.add(BitAnd(size_, 2));
     }
     for (size_t step = 0; step < degree_; ++step) needed.add(OtProduct({size_, 1, shift_, ring_}));
@@ -308,24 +285,19 @@ class Spline : public Instruction {
     co_await Exchange{};
 
     const Selector selector = std::move(cell).finish(flight);
-    if (locator) locator->start_carry(selector, cell_bits_);
+    if (locator) locator->read_table();
     // Horner's rule. Every coefficient has the same unknown sign, so it is fixed once at the end.
     Words value = selector.look_up_signed(role, row(degree_));
     for (size_t power = degree_; power-- > 0;) {
       auto product = frame.stock.take<OtProduct>();
       product.send(flight, x.data(), value.data());
       co_await Exchange{};
-      if (locator && power + 1 == degree_) locator->finish_carry();
       value = std::move(product).finish(flight);
       const Words term = selector.look_up_signed(role, row(power));
       simd::for_each(size_, [in = term.data(), out = value.data()](size_t i) { out[i] += in[i]; });
     }
-    if (locator && degree_ == 0) {
-      co_await Exchange{};
-      locator->finish_carry();
-    }
 
-    if (locator) locator->start_flags();
+    if (locator) locator->start_flags(selector.carries());
     const Words flipped = bit_plane(selector.flipped(role), 0);
     SignFix sign(frame, flipped, value);
     co_await Exchange{};

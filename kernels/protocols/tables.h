@@ -16,8 +16,8 @@
 //         Gives:   the sum of coefficients[j][cell] * d^j, the cell taken cyclically. With top
 //                  bits also two bits: whether the cell is below the table, and whether inside.
 //         Costs:   a OneHot for the cell; an OtProduct of `shift` bits for each degree; one Mux
-//                  for ROTL's sign. With top bits, a OneHot for them, and two BitAnd for the
-//                  cell's carry. 2 + degree rounds, and at least 3 with top bits.
+//                  for ROTL's sign. With top bits, a OneHot for them, and a BitAnd for the
+//                  cell's carry. 2 + degree rounds.
 // Reveals: nothing beyond those correlations' masked values.
 #pragma once
 

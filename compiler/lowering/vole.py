@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+import math
 
 from obliq import _kernels
 from obliq.compiler.lowering.assembler import Form, Wire
@@ -13,6 +13,8 @@ from obliq.runtime.plan import Link
 _MAX_INNER, _MAX_COLUMNS = 1024, 16
 # The generator makes at least this many rows, whatever is asked of it.
 _LPN_STEP = 2**18
+# Below this, RLWE moves fewer bytes than the generator's seed alone.
+_FEWEST_ROWS = 2**13
 # In nanoseconds: a byte on 3 Gbit/s and on 100 Mbit/s, and one party's work.
 _BYTE_ON_LINK: dict[Link, float] = {"lan": 2.7, "wan": 80}
 _RLWE_PER_BYTE = 3.0
@@ -20,34 +22,45 @@ _LPN_PER_PRODUCT = 25.0
 
 
 def linear(context: Context, x: Wire, shape: tuple[int, int, int], weight: int) -> Wire:
-    """x times the server's weight of that number, which is [batch, inner, columns]."""
     batch, inner, columns = shape
-    rows = x.size // (batch * inner)
-    attributes = {"rows": rows, "inner": inner, "columns": columns, "weight": weight}
+    sizes = {"batch": batch, "rows": x.size // (batch * inner), "inner": inner, "columns": columns}
+    return cheapest_linear(context, x, {**sizes, "weight": weight})
+
+
+def lpn_is_cheaper(link: Link, rows: int, inner: int, columns: int, ring: int) -> bool:
+    sizes = {"batch": 1, "rows": rows, "inner": inner, "columns": columns, "weight": 0}
+    return _lpn_is_cheaper(link, sizes, ring)
+
+
+def cheapest_linear(context: Context, x: Wire, attributes: dict[str, int]) -> Wire:
+    """The `linear` instruction with these attributes, or `lpn_linear` if that costs less."""
 
     def form(ring: int) -> Form:
-        if batch == 1 and lpn_is_cheaper(context.link, rows, inner, columns, ring):
-            return Form("lpn_linear", attributes, [ring])
-        return Form("linear", {"batch": batch, **attributes}, [ring])
+        cheaper = _lpn_is_cheaper(context.link, attributes, ring)
+        return Form("lpn_linear" if cheaper else "linear", attributes, [ring])
 
-    result = Wire(batch * rows * columns)
+    result = Wire(attributes["batch"] * attributes["rows"] * attributes["columns"])
     context.assembler.emit([x], [result], form)
     return result
 
 
-@cache
-def lpn_is_cheaper(link: Link, rows: int, inner: int, columns: int, ring: int) -> bool:
+def _lpn_is_cheaper(link: Link, attributes: dict[str, int], ring: int) -> bool:
     """By the time of the offline phase. Online the two are the same."""
-    if inner > _MAX_INNER or columns > _MAX_COLUMNS or rows < _LPN_STEP // 32:
+    batch, rows, inner, columns = (
+        attributes[name] for name in ("batch", "rows", "inner", "columns")
+    )
+    if batch > 1 or inner > _MAX_INNER or columns > _MAX_COLUMNS or rows < _FEWEST_ROWS:
         return False
 
-    def offline_bytes(op: str) -> int:
-        sizes = {"batch": 1, "rows": rows, "inner": inner, "columns": columns, "weight": 0}
-        return _kernels.Circuit(
-            [(rows * inner, ring), (rows * columns, ring)],
-            [("input", [], [0], {"position": 0}), (op, [0], [1], sizes)],
-            few_bytes=link == "wan",
-        ).offline.bytes
+    def offline_bytes(op: str) -> float:
+        try:
+            return _kernels.Circuit(
+                [(rows * inner, ring), (rows * columns, ring)],
+                [("input", [], [0], {"position": 0}), (op, [0], [1], attributes)],
+                few_bytes=link == "wan",
+            ).offline.bytes
+        except _kernels.PlanError:
+            return math.inf
 
     # Hashing the rows into buckets takes about as long as one more weight.
     products = (inner * columns + 1) * -(-rows // _LPN_STEP) * _LPN_STEP

@@ -1,11 +1,16 @@
 #include "protocols/vole.h"
 
 #include "correlations/lpn_vole.h"
-#include "primitives/matrix.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
 namespace {
+
+std::span<const i64> wide_weight(std::span<const Weight> weights, size_t index, size_t size) {
+  require(index < weights.size() && weights[index].wide.size() == size,
+          "the weights do not belong to this plan");
+  return weights[index].wide;
+}
 
 // An instruction whose `encode` gives the scalars of its LpnVole.
 class FromVole : public Instruction {
@@ -63,9 +68,7 @@ class RandomVole : public FromVole {
   LpnVole::Shape shape() const override { return {count_, 1, {modulus_, 1, modulus_.bits()}}; }
 
   u64 scalar(std::span<const Weight> weights) const {
-    require(weight_ < weights.size() && weights[weight_].wide.size() == 1,
-            "the weights do not belong to this plan");
-    const auto value = static_cast<u64>(weights[weight_].wide[0]);
+    const auto value = static_cast<u64>(wide_weight(weights, weight_, 1)[0]);
     require(!modulus_.is_prime() || value < Modulus::kPrime, "the scalar must be below the prime");
     return value;
   }
@@ -78,29 +81,35 @@ class RandomVole : public FromVole {
 
 class LpnLinear : public FromVole {
  public:
-  explicit LpnLinear(Operands& operands) : weight_(operands.number("weight", 0)) {
+  explicit LpnLinear(Operands& operands)
+      : weight_(operands.number("weight", 0)),
+        weight_bits_(operands.attributes.contains("weight_bits")
+                         ? operands.number("weight_bits", kNarrowBits + 1, 64)
+                         : kNarrowBits),
+        rows_(operands.number("rows", 1)),
+        inner_(operands.number("inner", 1, kMaxInner)),
+        columns_(operands.number("columns", 1, LpnVole::kMaxColumns)) {
     operands.require_counts(1, 1);
-    matrix_ = {1, operands.number("rows", 1), operands.number("inner", 1, kMaxInner),
-               operands.number("columns", 1, LpnVole::kMaxColumns), operands.out[0].ring};
-    require(operands.in[0].ring >= matrix_.ring, "an operand's ring is too narrow");
-    require(operands.in[0].size == checked_product({matrix_.rows, matrix_.inner}) &&
-                operands.out[0].size == checked_product({matrix_.rows, matrix_.columns}),
+    operands.number("batch", 1, 1);
+    ring_ = operands.out[0].ring;
+    require(operands.in[0].ring >= ring_, "an operand's ring is too narrow");
+    require(operands.in[0].size == checked_product({rows_, inner_}) &&
+                operands.out[0].size == checked_product({rows_, columns_}),
             "wrong size");
   }
   size_t rounds() const override { return 1; }
-  size_t direct_bytes() const override { return packed_bytes(entries(), matrix_.ring); }
+  size_t direct_bytes() const override { return packed_bytes(rows_ * inner_, ring_); }
 
   void check(std::span<const Weight> weights) const override { matrix(weights); }
   std::any encode(std::span<const Weight> weights) const override {
-    std::vector<u64> scalars;
-    for (const i16 weight : matrix(weights)) scalars.push_back(static_cast<u64>(weight) + kOffset);
+    std::vector<u64> scalars = matrix(weights);
+    for (u64& scalar : scalars) scalar += offset();
     return scalars;
   }
 
   void simulate(Frame& frame) const override {
-    *frame.out[0] = Words(matrix_.rows * matrix_.columns, 0);
-    multiply_add(matrix_, frame.in[0]->data(), matrix(frame.party.weights).data(),
-                 frame.out[0]->data());
+    *frame.out[0] = Words(rows_ * columns_, 0);
+    add_product(*frame.in[0], matrix(frame.party.weights), *frame.out[0]);
   }
 
   // X * W = (X - U) * W + U * (W + offset) - U * offset.
@@ -109,53 +118,75 @@ class LpnLinear : public FromVole {
     if (frame.is_client()) {
       send_masked(*frame.flight, *frame.in[0], vole);
     } else {
-      frame.flight->expect(entries(), matrix_.ring);
+      frame.flight->expect(rows_ * inner_, ring_);
     }
     co_await Exchange{};
     if (!frame.is_client()) {
-      Words known = frame.flight->get(entries(), matrix_.ring);
-      simd::for_each(entries(), [own = frame.in[0]->data(), sum = known.data()](size_t i) {
+      Words known = frame.flight->get(rows_ * inner_, ring_);
+      simd::for_each(known.size(), [own = frame.in[0]->data(), sum = known.data()](size_t i) {
         sum[i] += own[i];
       });
-      multiply_add(matrix_, known.data(), matrix(frame.party.weights).data(), vole.products.data());
+      add_product(known, matrix(frame.party.weights), vole.products);
     }
     *frame.out[0] = std::move(vole.products);
   }
 
  private:
   static constexpr size_t kMaxInner = 1024;
-  static constexpr unsigned kWeightBits = 16;
-  static constexpr u64 kOffset = u64{1} << (kWeightBits - 1);  // makes the scalars unsigned
+  static constexpr unsigned kNarrowBits = 16;
 
   LpnVole::Shape shape() const override {
-    return {matrix_.rows,
-            matrix_.inner,
-            {Modulus::power_of_two(matrix_.ring), matrix_.columns, kWeightBits}};
+    return {rows_, inner_, {Modulus::power_of_two(ring_), columns_, weight_bits_}};
   }
-  size_t entries() const { return matrix_.rows * matrix_.inner; }
-  std::span<const i16> matrix(std::span<const Weight> weights) const {
-    return narrow_weight(weights, weight_, matrix_.inner * matrix_.columns);
+  // Makes the scalars unsigned.
+  u64 offset() const { return u64{1} << (weight_bits_ - 1); }
+
+  std::vector<u64> matrix(std::span<const Weight> weights) const {
+    if (weight_bits_ == kNarrowBits) {
+      const auto values = narrow_weight(weights, weight_, inner_ * columns_);
+      return {values.begin(), values.end()};
+    }
+    const auto values = wide_weight(weights, weight_, inner_ * columns_);
+    const auto fits = [&](i64 value) { return sign_extend(value, weight_bits_) == value; };
+    require(std::ranges::all_of(values, fits), "a weight is wider than the plan states");
+    return {values.begin(), values.end()};
+  }
+
+  // The matrix kernels are tiled for many columns, and would mostly multiply padding.
+  void add_product(const Words& x, const std::vector<u64>& weights, Words& result) const {
+    for (size_t row = 0; row < rows_; ++row) {
+      for (size_t column = 0; column < columns_; ++column) {
+        u64 sum = 0;
+        for (size_t i = 0; i < inner_; ++i) {
+          sum += x[row * inner_ + i] * weights[i * columns_ + column];
+        }
+        result[row * columns_ + column] += sum;
+      }
+    }
   }
 
   // Also takes the offset out of the client's shares.
   void send_masked(Flight& flight, const Words& x, LpnVole::Result& vole) const {
-    const auto [batch, rows, inner, columns, ring] = matrix_;
-    Words masked(entries());
-    for (size_t row = 0; row < rows; ++row) {
+    Words masked(x.size());
+    for (size_t row = 0; row < rows_; ++row) {
       u64 sum = 0;
-      for (size_t i = 0; i < inner; ++i) {
-        const u64 mask = vole.vectors[i * rows + row];
-        masked[row * inner + i] = x[row * inner + i] - mask;
+      for (size_t i = 0; i < inner_; ++i) {
+        const u64 mask = vole.vectors[i * rows_ + row];
+        masked[row * inner_ + i] = x[row * inner_ + i] - mask;
         sum += mask;
       }
-      for (size_t i = 0; i < columns; ++i) vole.products[row * columns + i] -= sum * kOffset;
+      for (size_t i = 0; i < columns_; ++i) vole.products[row * columns_ + i] -= sum * offset();
     }
-    flight.put(masked.data(), entries(), ring);
+    flight.put(masked.data(), masked.size(), ring_);
     vole.vectors = {};
   }
 
   size_t weight_;
-  MatrixShape matrix_{};
+  unsigned weight_bits_;
+  size_t rows_;
+  size_t inner_;
+  size_t columns_;
+  unsigned ring_;
 };
 
 }  // namespace

@@ -21,9 +21,13 @@ def random_vole(count, scalar, modulus):
     return s, s.emit("vole", [], (2 * count, 64), weight=weight, prime=int(modulus == PRIME))
 
 
-def linear(x, weights, ring, **sharing):
+def linear(x, weights, ring, weight_bits=16, **sharing):
     s, (rows, inner), columns = Sketch(), x.shape, weights.shape[1]
-    shape = {"rows": rows, "inner": inner, "columns": columns, "weight": s.weight(weights)}
+    shape = {"batch": 1, "rows": rows, "inner": inner, "columns": columns}
+    if weight_bits == 16:
+        shape["weight"] = s.weight(weights)
+    else:
+        shape.update(weight=s.weight(weights, np.int64), weight_bits=weight_bits)
     return s, s.emit("lpn_linear", [s.value(x, **sharing)], (rows * columns, ring), **shape)
 
 
@@ -89,6 +93,19 @@ def test_a_linear_layer(evaluate, rows, inner, columns, ring, holder):
     assert_array_equal(evaluate(s.reveal(result))[0], signed(x @ weights, ring).ravel())
 
 
+@pytest.mark.parametrize("bits", [17, 28, 64])
+def test_a_linear_layer_with_wide_weights(evaluate, bits):
+    x = draw(np.random.default_rng(0), 64, (99, 1))
+    weights = np.array([[2 ** (bits - 1) - 1, -(2 ** (bits - 1)), -12345]])
+    s, result = linear(x, weights, 50, bits)
+    assert_array_equal(evaluate(s.reveal(result))[0], signed(x @ weights, 50).ravel())
+
+
+def test_a_weight_wider_than_stated_is_refused():
+    with pytest.raises(_kernels.PlanError, match="wider than the plan states"):
+        linear(np.zeros((1, 1)), np.array([[2**19]]), 50, 20)[0].simulate()
+
+
 @pytest.mark.parametrize("few_bytes", [False, True])
 def test_several_voles_of_two_batches_move_what_they_declare(recorded, few_bytes):
     rng = np.random.default_rng(0)
@@ -105,6 +122,7 @@ def test_several_voles_of_two_batches_move_what_they_declare(recorded, few_bytes
     [
         ({"columns": 17}, "'columns' must be a number from 1 to 16"),
         ({"inner": 1025}, "'inner' must be a number from 1 to 1024"),
+        ({"batch": 2}, "'batch' must be a number from 1 to 1"),
         ({"rows": 5}, "wrong size"),
         ({"weight": 7}, "do not belong"),
     ],

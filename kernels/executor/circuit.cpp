@@ -3,6 +3,7 @@
 #include <list>
 #include <numeric>
 
+#include "executor/checkpoint.h"
 #include "protocols/comparison.h"
 #include "protocols/fable.h"
 #include "protocols/linear_maps.h"
@@ -68,6 +69,7 @@ Circuit::Circuit(std::vector<Register> registers, std::vector<Statement> stateme
   }
   std::vector<bool> defined(registers_.size());
   for (Statement& statement : statements) {
+    Checkpoint::pass();
     const auto known = factories().find(statement.op);
     const std::string name = known != factories().end() ? known->first : "unknown";
     try {
@@ -133,6 +135,7 @@ void Circuit::count_costs(bool few_bytes) {
   online_.bytes = online_.rounds * transport::kExchangeOverhead;
   stock_bytes_ = peak_register_bytes();
   for (size_t i = 0; i < steps_.size(); ++i) {
+    Checkpoint::pass();
     const Instruction& instruction = *steps_[i].instruction;
     Cost cost{instruction.protocol(), offline_.bytes_of(i), instruction.direct_bytes(),
               instruction.rounds()};
@@ -181,7 +184,10 @@ std::vector<std::any> Circuit::encode(std::span<const Weight> weights) const {
   check_weights(weights);
   std::vector<std::any> encoded;
   encoded.reserve(steps_.size());
-  for (const Step& step : steps_) encoded.push_back(step.instruction->encode(weights));
+  for (const Step& step : steps_) {
+    Checkpoint::pass();
+    encoded.push_back(step.instruction->encode(weights));
+  }
   return encoded;
 }
 
@@ -189,6 +195,7 @@ std::vector<Correlations> Circuit::correlations(std::span<const std::any> encode
   std::vector<Correlations> needed;
   needed.reserve(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
+    Checkpoint::pass();
     needed.push_back(steps_[i].instruction->correlations(encoded.empty() ? nullptr : &encoded[i]));
   }
   return needed;
@@ -200,6 +207,7 @@ void Circuit::simulate(Party& party) const {
   party.outputs.resize(output_sizes_.size());
   Memory memory(uses_);
   for (const size_t index : order_) {
+    Checkpoint::pass();
     Frame frame = memory.frame(steps_[index], party, nullptr);
     steps_[index].instruction->simulate(frame);
     memory.retire(steps_[index]);

@@ -41,10 +41,20 @@ def workload(name: str, link: str, repeats: int) -> Json:
     return median([read_json(command) for _ in range(repeats)])
 
 
+def first_run_seconds(result: Json) -> float:
+    return float(result.get("first_run_seconds", total(result, "seconds")))
+
+
+def batch(name: str, size: int, repeats: int) -> Json:
+    command = [*_OBLIQ, "bench", name, "--size", str(size), "--json"]
+    return sorted((_watched(command) for _ in range(repeats)), key=first_run_seconds)[repeats // 2]
+
+
 def demo(link: str, repeats: int) -> Json:
     command = [*_OBLIQ, "demo", "sentiment", SENTENCE, "--link", link, "--json"]
     read_json([*command, "--simulate"])  # Compiles the model, unless it is cached.
-    return median([_watched(command) for _ in range(repeats)])
+    runs = [_watched(command) for _ in range(repeats)]
+    return median([run | run["results"][0] for run in runs])
 
 
 def spu(python: Path, script: Path, name: str, link: str) -> Json:
@@ -60,7 +70,7 @@ def processor() -> str:
 
 
 def _watched(command: list[str]) -> Json:
-    """The demo's result, its wall time, and the peak memory of the client and of its child."""
+    """The command's result, its wall time, and its peak memory and that of the server it starts."""
     print("$", *command, file=sys.stderr)
     peaks, started = {}, time.perf_counter()
     with tempfile.TemporaryFile() as output, subprocess.Popen(command, stdout=output) as client:
@@ -75,7 +85,7 @@ def _watched(command: list[str]) -> Json:
         if client.returncode:
             raise subprocess.CalledProcessError(client.returncode, command)
         output.seek(0)
-        (result,) = json.load(output)["results"]
+        result = json.load(output)
     return {**result, "command_seconds": seconds, "peak_bytes": peaks}
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from measure import Json, total
+from measure import Json, first_run_seconds, total
 
 CHART = "performance.svg"
 WORKLOADS = {
@@ -19,6 +19,7 @@ WORKLOADS = {
     "mlp": "784-128-128-10, batch 1",
     "encoder": "one BERT-base layer, 32 tokens",
 }
+BATCHES = (("mlp", 64), ("mlp", 640), ("encoder", 1), ("encoder", 10))
 LINKS = ("lan", "wan")
 _PHASES = ("setup", "offline", "online")
 _DEMO_LAYERS = 6
@@ -30,6 +31,7 @@ def section(results: Json) -> str:
     parts += _demo(results["obliq"], results["spu"])
     for link in LINKS:
         parts += _workloads(results["obliq"], results["spu"], link)
+    parts += _batches(results["obliq"])
     if results["kernels"]:
         parts += _kernels(results["kernels"])
     return "\n\n".join([*parts, *_method(results)])
@@ -111,14 +113,39 @@ def _workloads(ours: Json, spu: Json, link: str) -> list[str]:
                 f"`{name}`, {size}",
                 _number(seconds),
                 _number(total(result, "seconds", ["online"])),
+                _number(first_run_seconds(result)),
                 _number(total(result, "bytes") / 1e6),
                 _number(peer and peer["seconds"]),
                 _number(peer and peer["bytes"] / 1e6),
                 _number(peer and peer["seconds"] / seconds, "×"),
             ]
         )
-    header = ["workload", "seconds", "of which online", "MB", "SPU, seconds", "SPU, MB", "speed-up"]
+    header = [
+        "workload",
+        "seconds",
+        "of which online",
+        "first run",
+        "MB",
+        "SPU, seconds",
+        "SPU, MB",
+        "speed-up",
+    ]
     return [f"### Workloads, `--link {link}`", _table(header, rows)] if rows else []
+
+
+def _batches(ours: Json) -> list[str]:
+    rows = [
+        [
+            f"`{name} --size {size}`",
+            _number(first_run_seconds(result)),
+            _number(total(result, "bytes") / 1e6),
+            _number(result["peak_bytes"]["client"] / 1e9),
+        ]
+        for name, size in BATCHES
+        if (result := ours.get(f"{name} batch {size}"))
+    ]
+    header = ["workload", "first run, seconds", "MB", "peak memory of the process, GB"]
+    return ["### Ten times the batch", _table(header, rows)] if rows else []
 
 
 def _kernels(kernels: list[Json]) -> list[str]:
@@ -148,6 +175,9 @@ def _method(results: Json) -> list[str]:
         "leaves out the connection's setup, compilation, and the one-time encoding of the weights. "
         "It is calibrated on four random inputs and run on the first, and its output is checked "
         "against the plain result.",
+        "A workload that takes less than half a second runs twice, on two connections. The first "
+        "run also pays for the process's fresh memory and RLWE tables. The speed-up is that of "
+        "the second, since SPU too is timed after a warm-up, though on a smaller input.",
         "The demo is `obliq demo sentiment`, already compiled, as two processes over TCP. Memory "
         "is each process's peak resident size.",
     ]

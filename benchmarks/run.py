@@ -19,7 +19,7 @@ from obliq import _kernels
 
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
-NAMES = (*page.WORKLOADS, "demo")
+NAMES = (*page.WORKLOADS, "demo", "batches")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -70,14 +70,17 @@ def main() -> None:
     results = load_results(arguments.results, arguments.repeats)
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     try:
-        for name in arguments.only:
+        names = [name for name in arguments.only if name != "batches"]
+        for name, size in page.BATCHES if "batches" in arguments.only else ():
+            results["obliq"][f"{name} batch {size}"] = measure.batch(name, size, arguments.repeats)
+        for name in names:
             for link in arguments.links:
                 results["obliq"][f"{name} {link}"] = (
                     measure.demo(link, arguments.repeats)
                     if name == "demo"
                     else measure.workload(name, link, arguments.repeats)
                 )
-        peers = dict.fromkeys("encoder" if name == "demo" else name for name in arguments.only)
+        peers = dict.fromkeys("encoder" if name == "demo" else name for name in names)
         for name in peers if arguments.spu else ():
             for link in arguments.spu_links:
                 if arguments.fresh_spu or f"{name} {link}" not in results["spu"]:

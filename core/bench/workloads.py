@@ -61,11 +61,11 @@ class _Network(Builder):
 
     def attention(self, x: Node) -> Node:
         query, key, value = (
-            self.transpose(self.reshape(self.dense(x, _HIDDEN), (x.shape[0], _HEADS, -1)), order)
-            for order in ((1, 0, 2), (1, 2, 0), (1, 0, 2))
+            self.transpose(self.reshape(self.dense(x, _HIDDEN), (*x.shape[:2], _HEADS, -1)), order)
+            for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
         )
         scores = self.mul(self.matmul(query, key), 1 / math.sqrt(_HIDDEN // _HEADS))
-        heads = self.transpose(self.matmul(self.softmax(scores), value), (1, 0, 2))
+        heads = self.transpose(self.matmul(self.softmax(scores), value), (0, 2, 1, 3))
         return self.dense(self.reshape(heads, x.shape), _HIDDEN)
 
     def finish(self, result: Node, link: Link) -> Case:
@@ -119,11 +119,11 @@ def mlp(link: Link, size: str = "1") -> Case:
     return net.finish(x, link)
 
 
-def encoder(link: Link, layers: int = 1, tokens: int = 32) -> Case:
+def encoder(link: Link, layers: int = 1, tokens: int = 32, size: str = "1") -> Case:
     if min(layers, tokens) < 1:
         raise InputError("--layers and --tokens must be at least 1.")
-    net = _Network("encoder")
-    x = net.client_data((tokens, _HIDDEN))
+    net, (batch,) = _Network("encoder"), _parse(size, "BATCH")
+    x = net.client_data((batch, tokens, _HIDDEN))
     for _ in range(layers):
         x = net.layer_norm(net.add(x, net.attention(x)))
         expanded = net.function("gelu", net.dense(x, _FEED_FORWARD))

@@ -37,7 +37,7 @@ def test_traffic_is_as_recorded(name, link):
         ("matmul", {"size": "3x20x5"}, 60),
         ("embedding", {"size": "5x9000x8"}, 5),
         ("mlp", {"size": "2"}, 2 * 784),
-        ("encoder", {"tokens": 2}, 2 * 768),
+        ("encoder", {"tokens": 2, "size": "3"}, 6 * 768),
     ],
 )
 def test_a_small_run_moves_the_declared_traffic(name, options, count):

@@ -199,21 +199,12 @@ def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
     bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1
-    by_lpn = batch == 1 and vole.lpn_is_cheaper(context.link, rows, inner, columns, MAX_MATRIX_RING)
-    if bits <= WEIGHT_BITS or by_lpn:
-        weights = [context.add_weight(limb, narrow=True) for limb in limbs(integers)]
-        return join_limbs(
-            context, [vole.linear(context, x, (batch, inner, columns), w) for w in weights]
-        )
-    attributes = {
-        "batch": batch,
-        "rows": rows,
-        "inner": inner,
-        "columns": columns,
-        "weight": context.add_weight(integers, narrow=False),
-        "weight_bits": bits + -bits % 4,  # public, so coarse
-    }
-    return context.assembler.modular("linear", [x], batch * rows * columns, attributes, local=False)
+    narrow = bits <= WEIGHT_BITS
+    sizes = {"batch": batch, "rows": rows, "inner": inner, "columns": columns}
+    attributes = {**sizes, "weight": context.add_weight(integers, narrow=narrow)}
+    if not narrow:
+        attributes["weight_bits"] = bits + -bits % 4  # public, so coarse
+    return vole.cheapest_linear(context, x, attributes)
 
 
 def _linear(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:

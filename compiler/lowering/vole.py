@@ -21,17 +21,6 @@ _RLWE_PER_BYTE = 3.0
 _LPN_PER_PRODUCT = 25.0
 
 
-def linear(context: Context, x: Wire, shape: tuple[int, int, int], weight: int) -> Wire:
-    batch, inner, columns = shape
-    sizes = {"batch": batch, "rows": x.size // (batch * inner), "inner": inner, "columns": columns}
-    return cheapest_linear(context, x, {**sizes, "weight": weight})
-
-
-def lpn_is_cheaper(link: Link, rows: int, inner: int, columns: int, ring: int) -> bool:
-    sizes = {"batch": 1, "rows": rows, "inner": inner, "columns": columns, "weight": 0}
-    return _lpn_is_cheaper(link, sizes, ring)
-
-
 def cheapest_linear(context: Context, x: Wire, attributes: dict[str, int]) -> Wire:
     """The `linear` instruction with these attributes, or `lpn_linear` if that costs less."""
 

@@ -20,7 +20,7 @@ def chosen(link, rows, inner, columns, batch=1):
         ((10**6, 1, 1), "lpn_linear", "lpn_linear"),
         ((10**5, 8, 1), "linear", "lpn_linear"),
         ((10**4, 8, 1), "linear", "linear"),
-        ((10**6, 64, 16), "linear", "linear"),
+        ((10**6, 64, 16), "linear", "lpn_linear"),
         ((10**6, 2, 17), "linear", "linear"),
         ((10**6, 1, 1, 2), "linear", "linear"),
         ((128, 768, 768), "linear", "linear"),

@@ -47,7 +47,9 @@ class Circuit:
         instructions: Sequence[_Instruction],
         *,
         few_bytes: bool,
-    ) -> None: ...
+        seconds: float = ...,
+    ) -> None:
+        """Refuses a plan whose checks take more than `seconds` of processor time."""
     @property
     def costs(self) -> list[Cost]:
         """One for each instruction, without frame headers."""

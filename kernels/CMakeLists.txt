@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(obliq_kernels LANGUAGES CXX)
 
 option(OBLIQ_TESTS "Build kernel_tests" OFF)
+option(OBLIQ_COVERAGE "Report each basic block to a fuzzer; see .ci/fuzz" OFF)
 set(OBLIQ_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,10 @@ else()
   set(seal SEAL::seal_shared)
 endif()
 target_link_libraries(obliq PUBLIC ${seal} ${SODIUM_LIBRARY} Threads::Threads)
+
+if(OBLIQ_COVERAGE)
+  target_compile_options(obliq PRIVATE -fsanitize-coverage=trace-pc)
+endif()
 
 # Optional. Found by its header, since releases from 1.0 on have no FerretCOT.
 find_path(EMP_OT_INCLUDE_DIR emp-ot/ferret/ferret_cot.h)

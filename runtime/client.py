@@ -110,7 +110,7 @@ class Session:
             self.ot = self._agree(printable(terms.decode(errors="replace")), ot)
             self.fingerprint = public.fingerprint(offer)
             self._check_pin(fingerprint)
-            self._public = public.decode_public(offer)
+            self._public = public.decode_public(offer, max(public.CHECK_SECONDS, timeout / 6))
             self._kernel = wire.kernel_session(
                 self._socket, server=False, timeout=timeout, phase_timeout=phase_timeout, ot=self.ot
             )

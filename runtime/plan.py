@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,8 +88,17 @@ class Plan:
     @cached_property
     def circuit(self) -> _kernels.Circuit:
         """The plan, validated and scheduled. Raises `_kernels.PlanError` if it is malformed."""
+        return self._circuit(math.inf)
+
+    def check_within(self, seconds: float) -> _kernels.Circuit:
+        """As `circuit`, for a plan that may have been made to keep its reader busy."""
+        vars(self)["circuit"] = self._circuit(seconds)
+        return self.circuit
+
+    def _circuit(self, seconds: float) -> _kernels.Circuit:
         return _kernels.Circuit(
             [(register.size, register.ring) for register in self.registers],
             [(i.op, i.inputs, i.outputs, i.attributes) for i in self.instructions],
             few_bytes=self.link == "wan",
+            seconds=seconds,
         )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import time
 import zlib
 from dataclasses import dataclass, fields
 from typing import Any
@@ -21,6 +22,8 @@ from pydantic import TypeAdapter, ValidationError
 VERSION = 1
 # Of the JSON, and so also of its compressed form.
 MAX_BYTES = 64 << 20
+# For a peer's plans. Those of DistilBERT take a hundredth of this.
+CHECK_SECONDS = 10.0
 _MAX_RANK = 32
 _MAX_FRACTION = 1000
 _DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
@@ -53,8 +56,8 @@ def encode_public(public: PublicPart) -> bytes:
     return zlib.compress(text)
 
 
-def decode_public(data: bytes) -> PublicPart:
-    """Raises FormatError unless every plan is one that the kernels accept."""
+def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
+    """Raises FormatError unless the kernels accept every plan, in `seconds` of processor time."""
     inflater = zlib.decompressobj()
     try:
         text = inflater.decompress(data, MAX_BYTES)
@@ -69,8 +72,9 @@ def decode_public(data: bytes) -> PublicPart:
         raise FormatError("it holds no plan, or plans with different inputs")
     if public.vocabulary and not 0 <= public.vocabulary.pad_id < 2**31:
         raise FormatError("its padding token is out of range")
+    deadline = time.thread_time() + seconds
     for plan in public.plans:
-        _check_plan(plan)
+        _check_plan(plan, deadline - time.thread_time())
     return public
 
 
@@ -94,9 +98,11 @@ def _to_json(value: Any) -> Any:
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
-def _check_plan(plan: Plan) -> None:
+def _check_plan(plan: Plan, seconds: float) -> None:
+    if seconds <= 0:
+        raise FormatError("it takes too long to check")
     try:
-        circuit = plan.circuit
+        circuit = plan.check_within(seconds)
     except _kernels.PlanError as error:
         raise FormatError(str(error)) from error
     except (TypeError, OverflowError) as error:

@@ -3,11 +3,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <ctime>
 #include <future>
 #include <variant>
 
 #include "base/threads.h"
 #include "bindings/tls_stream.h"
+#include "executor/checkpoint.h"
 #include "executor/session.h"
 #include "ot/emp_ferret.h"
 #include "simd/dispatch.h"
@@ -22,8 +24,33 @@ namespace {
 
 using Integers = py::array_t<i64, py::array::c_style | py::array::forcecast>;
 
+constexpr std::chrono::milliseconds kSignalInterval{100};
+
+double thread_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// Runs `work` without the GIL, until Ctrl-C or until it has computed for `seconds`.
+template <class Work>
+auto interruptible(Work work, double seconds = INFINITY) {
+  const double limit = thread_seconds() + seconds;
+  auto next = std::chrono::steady_clock::now() + kSignalInterval;
+  const Checkpoint checkpoint([&] {
+    if (std::chrono::steady_clock::now() < next) return;
+    if (thread_seconds() > limit) throw PlanError("it takes too long to check");
+    const py::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    next = std::chrono::steady_clock::now() + kSignalInterval;
+  });
+  const py::gil_scoped_release release;
+  return work();
+}
+
 std::shared_ptr<Circuit> make_circuit(const py::sequence& registers,
-                                      const py::sequence& instructions, bool few_bytes) {
+                                      const py::sequence& instructions, bool few_bytes,
+                                      double seconds) {
   using Attribute = std::variant<i64, std::vector<i64>>;
   using Indices = std::vector<size_t>;
   using Entry = std::tuple<std::string, Indices, Indices, py::object>;
@@ -43,8 +70,11 @@ std::shared_ptr<Circuit> make_circuit(const py::sequence& registers,
   } catch (const py::cast_error&) {
     throw PlanError("a register or an instruction holds something other than 64-bit integers");
   }
-  const py::gil_scoped_release release;
-  return std::make_shared<Circuit>(std::move(values), std::move(statements), few_bytes);
+  return interruptible(
+      [&] {
+        return std::make_shared<Circuit>(std::move(values), std::move(statements), few_bytes);
+      },
+      seconds);
 }
 
 template <class T>
@@ -121,7 +151,7 @@ auto supervised(Session& session, const py::object& progress, Phase phase) {
   auto result = std::async(std::launch::async, std::move(phase));
   const auto wait = [&] {
     const py::gil_scoped_release release;
-    if (result.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) return false;
+    if (result.wait_for(kSignalInterval) != std::future_status::ready) return false;
     result.wait();  // joins the thread, which may need the GIL to end
     return true;
   };
@@ -150,7 +180,7 @@ void bind_circuit(py::module_& module) {
       .def_readonly("rounds", &Cost::rounds);
   py::class_<Circuit, std::shared_ptr<Circuit>>(module, "Circuit")
       .def(py::init(&make_circuit), py::arg("registers"), py::arg("instructions"), py::kw_only(),
-           py::arg("few_bytes"))
+           py::arg("few_bytes"), py::arg("seconds") = INFINITY)
       .def_property_readonly("costs", &Circuit::costs)
       .def_property_readonly("offline",
                              [](const Circuit& self) { return self.offline().traffic(); })
@@ -165,10 +195,7 @@ void bind_circuit(py::module_& module) {
             const auto weights = weights_of(arrays);
             const auto spans = spans_of(inputs);
             Party party{Role::kServer, weights, spans};
-            {
-              const py::gil_scoped_release release;
-              self.simulate(party);
-            }
+            interruptible([&] { self.simulate(party); });
             if (party.placement_failed) throw PlacementError();
             return arrays_of(party.outputs);
           },
@@ -180,8 +207,9 @@ void bind_circuit(py::module_& module) {
                delete kept;
              });
              auto weights = weights_of(arrays);
-             const py::gil_scoped_release release;
-             return std::make_shared<Model>(std::move(circuit), std::move(weights), owner);
+             return interruptible([&] {
+               return std::make_shared<Model>(std::move(circuit), std::move(weights), owner);
+             });
            }),
            py::arg("circuit").none(false), py::arg("weights"));
 }

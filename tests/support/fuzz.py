@@ -13,7 +13,7 @@ import socket
 import struct
 import tempfile
 import zlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,8 @@ from support.relay import Relay
 from support.servers import serving
 
 FIXTURE = Path(__file__).parents[1] / "runtime" / "fixtures" / "bundle-v1"
-EDGES = [0, 1, 2, 7, 63, 64, 65, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**62, 2**63 - 1, 2**64, -1]
+EDGES = [0, 1, 2, 7, 63, 64, 65, 255, 2**12, 2**16, 2**20, 2**24, 2**28]
+EDGES += [2**31 - 1, 2**31, 2**32, 2**62, 2**63 - 1, 2**64, -1]
 _SMALL_BYTES = 1 << 24
 # Fields and the heads of lists; most other numbers are entries of tables.
 _LEADING_NUMBER = re.compile(rb"(?<=[:\[])-?\d{1,30}")
@@ -44,7 +45,11 @@ def mutate(data, generator):
             value = generator.choice(
                 [near, int(generator.choice(numbers)[0]), generator.choice(EDGES)]
             )
-            data[number.start() : number.end()] = b"%d" % value
+            if generator.random() < 0.3:
+                # A size that changes in all its places may still fit.
+                data = bytearray(re.sub(rb'(?<=":)%s(?!\d)' % number[0], b"%d" % value, data))
+            else:
+                data[number.start() : number.end()] = b"%d" % value
         else:
             cut, added = generator.choices([0, 1, 1, 4], k=2)
             data[place : place + cut] = generator.randbytes(added)
@@ -55,14 +60,29 @@ def _small(circuit):
     return circuit.stock_bytes + circuit.offline.bytes + 8 * sum(circuit.input_sizes) < _SMALL_BYTES
 
 
+def _kernel_frame(payload, lane=0):
+    return struct.pack("<Q", len(payload) | lane << 48 | 0xB1 << 56) + payload
+
+
 class Frames:
+    """The same bytes for the parser of the control frames and for that of the kernels'."""
+
     def __init__(self):
         payloads = {wire.Kind.ACCEPT: b"", wire.Kind.HELLO: bytes(8), wire.Kind.RUN: bytes(7)}
         payloads[wire.Kind.REFUSAL] = b"busy"
         self.seeds = [wire.HEADER.pack(wire.MAGIC, k, len(p)) + p for k, p in payloads.items()]
+        early = [_kernel_frame(bytes(lane), lane) for lane in (1, 5, 63)]
+        self.seeds += [b"".join(early[:count]) + _kernel_frame(bytes(32)) for count in range(4)]
 
     def feed(self, data):
-        data = data[:50_000]
+        self._feed_control(data[:50_000])
+        near, far = socket.socketpair()
+        with near, far, suppress(_kernels.LinkError):
+            far.sendall(data[:50_000])
+            far.shutdown(socket.SHUT_WR)
+            _kernels.Session(near.fileno(), server=True, timeout=600).setup()
+
+    def _feed_control(self, data):
         near, far = socket.socketpair()
         with near, far, suppress(wire.FrameError, wire.Closed):
             far.sendall(data)
@@ -83,7 +103,8 @@ class Messages:
     _PIECES = 400
 
     def __init__(self):
-        self._program = obliq.load(FIXTURE)
+        self._resources = ExitStack()
+        self._server = self._resources.enter_context(serving(obliq.load(FIXTURE)))
         self.seeds = [random.Random(seed).randbytes(6) for seed in range(50)]
 
     def feed(self, data):
@@ -99,12 +120,14 @@ class Messages:
             return piece
 
         with (
-            serving(self._program) as server,
-            Relay(server.address, change) as relay,
+            Relay(self._server.address, change) as relay,
             suppress(obliq.PeerError, obliq.RangeError),
-            obliq.connect(relay.address, timeout=10) as session,
+            obliq.connect(relay.address, timeout=2) as session,
         ):
             session.run(**session.tokenize("good"))
+
+    def __del__(self):
+        self._resources.close()
 
 
 class Plans:
@@ -117,7 +140,7 @@ class Plans:
         with suppress(public.FormatError):
             public.decode_public(data)
         with suppress(public.FormatError, _kernels.PlanError):
-            for plan in public.decode_public(zlib.compress(data, 0)).plans:
+            for plan in public.decode_public(zlib.compress(data, 0), public.CHECK_SECONDS).plans:
                 if _small(plan.circuit) and all(r.size < _SMALL_BYTES for r in plan.registers):
                     inputs = [np.ones(size, np.int64) for size in plan.circuit.input_sizes]
                     plan.circuit.simulate(self._weights, inputs)

@@ -18,6 +18,9 @@ from obliq.runtime.memory import default_limit, query_bytes
 from obliq.runtime.plan import Link
 from obliq.runtime.stats import Stats
 
+# A shorter run is mostly page faults and SEAL's tables, so it is made twice.
+_SHORT_SECONDS = 0.5
+
 # Each takes the link, and its own options with their defaults.
 BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {
     name: benchmark
@@ -52,6 +55,21 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
     case.variant.model  # noqa: B018 (encodes the weights)
     model_seconds = time.perf_counter() - started
 
+    stats, error = _checked_run(name, case, emulate)
+    figures: Figures = {"max_abs_error": error, "model_seconds": model_seconds}
+    first = stats.offline.seconds + stats.online.seconds
+    if emulate is None and stats.setup.seconds + first < _SHORT_SECONDS:
+        stats, again = _checked_run(name, case, emulate)
+        figures |= {"max_abs_error": max(error, again), "first_run_seconds": first}
+    if case.uncounted.bytes:
+        figures["uncounted_opening_bytes"] = case.uncounted.bytes
+    stats.online.bytes -= case.uncounted.bytes
+    stats.online.rounds -= case.uncounted.rounds
+    return stats, figures
+
+
+def _checked_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, float]:
+    """On a new connection. Also returns the largest error."""
     result = run_locally(case.variant, case.inputs, emulate)
     error = np.abs((result.outputs["y"] - case.expected).astype(float))
     if not (error <= case.tolerance).all():
@@ -60,12 +78,7 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
             f"{case.tolerance:g} is right. This is a bug in obliq; please report it."
         )
     assert result.stats is not None
-    figures: Figures = {"max_abs_error": float(error.max()), "model_seconds": model_seconds}
-    if case.uncounted.bytes:
-        figures["uncounted_opening_bytes"] = case.uncounted.bytes
-    result.stats.online.bytes -= case.uncounted.bytes
-    result.stats.online.rounds -= case.uncounted.rounds
-    return result.stats, figures
+    return result.stats, float(error.max())
 
 
 def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:

@@ -21,6 +21,7 @@ from obliq.runtime.batch import Batch, choose_plan
 from obliq.runtime.emulation import EmulatedLink, emulated, parse_link
 from obliq.runtime.encoding import Arrays, Integers, bind_inputs
 from obliq.runtime.ot import Backend, check_backend
+from obliq.runtime.plan import Plan
 from obliq.runtime.report import format_bytes, printable
 from obliq.runtime.stats import Phase, Result, Stats
 from obliq.runtime.text import plan_for_tokens, tokenize
@@ -115,6 +116,10 @@ class Session:
                 self._socket, server=False, timeout=timeout, phase_timeout=phase_timeout, ot=self.ot
             )
             self._setup.add(self._kernel.setup())
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return self._public.plans
 
     @property
     def input_names(self) -> list[str]:

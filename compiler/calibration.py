@@ -142,6 +142,13 @@ def calibrate(
             raise
         if not samples and all(np.isfinite(x.astype(np.float64)).all() for x in outputs.values()):
             references.append((sample, outputs))
+    for node, tally in values.items():
+        if node.op == "read":  # Another index may reach any entry, however few were read.
+            array = node.inputs[0]
+            whole = values.get(array) or _Tally()
+            if array.op == "constant":
+                whole.add(array.attributes["value"], given=False)
+            tally.largest = max(tally.largest, whole.largest)
     return Calibration(
         ranges,
         {node: tally.seen() for node, tally in values.items()},

@@ -22,7 +22,9 @@ struct alignas(64) Row {
   }
   Row operator^(const Row& other) const {
     Row sum;
-    for (size_t i = 0; i < kWires; ++i) sum.labels[i] = labels[i] ^ other.labels[i];
+    const auto* a = reinterpret_cast<const u64*>(labels);
+    const auto* b = reinterpret_cast<const u64*>(other.labels);
+    for (size_t i = 0; i < 2 * kWires; ++i) reinterpret_cast<u64*>(sum.labels)[i] = a[i] ^ b[i];
     return sum;
   }
   Row& operator^=(const Row& other) { return *this = *this ^ other; }

@@ -50,7 +50,7 @@ class Lookup {
     for (const Role role : kRoles) {
       for (size_t i = 0; i < address.size(); ++i) cell(state, role, i) = address[i].*label_;
     }
-    aes_.encrypt(gates, keys_, state);
+    simd::vectorised([&] { aes_.encrypt(gates, keys_, state); });
     for (size_t i = 0; i < kPadBits; ++i) {
       pad[i].*label_ = cell(state, Role::kClient, i) ^ cell(state, Role::kServer, i);
     }

@@ -115,10 +115,12 @@ def messages_of(program):
     return [(way, number) for way, sent in program.sent.items() for number in range(len(sent))]
 
 
-@pytest.mark.parametrize("repeats", [1, pytest.param(8, marks=pytest.mark.slow)])
-def test_one_flipped_bit_stops_the_run_or_changes_nothing(repeats):
-    program, rng = small_program(), np.random.default_rng(repeats)
-    for message in messages_of(program) * repeats:
+@pytest.mark.parametrize("trials", [30, pytest.param(1500, marks=pytest.mark.slow)])
+def test_one_flipped_bit_stops_the_run_or_changes_nothing(trials):
+    program, rng = small_program(), np.random.default_rng(trials)
+    messages = messages_of(program)
+    for turn in rng.permutation(max(trials, len(messages)))[:trials]:
+        message = messages[turn % len(messages)]
         found, _ = program.run(flip(message, rng.random()))
         assert isinstance(found, STOPPED) or found == program.expected, message
 
@@ -126,10 +128,16 @@ def test_one_flipped_bit_stops_the_run_or_changes_nothing(repeats):
 def test_every_message_is_checked():
     """Some party stops, and a client that does not has the right result."""
     program = small_program()
-    for message in messages_of(program):
+    messages = messages_of(program)
+    # A party whose nodes in one level of a tree are all even does not use its correction.
+    corrections = {
+        (way, number) for way, number in messages if len(program.sent[way][number]) == 16
+    }
+    for message in messages:
         found, served = program.run(flip(message, None))
         assert isinstance(found, STOPPED) or found == program.expected, message
-        assert isinstance(found, STOPPED) or isinstance(served, STOPPED), message
+        if message not in corrections:
+            assert isinstance(found, STOPPED) or isinstance(served, STOPPED), message
 
 
 def test_the_tree_is_checked_where_nothing_reads_it():
@@ -143,6 +151,28 @@ def test_the_tree_is_checked_where_nothing_reads_it():
 
     for ending in program.run(alter):
         assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+
+
+def test_a_wrong_circuit_is_caught():
+    """The client's circuit has no say in the value of a wire, so only the MACs can tell."""
+    program = small_program()
+    program.run()
+    garbled = [n for n, payload in enumerate(program.sent[True]) if len(payload) > 2**18]
+
+    def alter(to_server, number, payload):
+        if (to_server, number) == (True, garbled[0]):
+            # The high words of the last gates' tables.
+            payload[-1024 + 8 :: 16] = bytes(byte ^ 1 for byte in payload[-1024 + 8 :: 16])
+
+    for ending in program.run(alter):
+        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+
+
+def test_the_results_are_opened_under_masks():
+    program = Program([1] * 64, [0] * 64, index_bits=1, bits=64, period=64, share=0)
+    program.run()
+    up, down = (np.frombuffer(program.sent[way][-6], np.uint64) for way in (True, False))
+    assert np.unique(up ^ down).size == 64
 
 
 def test_other_choices_in_some_columns_fail_the_check_of_the_ots():

@@ -178,7 +178,7 @@ def test_no_piece_of_a_payload_ever_recurs():
 COUNT = 2**13
 # With an index of 8 bits, the sum of two payload bytes is the opened index.
 STEPS = {
-    "read": lambda s, x, at, share: read(s, x, at, 8, share=share),
+    "read": lambda s, x, at, share: read(s, x, at, 8, "client", share),
     "write": lambda s, x, at, share: write(s, x, at, at, 8, share),
     "mark": lambda s, x, at, share: mark(s, at, 256, share),
 }
@@ -194,7 +194,8 @@ def test_opened_values_are_uniform_for_extreme_shares(step, share):
     for up, down in zip(online.to_server[0], online.to_client[0], strict=True):
         up, down = np.frombuffer(up, np.uint8), np.frombuffer(down, np.uint8)
         assert_uniform(up)
-        assert_uniform(down)
+        if down.size:
+            assert_uniform(down)
         if down.size == up.size:
             assert_uniform(up ^ down)
             assert_uniform(up + down)

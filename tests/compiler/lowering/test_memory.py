@@ -175,3 +175,14 @@ def test_reads_and_writes_share_a_copy_until_the_stash_is_full():
     assert np.array_equal(compiled.run(ids), compiled.expected(ids))
     steps = [step.op for step in compiled.plan.instructions]
     assert 1 < steps.count("refresh") < turns / 2
+
+
+def test_an_entry_that_calibration_never_read_passes_the_range_check():
+    def make(b, x):
+        # The proof cannot see that these two cancel, so a check replaces it.
+        loose = b.mul(b.cast(x, "float"), secret(b, [[1e4]]))
+        array = b.add(b.sub(loose, b.add(loose, secret(b, [[0]]))), secret(b, [[[0.01], [30]]]))
+        return b.relu(b.read(array, x))
+
+    compiled = Compiled(make, [np.array([[0]])] * 4)
+    assert compiled.run(np.array([[1]])) == pytest.approx(30, abs=0.01)

@@ -17,8 +17,8 @@ _LPN_STEP = 2**18
 _FEWEST_ROWS = 2**13
 # In nanoseconds: a byte on 3 Gbit/s and on 100 Mbit/s, and one party's work.
 _BYTE_ON_LINK: dict[Link, float] = {"lan": 2.7, "wan": 80}
-_RLWE_PER_BYTE = 3.0
-_LPN_PER_PRODUCT = 25.0
+_RLWE_PER_BYTE = 2.2
+_LPN_PER_PRODUCT = 35.0
 
 
 def cheapest_linear(context: Context, x: Wire, attributes: dict[str, int]) -> Wire:

@@ -21,30 +21,40 @@ constexpr size_t seed_size(const VoleStage& stage) {
 static_assert(seed_size(kVoleLong) == kVoleShort.rows);
 static_assert(kVoleLong.dimension <= 1 << 16 && kLpnLocality == 10, "as add_code assumes");
 
-// Adds the first `count` rows of the secret times the public code, which is new for each
-// connection.
-void add_code(const Lane& lane, const VoleStage& stage, Modulus modulus, const Words& secret,
-              u64* out, size_t count) {
-  constexpr size_t kRows = 1024;
-  constexpr size_t kTile = 32 * kRows;
-  const Block seed = lane.ots.permutation().rounds[0] ^ Block { stage.dimension, 1 };
+constexpr size_t kCodeRows = 1024;
+
+// The next rows of the code, as [term][row]. A row whose terms paired up would vanish modulo 2 and
+// show its noise, so one whose terms XOR to 0 has a bit flipped.
+void draw_code(Prg& code, size_t dimension, u16* terms) {
+  code.fill(terms, kLpnLocality * kCodeRows * sizeof(u16));
+  simd::for_each(kCodeRows, [terms, mask = static_cast<u16>(dimension - 1)](size_t row) {
+    u16 all = 0;
+#pragma GCC unroll 10
+    for (size_t term = 0; term < kLpnLocality; ++term) all ^= terms[term * kCodeRows + row] &= mask;
+    terms[row] ^= static_cast<u16>(all == 0);
+  });
+}
+
+// Adds the first `count` rows of the secret times the public code of that seed.
+void add_code(Block seed, const VoleStage& stage, Modulus modulus, const Words& secret, u64* out,
+              size_t count) {
+  constexpr size_t kTile = 32 * kCodeRows;
   parallel_for(ceil_div(count, kTile), [&](size_t tile) {
-    Prg code(seed, tile);
-    Buffer<u16> columns(kRows * kLpnLocality);
-    const u64* entries = secret.data();
-    for (size_t first = tile * kTile; first < std::min(count, (tile + 1) * kTile); first += kRows) {
-      code.fill(columns.data(), columns.size() * sizeof(u16));
-      simd::for_each(columns.size(),
-                     [column = columns.data(), mask = static_cast<u16>(stage.dimension - 1)](
-                         size_t i) { column[i] &= mask; });
-      const u16* column = columns.data();
-      for (size_t row = first; row < std::min(count, first + kRows); ++row) {
-        u64 sum = out[row];
-        for (size_t half = 0; half < 2; ++half) {
-          for (size_t i = 0; i < kLpnLocality / 2; ++i) sum += entries[*column++];
-          sum = modulus.reduce(sum);
+    Prg code(seed ^ Block{stage.dimension, 0}, tile);
+    Buffer<u16> terms(kLpnLocality * kCodeRows);
+    const size_t end = std::min(count, (tile + 1) * kTile);
+    for (size_t first = tile * kTile; first < end; first += kCodeRows) {
+      draw_code(code, stage.dimension, terms.data());
+      const auto add_row = [modulus, entries = secret.data(), term = terms.data()](u64 sum,
+                                                                                   size_t row) {
+        for (size_t i = 0; i < kLpnLocality; ++i) {
+          sum += entries[term[i * kCodeRows + row]];
+          if (i % 5 == 4) sum = modulus.reduce(sum);
         }
-        out[row] = sum;
+        return sum;
+      };
+      for (size_t row = first; row < std::min(end, first + kCodeRows); ++row) {
+        out[row] = add_row(out[row], row - first);
       }
     }
   });
@@ -55,8 +65,10 @@ void add_code(const Lane& lane, const VoleStage& stage, Modulus modulus, const W
 // One VOLE. Each step but the last is followed by an exchange, which a job's VOLEs share.
 class LpnVole::Generator {
  public:
-  Generator(const Scalars& scalars, size_t padded_rows)
-      : modulus_(scalars.modulus),
+  // `index` counts the VOLEs of the job.
+  Generator(const Scalars& scalars, size_t padded_rows, size_t index = 0)
+      : index_(index),
+        modulus_(scalars.modulus),
         base_(scalars, seed_size(kVoleShort)),
         short_(scalars, kVoleShort, kVoleShort.rows),
         long_(scalars, kVoleLong, padded_rows) {}
@@ -71,19 +83,18 @@ class LpnVole::Generator {
     return std::make_unique<Common>(short_.layout(), long_.layout());
   }
 
-  // `index` counts the VOLEs of the job.
-  void client_choose(Lane& lane, const Common& common, size_t index) {
-    short_.choose(lane, index * cost().ots.client, common.short_layout);
-    long_.choose(lane, index * cost().ots.client + short_.ots(), common.long_layout);
+  void client_choose(Lane& lane, const Common& common) {
+    short_.choose(lane, index_ * cost().ots.client, common.short_layout);
+    long_.choose(lane, index_ * cost().ots.client + short_.ots(), common.long_layout);
     lane.flight.expect_bytes(base_.choice_bytes());
   }
 
   // The client's vectors depend on no message of the server.
-  void client_request(Lane& lane, size_t index) {
-    seed_ = base_.offer(lane, index * base_.ots());
+  void client_request(Lane& lane) {
+    seed_ = base_.offer(lane, index_ * base_.ots());
     short_.send_values(lane.flight, seed_.vector, kVoleShort.dimension);
     Words stretched(short_.rows(), 0);
-    add_code(lane, kVoleShort, modulus_, seed_.vector, stretched.data(), short_.rows());
+    add_code(code_seed(lane), kVoleShort, modulus_, seed_.vector, stretched.data(), short_.rows());
     short_.add_noise(stretched.data(), short_.rows());
     seed_.vector = std::move(stretched);
     long_.send_values(lane.flight, seed_.vector, kVoleLong.dimension);
@@ -91,7 +102,7 @@ class LpnVole::Generator {
 
   void client_wait(Lane& lane, u64* vector, size_t rows) const {
     std::fill_n(vector, rows, 0);
-    add_code(lane, kVoleLong, modulus_, seed_.vector, vector, rows);
+    add_code(code_seed(lane), kVoleLong, modulus_, seed_.vector, vector, rows);
     long_.add_noise(vector, rows);
     lane.flight.expect_bytes(reply_bytes());
   }
@@ -104,14 +115,14 @@ class LpnVole::Generator {
     return std::move(seed_.shares);
   }
 
-  void server_choose(Lane& lane, size_t index, const u64* scalars) {
-    base_.choose(lane, index * base_.ots(), scalars);
+  void server_choose(Lane& lane, const u64* scalars) {
+    base_.choose(lane, index_ * base_.ots(), scalars);
     lane.flight.expect_bytes(choice_bytes());
   }
 
-  void server_wait(Lane& lane, size_t index) {
-    short_.read_choices(lane, index * cost().ots.client);
-    long_.read_choices(lane, index * cost().ots.client + short_.ots());
+  void server_wait(Lane& lane) {
+    short_.read_choices(lane, index_ * cost().ots.client);
+    long_.read_choices(lane, index_ * cost().ots.client + short_.ots());
     lane.flight.expect_bytes(request_bytes());
   }
 
@@ -126,6 +137,10 @@ class LpnVole::Generator {
   }
 
  private:
+  // The permutation is new for each job, so every VOLE has a code of its own.
+  Block code_seed(const Lane& lane) const {
+    return lane.ots.permutation().rounds[0] ^ Block { 0, index_ + 1 };
+  }
   size_t choice_bytes() const { return short_.choice_bytes() + long_.choice_bytes(); }
   size_t request_bytes() const {
     return base_.offer_bytes() + short_.value_bytes() + long_.value_bytes();
@@ -135,11 +150,12 @@ class LpnVole::Generator {
   // Replaces the seed's shares by the stage's, given those of its noise.
   void stretch(const Lane& lane, const VoleStage& stage, size_t rows, std::vector<Words> shares) {
     for (size_t scalar = 0; scalar < shares.size(); ++scalar) {
-      add_code(lane, stage, modulus_, seed_.shares[scalar], shares[scalar].data(), rows);
+      add_code(code_seed(lane), stage, modulus_, seed_.shares[scalar], shares[scalar].data(), rows);
     }
     seed_.shares = std::move(shares);
   }
 
+  size_t index_;
   Modulus modulus_;
   BaseVole base_;
   MultiPoint short_;
@@ -178,9 +194,8 @@ void LpnVole::allocate(Role role) {
 void LpnVole::generate(Lane& lane, size_t first, size_t count) {
   const size_t columns = shape_.scalars.count;
   std::vector<Generator> generators;
-  for (size_t i = 0; i < count; ++i) generators.emplace_back(shape_.scalars, padded_rows_);
+  for (size_t i = 0; i < count; ++i) generators.emplace_back(shape_.scalars, padded_rows_, i);
   struct Place {
-    size_t index;
     size_t feature;
     size_t first_row;
     size_t rows;
@@ -188,7 +203,7 @@ void LpnVole::generate(Lane& lane, size_t first, size_t count) {
   const auto each = [&](auto step) {
     for (size_t i = 0; i < count; ++i) {
       const size_t batch = (first + i) % batches_;
-      step(generators[i], Place{i, (first + i) / batches_, first_row(batch),
+      step(generators[i], Place{(first + i) / batches_, first_row(batch),
                                 first_row(batch + 1) - first_row(batch)});
     }
   };
@@ -209,8 +224,8 @@ void LpnVole::generate(Lane& lane, size_t first, size_t count) {
 
   lane.ots.refill(lane.flight, job_cost(first, count).ots);
   if (lane.role == Role::kClient) {
-    round([&](Generator& vole, Place at) { vole.client_choose(lane, *common_, at.index); });
-    round([&](Generator& vole, Place at) { vole.client_request(lane, at.index); });
+    round([&](Generator& vole, Place) { vole.client_choose(lane, *common_); });
+    round([&](Generator& vole, Place) { vole.client_request(lane); });
     round([&](Generator& vole, Place at) {
       vole.client_wait(lane, &result_.vectors[at.feature * shape_.rows + at.first_row], at.rows);
     });
@@ -220,8 +235,8 @@ void LpnVole::generate(Lane& lane, size_t first, size_t count) {
     return;
   }
   const auto scalars = [&](Place at) { return weights_ + at.feature * columns; };
-  round([&](Generator& vole, Place at) { vole.server_choose(lane, at.index, scalars(at)); });
-  round([&](Generator& vole, Place at) { vole.server_wait(lane, at.index); });
+  round([&](Generator& vole, Place at) { vole.server_choose(lane, scalars(at)); });
+  round([&](Generator& vole, Place) { vole.server_wait(lane); });
   round([&](Generator& vole, Place at) {
     add_up(at, vole.server_reply(lane, *common_, scalars(at), at.rows));
   });

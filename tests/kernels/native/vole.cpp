@@ -1,5 +1,7 @@
 // The LPN generator and the rotation, and what their results alone do not show.
+#include "correlations/carry.h"
 #include "correlations/multi_point.h"
+#include "correlations/one_hot.h"
 #include "parties.h"
 
 namespace obliq::test {
@@ -55,6 +57,47 @@ TEST_CASE("the noise has its full weight, is spread evenly, and consists of unit
     CHECK(evenly_spread(values, u128{1} << modulus.bits()));
     CHECK((modulus.is_prime() || std::ranges::all_of(values, [](u64 x) { return x % 2 == 1; })));
   }
+}
+
+// With shares of 0, each party opens its own mask. One that the peer knew would still be uniform,
+// so this looks at the pair: each bit of one mask against each bit of the other.
+template <class Kind, class SetZeros>
+void check_masks_are_independent(Kind (*make)(), unsigned bits, SetZeros set_zeros) {
+  const auto seen = with_seeds([&](Flight& flight, const ot::Seeds& seeds) {
+    ot::SoftSpoken source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    Lane lane{seeds.role, flight, ots};
+    Kind correlation = make();
+    const size_t count = correlation.units();
+    correlation.allocate(seeds.role);
+    correlation.generate(lane, 0, count);
+    (correlation.*set_zeros)(0, Words(count, 0).data(), count, 0);
+    correlation.send(flight);
+    flight.exchange();
+    return flight.get<u16>(count, bits);
+  });
+  for (unsigned own = 0; own < bits; ++own) {
+    for (unsigned other = 0; other < bits; ++other) {
+      std::array<size_t, 4> pairs{};
+      for (size_t i = 0; i < seen.client.size(); ++i) {
+        ++pairs.at(2 * ((seen.client[i] >> own) & 1) + ((seen.server[i] >> other) & 1));
+      }
+      const double expected = static_cast<double>(seen.client.size()) / 4;
+      CHECK(std::ranges::all_of(pairs, [&](size_t count) { return plausible(count, expected); }));
+    }
+  }
+}
+
+TEST_CASE("neither party knows a bit of the other's position") {
+  using enum OneHot::Index;
+  constexpr size_t kCount = 1024;
+  check_masks_are_independent(+[] { return Carry(kCount, 4); }, 4, &Carry::set_digits);
+  check_masks_are_independent(+[] { return OneHot(kCount, 4, kAdditive); }, 4, &OneHot::set_index);
+  check_masks_are_independent(
+      +[] { return OneHot(kCount, 8, kAdditiveWithCarry); }, 8, &OneHot::set_index);
+  check_masks_are_independent(+[] { return OneHot(kCount, 8, kXor); }, 8, &OneHot::set_index);
+  check_masks_are_independent(
+      +[] { return OneHot(kCount, 11, kAdditive, true); }, 11, &OneHot::set_index);
 }
 
 TEST_CASE("a linear layer from LPN") {

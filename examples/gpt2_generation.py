@@ -20,8 +20,8 @@ class Greedy(torch.nn.Module):
     def forward(self, input_ids):
         cache, chosen = None, []
         for _ in range(NEW_TOKENS):
-            step = self.model(input_ids, cache, use_cache=True)
-            cache, input_ids = step.past_key_values, step.logits[:, -1:].argmax(-1)
+            logits, cache = self.model(input_ids, cache, use_cache=True)[:2]
+            input_ids = logits[:, -1:].argmax(-1)
             chosen.append(input_ids)
         return torch.cat(chosen, 1)
 

@@ -84,45 +84,46 @@ def _seen_size(x: Fixed) -> float:
     return math.sqrt(x.stats.typical * x.stats.largest)
 
 
-def _largest(value: Value) -> float:
-    if isinstance(value, Constant):
-        return value.magnitude
-    seen = _seen_size(value)
-    # A reciprocal may go far beyond what calibration saw.
-    return min(max(seen, value.bounds.magnitude / 16), 16 * seen)
+def _likely_size(x: Fixed) -> float:
+    """A reciprocal may go far beyond what calibration saw."""
+    seen = _seen_size(x)
+    return min(max(seen, x.bounds.magnitude / 16), 16 * seen)
 
 
 def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
     """Elementwise, with broadcasting."""
-    if isinstance(b, Fixed):
-        # Quotients and powers span many orders of magnitude, and their small values matter too.
-        result = replace(result, typical=result.fine)
+    if isinstance(b, Constant):
+        return _times_weights(context, a, b, result)
+    # Quotients and powers span many orders of magnitude, and their small values matter too.
+    result = replace(result, typical=result.fine)
     operands = [
-        _narrowed(context, a, result, _largest(b)),
-        _narrowed(context, b, result, _largest(a) if isinstance(b, Fixed) else _seen_size(a)),
+        _narrowed(context, a, result, _likely_size(b)),
+        _narrowed(context, b, result, _likely_size(a)),
+    ]
+    a, b = (context.materialise(value) for value, _ in operands)
+    product = _in_two_halves(context, a, b)
+    if product is None:
+        magnitude = a.bounds.magnitude * b.bounds.magnitude
+        a, b = (context.materialise(x) for x, _ in _fitting(context, operands, magnitude, MAX_RING))
+        factor, rows = sorted((a, b), key=lambda x: (not x.wire.with_client, x.wire.size))
+        product = by_rows(context, factor, rows, sole_holder=factor.wire.with_client)
+    if a.wire is b.wire and a.shape == b.shape:
+        product = replace(product, bounds=product.bounds.clipped(0, math.inf))
+    return context.widenable(product, _SPARE_BITS)
+
+
+def _times_weights(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:
+    operands = [
+        _narrowed(context, x, result, weights.magnitude),
+        _narrowed(context, weights, result, _seen_size(x)),
     ]
     magnitude = math.prod(_magnitude(value) for value, _ in operands)
-    first, second = (value for value, _ in operands)
-    if isinstance(first, Fixed) and isinstance(second, Fixed):
-        halves = _in_two_halves(context, first, second)
-        if halves is not None:
-            return halves
-    left, right = (
-        value
-        if isinstance(value, Fixed)
-        else context.encode(replace(value, public=False), fraction)
-        for value, fraction in _fitting(context, operands, magnitude, MAX_RING)
-    )
-    if isinstance(b, Constant):
-        product = by_rows(context, right, left, sole_holder=True)
-        bounds = broadcast(context, left, product.shape).bounds.scaled(right.bounds.low)
-        product = replace(product, bounds=bounds)
-    else:
-        factor, rows = sorted((left, right), key=lambda x: (not x.wire.with_client, x.wire.size))
-        product = by_rows(context, factor, rows, sole_holder=factor.wire.with_client)
-        if left.wire is right.wire and left.shape == right.shape:
-            product = replace(product, bounds=product.bounds.clipped(0, math.inf))
-    return context.widenable(product, WORKING_BITS if isinstance(b, Constant) else _SPARE_BITS)
+    (narrow, _), (_, fraction) = _fitting(context, operands, magnitude, MAX_RING)
+    x = context.materialise(narrow)
+    factors = context.encode(replace(weights, public=False), fraction)
+    product = by_rows(context, factors, x, sole_holder=True)
+    bounds = broadcast(context, x, product.shape).bounds.scaled(factors.bounds.low)
+    return context.widenable(replace(product, bounds=bounds), WORKING_BITS)
 
 
 def _in_two_halves(context: Context, a: Fixed, b: Fixed) -> Fixed | None:
@@ -137,12 +138,7 @@ def _in_two_halves(context: Context, a: Fixed, b: Fixed) -> Fixed | None:
     product = add(
         context, coarse, context.with_fraction(by_rows(context, rest, a), coarse.fraction)
     )
-    bounds = a.bounds * b.bounds
-    if a.wire is b.wire and a.shape == b.shape:
-        bounds = bounds.clipped(0, math.inf)
-    return context.widenable(
-        replace(product, bounds=bounds.rounded(2.0**-product.fraction)), _SPARE_BITS
-    )
+    return replace(product, bounds=(a.bounds * b.bounds).rounded(2.0**-product.fraction))
 
 
 def by_rows(context: Context, factor: Fixed, x: Fixed, *, sole_holder: bool = False) -> Fixed:

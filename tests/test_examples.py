@@ -32,6 +32,10 @@ def test_scikit_learn():
     assert run("scikit_learn.py")["error"] <= 0.01
 
 
+def test_binary_search():
+    assert run("binary_search.py")["error"] == 0
+
+
 @pytest.mark.slow
 def test_onnx_file():
     result = run("onnx_file.py")

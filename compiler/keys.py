@@ -1,8 +1,10 @@
-"""Hashed keys, and lookups by them in the clear."""
+"""Hashed keys in the clear: looking them up, and choosing them for calibration."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -75,45 +77,66 @@ def key_inputs(graph: Graph) -> dict[Node, list[Node]]:
 
 
 def draw_keys(lookups: Sequence[Node], shape: Sequence[int], random: np.random.Generator) -> _Array:
-    """Hashes that these lookups know. Random ones would all miss."""
-    keys = np.concatenate([_some_keys(lookup, shape, random) for lookup in lookups])
-    return np.asarray(random.choice(keys, tuple(shape[:-1])), np.int64)
+    """Hashes that these lookups know, chosen by row number. Random ones would all miss."""
+    tables = [lookup.inputs[0].attributes["value"] for lookup in lookups]
+    count = math.prod(shape[:-1])
+    keys = np.concatenate([table[random.integers(0, len(table), count)] for table in tables])
+    return np.asarray(random.permutation(keys)[:count], np.int64).reshape(shape)
 
 
-def _some_keys(lookup: Node, shape: Sequence[int], random: np.random.Generator) -> _Array:
-    keys: _Array = lookup.inputs[0].attributes["value"]
-    return keys[random.integers(0, len(keys), int(np.prod(shape)))]
+def with_drawn_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]:
+    """The samples with other strings. The plan would otherwise show which of theirs are keys."""
+    inputs, random = key_inputs(graph), np.random.default_rng(1)
+    return [sample | _hits(inputs, random) for sample in samples]
 
 
 def with_ordinary_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]:
-    """More samples, whose strings are keys: the given ones may all miss, and see only zeros."""
+    """More samples, whose strings hit or miss. A miss must pass the range checks like a hit."""
     inputs, random = key_inputs(graph), np.random.default_rng(0)
     if not inputs or not samples:
         return []
-    fewest = min(int(np.prod(node.shape[:-1])) for node in inputs)
-    return [
-        samples[number % len(samples)]
-        | {
-            node.attributes["name"]: draw_keys(lookups, node.shape, random)
-            for node, lookups in inputs.items()
-        }
-        for number in range(min(max(_ENOUGH_ROWS // fewest, 1), _MAX_SAMPLES))
-    ]
+    misses = [without_keys(graph, {})]
+    for node in inputs:
+        for kept in [np.zeros(node.shape, bool), *_halves(node)]:
+            hits, name = _hits(inputs, random), node.attributes["name"]
+            misses.append(hits | {name: hits[name] * kept})
+    fewest = min(math.prod(node.shape[:-1]) for node in inputs)
+    count = max(min(_ENOUGH_ROWS // fewest, _MAX_SAMPLES), len(misses))
+    strings = [*misses, *(_hits(inputs, random) for _ in range(count))]
+    return [samples[number % len(samples)] | own for number, own in enumerate(strings)]
+
+
+def without_keys(graph: Graph, sample: _Sample) -> _Sample:
+    """No string hashes to 0."""
+    inputs = key_inputs(graph)
+    return sample | {node.attributes["name"]: np.zeros(node.shape, np.int64) for node in inputs}
 
 
 def with_extreme_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]:
-    """More samples, which read the outermost rows, so that no key fails a range check."""
-    made = []
-    for node, lookups in key_inputs(graph).items() if samples else ():
+    """More samples, which read the outermost rows, so that those pass the range checks too."""
+    inputs, random = key_inputs(graph), np.random.default_rng(2)
+    strings = []
+    for node, lookups in inputs.items() if samples else ():
+        name, halves = node.attributes["name"], _halves(node) or [np.ones(node.shape, bool)]
         for lookup in lookups:
             keys, table = (source.attributes["value"] for source in lookup.inputs[:2])
-            # Every string of a sample is the same, since the lookup may read only some of them.
-            made += [
-                samples[number % len(samples)]
-                | {node.attributes["name"]: np.broadcast_to(keys[row], node.shape)}
-                for number, row in enumerate(_outermost_rows(table))
-            ]
-    return made
+            for row, half in itertools.product(_outermost_rows(table), halves):
+                hits = _hits(inputs, random)
+                strings.append(hits | {name: np.where(half, keys[row], hits[name])})
+    return [samples[number % len(samples)] | own for number, own in enumerate(strings)]
+
+
+def _hits(inputs: dict[Node, list[Node]], random: np.random.Generator) -> _Sample:
+    return {
+        node.attributes["name"]: draw_keys(lookups, node.shape, random)
+        for node, lookups in inputs.items()
+    }
+
+
+def _halves(node: Node) -> list[NDArray[np.bool_]]:
+    """The even strings and the odd ones, if there are several: a model may compare their rows."""
+    numbers = np.arange(math.prod(node.shape)).reshape(node.shape) // LIMBS
+    return [numbers % 2 == 0, numbers % 2 == 1] if numbers.any() else []
 
 
 def _outermost_rows(table: _Array) -> list[int]:

@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import NDArray
 from obliq.compiler.builder import MAX_TENSOR_SIZE
 from obliq.compiler.graph import Graph
-from obliq.compiler.keys import LIMB_RANGE, key_inputs
+from obliq.compiler.keys import LIMB_RANGE, key_inputs, with_drawn_keys, without_keys
 from obliq.compiler.passes.masks import mask_inputs
 from obliq.compiler.pipeline import compile_graph
 from obliq.converters import convert
@@ -79,6 +79,9 @@ def compile(
         example = _fitted(samples[0], wanted)[0] if samples else None
         graph = convert(model.to_onnx(example), wanted)
         fitted = [_typed(graph, piece) for sample in samples for piece in _fitted(sample, wanted)]
+        if fitted and key_inputs(graph):
+            fitted = with_drawn_keys(graph, fitted)
+            _require_finite_miss(model, without_keys(graph, fitted[0]))
         compiled = compile_graph(graph, fitted, _all_ranges(graph, ranges), link, progress)
         report("Checking against the float model")
         program = Program(compiled.plan, compiled.weights, compiled.error)
@@ -143,6 +146,15 @@ def _require_acceptable_shapes(source: Source, samples: list[Arrays]) -> None:
                     f"does not take. Give samples like the first: {_shapes_of(samples[0])}."
                 )
         seen.add(inner)
+
+
+def _require_finite_miss(source: Source, sample: Arrays) -> None:
+    for name, output in (source.float_outputs(sample) or {}).items():
+        if not np.isfinite(output).all():
+            raise UnsupportedModelError(
+                f"The output {name!r} holds NaN or infinity where a string is no key, and its row "
+                "is zeros. Keep divisors and logarithms away from 0, as with clamp."
+            )
 
 
 def _typed(graph: Graph, sample: Arrays) -> Arrays:

@@ -120,8 +120,11 @@ def test_saved_loaded_and_served(secure, tmp_path):
 
 
 def test_the_plan_is_the_same_for_other_keys(secure):
-    model = Scorer([f"other-{key}" for key in KEYS]).eval()
-    other = obliq.compile(model, query(["no one", "nor this"]))
+    """Here the example's strings are keys, with the most unusual rows."""
+    keys = [f"other-{key}" for key in KEYS]
+    keys[WEIGHT.norm(dim=1).argmin()], keys[WEIGHT.norm(dim=1).argmax()] = "no one", "nor this"
+    other = obliq.compile(Scorer(keys).eval(), query(["no one", "nor this"]))
+    assert other.error == secure.program.error
     assert zlib.decompress(other.bundle.public) == zlib.decompress(secure.program.bundle.public)
 
 
@@ -184,6 +187,7 @@ def test_hashes_that_depend_on_the_weights_are_refused():
         obliq.compile(Shifted(KEYS, WEIGHT).eval(), hash_keys(ASKED))
 
 
+@pytest.mark.slow
 def test_the_fraud_score_example():
     names = runpy.run_path(Path(__file__).parents[2] / "examples" / "fraud_score.py")
     assert_close(names["private"], names["plain"], atol=0.01, rtol=0)
@@ -200,3 +204,29 @@ def test_features_of_very_different_scales_all_count():
     program = obliq.compile(Standardised(KEYS, WEIGHT * scales).eval(), hash_keys(ASKED))
     found = program.simulate(hash_keys(ASKED)).outputs["output"]
     assert_close(torch.from_numpy(found), ROWS, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["normalised", "shifted"])
+def test_a_miss_passes_the_range_checks_though_the_example_hits(kind):
+    torch.manual_seed(0)
+    if kind == "normalised":
+        model = nn.Sequential(KeyedEmbedding(KEYS, WEIGHT), nn.LayerNorm(3))
+    else:
+        model = nn.Sequential(KeyedEmbedding(KEYS, 10 * WEIGHT + 2000), nn.BatchNorm1d(3))
+        model[1].running_mean += 2000
+        model[1].running_var *= 100
+        for width in (3, 16, 16):
+            model.extend([nn.Linear(width, 16), nn.ReLU()])
+    program = obliq.compile(model.eval(), hash_keys(["user-0"]))
+    for hashes in hash_keys([["user-7"], ["nobody"]]):
+        found = torch.from_numpy(program.simulate(hashes).outputs["output"])
+        assert_close(found, model(hashes).detach(), atol=0.02, rtol=0.01)
+
+
+def test_a_model_that_cannot_take_a_miss_is_refused():
+    class Logarithm(KeyedEmbedding):
+        def forward(self, hashes):
+            return super().forward(hashes).log()
+
+    with pytest.raises(UnsupportedModelError, match="no key"):
+        obliq.compile(Logarithm(KEYS, WEIGHT.exp()).eval(), hash_keys(["user-0"]))

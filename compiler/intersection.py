@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.keys import LIMB_RANGE, LIMBS
@@ -16,6 +18,25 @@ from obliq.runtime.variant import Variant
 INPUT, OUTPUT = "psi_hashes", "psi_matches"
 # A false match among this many is rarer than 2^-40: see kTagSlots in kernels/base/parameters.h.
 MAX_STRINGS = 2**23
+_FEWEST_KEYS = 1024
+
+
+def padded(keys: NDArray[np.int16]) -> NDArray[np.int16]:
+    """With random keys up to a power of two. A plan states their number."""
+    count = max(1 << (len(keys) - 1).bit_length(), _FEWEST_KEYS)
+    filler = np.frombuffer(os.urandom((count - len(keys)) * LIMBS * 2), np.int16)
+    return np.concatenate([keys, filler.reshape(-1, LIMBS)])
+
+
+def is_intersection(plan: Plan) -> bool:
+    """Smaller batches or narrower ranges would let a server see more of the client's strings."""
+    batch = MAX_STRINGS_PER_GROUP
+    specs = (_input(batch),), (OutputSpec(OUTPUT, (batch,), "bool", 0),)
+    return (plan.inputs, plan.outputs) == specs and plan.rowwise and not plan.checked
+
+
+def _input(batch: int) -> InputSpec:
+    return InputSpec(INPUT, (batch, LIMBS), "int16", 0, *LIMB_RANGE, is_id=False)
 
 
 def intersection(
@@ -40,7 +61,7 @@ def intersection(
         registers=registers,
         instructions=instructions,
         layers=(Layer("intersection", "KeyedLookup", bits, 0),),
-        inputs=(InputSpec(INPUT, (batch, LIMBS), "int16", 0, *LIMB_RANGE, is_id=False),),
+        inputs=(_input(batch),),
         outputs=(result,),
         checked=False,
         link=link,

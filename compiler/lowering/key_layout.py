@@ -19,7 +19,8 @@ _SLOTS, _SLAB, _BAND, _TAG_SLOTS, _PRIME = 2048, 4, 64, 4, 147457
 _MAX_CELLS = 2048
 # A reply, with the OTs that carry and choose its slots, moves as much as this many queries.
 _REPLY_COST = 1.5
-_FAILURE = 2.0**-40
+# For one lookup, which leaves 2^-40 for a call that makes many.
+_FAILURE = 2.0**-48
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from obliq.cli import options
 from obliq.cli.files import read_texts
 from obliq.cli.serve import serve_bundle
 from obliq.cli.terminal import format_stats, print_json, say, step
-from obliq.compiler.intersection import INPUT, MAX_STRINGS, OUTPUT, intersection
+from obliq.compiler.intersection import MAX_STRINGS, OUTPUT, intersection, is_intersection, padded
 from obliq.compiler.keys import digests, require_few_enough
 from obliq.errors import InputError, PeerError
 from obliq.runtime.bundle import Bundle
@@ -43,7 +43,7 @@ def serve(
     def load() -> Bundle:
         items = _read_set(file)
         require_few_enough(len(items), str(file))
-        return Bundle([intersection(digests(items), link)])
+        return Bundle([intersection(padded(digests(items)), link)])
 
     serve_bundle(
         load,
@@ -80,16 +80,14 @@ def query(
         step("Querying") as progress,
         connect(address, ca, cert, key, insecure, timeout) as session,
     ):
-        if session.input_names != [INPUT]:
+        if not all(map(is_intersection, session.plans)):
             raise PeerError(
                 f"The server at {address} serves a model, not a set. Use `obliq query`, or the "
                 "address of `obliq psi serve`."
             )
         session.progress = progress
         result = session.run(hashes)
-    found = result.outputs.get(OUTPUT)
-    if found is None or found.shape != (len(items),):
-        raise PeerError(f"The server at {address} gave no intersection. Tell its owner.")
+    found = result.outputs[OUTPUT]
     matches = [line for line, is_match in zip(items.values(), found, strict=True) if is_match]
     assert result.stats is not None
     if json:

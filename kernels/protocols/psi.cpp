@@ -27,7 +27,7 @@ struct Wanted {
   KeyPlace place{{}, 0, 0, {1}};
 };
 
-std::pair<u64, u64> ordered(Block key) { return {key[0], key[1]}; }
+std::pair<u64, u64> ordered(Block key) { return {u64{key[0]}, u64{key[1]}}; }
 
 class Psi : public Instruction {
  public:

@@ -2,11 +2,14 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import trustme
-from obliq import InputError
+from obliq import InputError, PeerError, Program, connect
 from obliq.cli import psi
+from obliq.compiler.intersection import intersection, padded
+from obliq.compiler.keys import digests
 from support.servers import OBLIQ, cli, serving
 
 SERVED = [f"user{number}@example.com" for number in range(3000)] + ["Zoë", "日本語"]
@@ -105,3 +108,21 @@ def test_a_server_of_a_model_is_named(mlp_program):
     with serving(mlp_program) as running:
         done = cli("psi", "query", running.address, "-", input="a", check=False)
     assert "a model, not a set" in done.stderr
+
+
+def test_the_plan_shows_only_a_power_of_two_of_the_sets_size(address):
+    with connect(address) as session:
+        assert session.plans == (intersection(digests(map(str, range(4096))), "lan").plan,)
+    assert [len(padded(digests(SERVED[:count]))) for count in (1, 1024, 1025)] == [1024, 1024, 2048]
+
+
+@pytest.mark.parametrize(("batch", "high"), [(1, 2.0**15 - 1), (1024, 0.0)])
+def test_a_plan_that_would_show_more_of_the_client_is_refused(tmp_path, batch, high):
+    variant = intersection(digests(["a"]), "lan", batch=batch)
+    plan = replace(variant.plan, inputs=(replace(variant.plan.inputs[0], high=high),))
+    (tmp_path / "mine.txt").write_text("a")
+    with (
+        serving(Program(plan, variant.weights, {})) as running,
+        pytest.raises(PeerError, match="not a set"),
+    ):
+        psi.query(running.address, tmp_path / "mine.txt")

@@ -39,7 +39,7 @@ LpnSecret draw_secret(transport::Flight& flight, Role role, CotSource& source, s
 
 Ferret::Ferret(transport::Flight& flight, const Seeds& seeds, SoftSpoken& base,
                const parameters::Lpn& code, const Trees& trees)
-    : seeds_(seeds), code_(code), trees_(trees) {
+    : seeds_(seeds), code_(code), trees_(trees), permutations_(base.next_permutation()) {
   const Counts units = base_units(trees.count, code.depth);
   tree_cots_ = Cots(seeds.role, {units.client * base.unit(), units.server * base.unit()});
   base.produce(flight, units, tree_cots_.view());
@@ -135,7 +135,7 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
   for (size_t i = 0; i < units[peer]; ++i, ++used_[peer]) {
     const Block* keys = tree_cots_.keys.data() + used_[peer] * depth;
     Block* leaves = out.keys + i * unit();
-    ggm::expand(seeds_.hash, keys[0], seeds_.delta, depth, leaves, sums.data());
+    ggm::expand(permutation(peer), keys[0], seeds_.delta, depth, leaves, sums.data());
     for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
     std::memcpy(outgoing + i * tree_bytes, &sums[1], tree_bytes);
     add_code(trees_.first[peer] + used_[peer], leaves, nullptr);
@@ -151,7 +151,7 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
     std::memcpy(&sums[1], flight.next(tree_bytes), tree_bytes);
     for (unsigned level = 0; level < depth; ++level)
       sums[level] ^= tree_cots_.chosen[first_cot + level];
-    const size_t noise = ggm::reconstruct(seeds_.hash, sums.data(),
+    const size_t noise = ggm::reconstruct(permutation(own), sums.data(),
                                           tree_cots_.choices.data() + first_cot, depth, leaves);
     add_code(trees_.first[own] + used_[own], leaves, choices);
     choices[noise] ^= 1;

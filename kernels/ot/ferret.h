@@ -48,10 +48,15 @@ class Ferret : public CotSource {
   Ferret(transport::Flight& flight, const Seeds& seeds, SoftSpoken& base,
          const parameters::Lpn& code, const Trees& trees);
   void add_code(size_t tree, Block* values, u8* choices) const;
+  // For the next tree in which that party chooses.
+  simd::AesKey permutation(Role chooser) const {
+    return derived_permutation(permutations_, static_cast<u64>(chooser), used_[chooser]);
+  }
 
   const Seeds& seeds_;
   parameters::Lpn code_;
   Trees trees_;
+  simd::AesKey permutations_;
   Counts used_;
   Cots tree_cots_;
 };

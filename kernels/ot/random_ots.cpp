@@ -22,6 +22,7 @@ void RandomOts::refill(transport::Flight& flight, Counts counts) {
   std::copy_n(batch_.choices.data() + handed_out_[own], spare[own], next.choices.data());
   batch_ = std::exchange(next, {});
   handed_out_ = counts;
+  permutation_ = next_permutation();
   source_.produce(flight, units,
                   {batch_.keys.data() + spare[peer], batch_.chosen.data() + spare[own],
                    batch_.choices.data() + spare[own]});
@@ -36,7 +37,7 @@ Pads RandomOts::hash(const Block* keys, Block offset, Role chooser, size_t count
     for (size_t i = 0; i < count; ++i) std::fill_n(out + i * blocks, blocks, keys[i]);
     keys = out;
   }
-  simd::kernels().tweaked_hash(seeds_.hash, keys, offset, 2 * stream_ + static_cast<u64>(chooser),
+  simd::kernels().tweaked_hash(permutation_, keys, offset, 2 * stream_ + static_cast<u64>(chooser),
                                tweaks_[chooser], out, blocks * count);
   return pads;
 }

@@ -31,15 +31,20 @@ class RandomOts {
   const Block* chosen(size_t first) const { return batch_.chosen.data() + first; }
   const Block* keys(size_t first) const { return batch_.keys.data() + first; }
   Block delta() const { return seeds_.delta; }
-  // Public, and the same for both parties.
-  const simd::AesKey& permutation() const { return seeds_.hash; }
+  // Public, and the same for both parties. Each refill brings a new one.
+  const simd::AesKey& permutation() const { return permutation_; }
 
  private:
+  simd::AesKey next_permutation() {
+    return derived_permutation(seeds_.hash, 2 * stream_, refills_++);
+  }
   Pads hash(const Block* keys, Block offset, Role chooser, size_t count, size_t words) const;
 
   const Seeds& seeds_;
   CotSource& source_;
   u64 stream_;
+  u64 refills_ = 0;
+  simd::AesKey permutation_ = next_permutation();
   Cots batch_;
   Counts handed_out_;  // the rest of the batch starts the next one
   Counts tweaks_;

@@ -103,6 +103,12 @@ void spread_choices(const u64* row, u8* choices) {
 
 }  // namespace
 
+simd::AesKey derived_permutation(const simd::AesKey& parent, u64 family, u64 number) {
+  Block key{};
+  simd::kernels().aes_counter(parent, family, number, &key, 1);
+  return expand_key(key);
+}
+
 Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
     : role(own_role),
       delta(os_random_block() | Block{backend == Backend::kEmp, 0}),

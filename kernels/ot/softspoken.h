@@ -23,11 +23,15 @@ struct Seeds {
 
   Role role;
   Block delta;
-  simd::AesKey hash{};  // public: the permutation behind every hash of this connection
+  simd::AesKey hash{};  // public: every permutation of this connection derives from it
   std::vector<simd::AesKey> chooser_leaves;
   // Leaf x is the peer's leaf x ^ (its part of delta). Leaf 0 of each tree is the unknown one.
   std::vector<simd::AesKey> sender_leaves;
 };
+
+// An independent public permutation for each label. One guess at delta can be tested against all
+// the hashes under one permutation at once, so none serves more than a batch of OTs or a tree.
+simd::AesKey derived_permutation(const simd::AesKey& parent, u64 family, u64 number);
 
 class SoftSpoken : public CotSource {
  public:
@@ -41,6 +45,10 @@ class SoftSpoken : public CotSource {
 
   size_t unit() const override { return kUnit; }
   void produce(transport::Flight& flight, Counts units, CotView out) override;
+  // A new one at each call, for an extension that builds on this one.
+  simd::AesKey next_permutation() {
+    return derived_permutation(seeds_.hash, 2 * stream_ + 1, permutations_++);
+  }
 
  private:
   void choose_tiles(size_t count, Block* tiles, u8* choices, u8* message);
@@ -50,6 +58,7 @@ class SoftSpoken : public CotSource {
   u64 stream_;
   u64 chosen_tiles_ = 0;
   u64 sent_tiles_ = 0;
+  u64 permutations_ = 0;
 };
 
 }  // namespace obliq::ot

@@ -1,3 +1,4 @@
+import itertools
 import socket
 import threading
 import time
@@ -63,10 +64,31 @@ def test_queries_prepared_together_share_their_rounds(server, clean_stats, count
         session.prepare(count)
         results = [session.run(tiny.rows(seed=seed)) for seed in range(count)]
         counted = sum(phase["bytes"] for r in results for phase in r.stats.to_dict().values())
-        assert relay.moved == counted
+        wait_until(lambda: relay.moved == counted)
     assert all(tiny.is_right(r.outputs["y"], tiny.rows(seed=i)) for i, r in enumerate(results))
     assert results[0].stats.offline.rounds <= clean_stats.offline.rounds / 3
     assert results[0].stats.offline.bytes <= clean_stats.offline.bytes
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_queries_prepared_together_share_no_mask(mlp_program, backend):
+    with (
+        serving(mlp_program, ot=backend) as server,
+        Relay(server.address) as relay,
+        obliq.connect(relay.address) as session,
+    ):
+        session.prepare(4)
+        stats = [session.run(tiny.rows()).stats for _ in range(4)]
+        counted = sum(phase["bytes"] for each in stats for phase in each.to_dict().values())
+        wait_until(lambda: relay.moved == counted)
+    run = frame(wire.Kind.RUN, wire.REQUEST.pack(0, 1, False))
+    sent = [np.frombuffer(part, np.uint8) for part in relay.to_server.split(run)[1:]]
+    assert len(sent) == 4
+    # Headers are equal; of the rest, one byte in 256 is.
+    fixed = np.all(np.equal(sent, sent[0]), axis=0)
+    assert fixed.mean() < 0.6
+    for first, second in itertools.combinations(sent, 2):
+        assert np.mean(first[~fixed] == second[~fixed]) < 0.15
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -1,8 +1,11 @@
 import json
 import zlib
+from dataclasses import replace
 
 import pytest
+from obliq import _kernels
 from obliq.runtime import public
+from obliq.runtime.plan import Instruction, Register
 from obliq.runtime.public import FormatError, decode_public, encode_public
 
 
@@ -42,6 +45,21 @@ def test_a_hostile_field_is_refused(mlp_program, path, value):
     holder[last] = value
     with pytest.raises(FormatError):
         decode_public(zlib.compress(json.dumps(document).encode()))
+
+
+def test_a_plan_cannot_keep_its_reader_busy(mlp_program):
+    """Each of these products takes a search for its packing."""
+    count, size = 30_000, 2**26
+    shape = {"batch": 1, "rows": 2**13, "inner": 2**13, "columns": 2**13, "weight": 0}
+    instructions = [Instruction("input", (), (0,), {"position": 0}, 0)]
+    instructions += [Instruction("linear", (0,), (i,), shape, 0) for i in range(1, count)]
+    plan = replace(
+        mlp_program.plan, registers=(Register(size, 32),) * count, instructions=tuple(instructions)
+    )
+    with pytest.raises(_kernels.PlanError, match="too long to check"):
+        plan.check_within(0.05)
+    with pytest.raises(FormatError, match="too long to check"):
+        decode_public(mlp_program.bundle.public, 0)
 
 
 def test_a_compression_bomb_is_refused():

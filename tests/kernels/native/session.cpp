@@ -1,0 +1,62 @@
+#include <set>
+
+#include "ot/emp_ferret.h"
+#include "parties.h"
+
+namespace obliq::test {
+namespace {
+
+TEST_CASE("no two batches of OTs, and no two extensions, share a permutation") {
+  const auto keys = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    std::set<std::pair<u64, u64>> seen;
+    const auto note = [&](const simd::AesKey& key) {
+      seen.emplace(u64{key.rounds[0][0]}, u64{key.rounds[0][1]});
+    };
+    note(seeds.hash);
+    for (const u64 stream : {0, 1}) {
+      ot::SoftSpoken source(seeds, stream);
+      ot::RandomOts ots(seeds, source, stream);
+      for (size_t batch = 0; batch < 3; ++batch) {
+        ots.refill(flight, {1, 1});
+        note(ots.permutation());
+        note(source.next_permutation());
+      }
+    }
+    return seen;
+  });
+  CHECK(keys.client == keys.server);
+  CHECK(keys.client.size() == 1 + 2 * 3 * 2);
+}
+
+TEST_CASE("queries that are prepared together each give their own result") {
+  constexpr size_t kQueries = 5;
+  const auto plan = std::make_shared<Circuit>(
+      std::vector<Register>{{1, 32}, {1, 32}, {1, 32}, {1, 1}},
+      std::vector<Statement>{{"input", {}, {0}, {{"position", {0}}}},
+                             {"constant", {}, {1}, {{"values", {2}}, {"client", {0}}}},
+                             {"sub", {0, 1}, {2}, {}},
+                             {"negative", {2}, {3}, {{"bits", {32}}}},
+                             {"reveal", {3}, {}, {{"position", {0}}, {"bits", {1}}}}},
+      false);
+  const auto model = std::make_shared<Model>(plan, std::vector<Weight>{}, nullptr);
+  for (const auto backend : {ot::Backend::kAutomatic, ot::Backend::kEmp}) {
+    if (backend == ot::Backend::kEmp && !ot::has_emp()) continue;
+    const auto below_two = between_parties([&](Role role, auto stream) {
+      Session session(std::move(stream), role, kTimeout, kTimeout, backend);
+      session.setup();
+      std::vector<bool> results;
+      for (Stock& stock :
+           session.prepare_many(plan, role == Role::kServer ? model : nullptr, kQueries)) {
+        const Integers value{std::ssize(results)};
+        const std::vector<std::span<const i64>> inputs(role == Role::kClient ? 1 : 0, value);
+        const auto outputs = session.run(stock, inputs);
+        results.push_back(!outputs.empty() && outputs[0][0] != 0);
+      }
+      return results;
+    });
+    CHECK(below_two.client == std::vector{true, true, false, false, false});
+  }
+}
+
+}  // namespace
+}  // namespace obliq::test

@@ -196,9 +196,14 @@ void Authenticator::note(std::span<const Wire> wires) {
 }
 
 void Authenticator::fold(Prg& coins) {
-  const auto factors = coins.draw<Block>(noted_.size());
-  folded_ ^= simd::kernels().field_dot(factors.data(), noted_.data(), kAll, noted_.size());
-  noted_.clear();
+  const auto combine = [&](std::vector<Block>& terms) {
+    const auto factors = coins.draw<Block>(terms.size());
+    const Block sum = simd::kernels().field_dot(factors.data(), terms.data(), kAll, terms.size());
+    terms.clear();
+    return sum;
+  };
+  folded_ ^= combine(noted_);
+  folded_equal_ ^= combine(equal_)[0];
 }
 
 // The mask's share is the party's own word, which hides its share of the sum whatever delta the
@@ -213,17 +218,19 @@ void Authenticator::verify() {
       std::exchange(folded_, Share{}) ^ Share { own, (pack(masks.client) ^ pack(masks.server))[1] };
   swap_message(flight_, u64{sum[0]});
   flight_.exchange();
-  require_equal(sum[1] ^ times(sum[0] ^ next_message<u64>(flight_), delta_[1]));
+  // The two words stay apart: what the peer opened could otherwise cancel an error in the second.
+  require_equal(Block{sum[1] ^ times(sum[0] ^ next_message<u64>(flight_), delta_[1]),
+                      std::exchange(folded_equal_, 0)});
 }
 
 // Opening the two values, even from commitments, would show a cheater their difference, from which
 // it could work out an address. So each party proves that it can reach the same Diffie-Hellman key
 // on a generator that is the hash of its value. That tests one guess and shows nothing else.
-void Authenticator::require_equal(u64 value) {
+void Authenticator::require_equal(Block words) {
   using Point = std::array<u8, crypto_core_ristretto255_BYTES>;
   Point generator;
   crypto_core_ristretto255_from_hash(
-      generator.data(), hash_of<crypto_core_ristretto255_HASHBYTES>(next_seed(), value).data());
+      generator.data(), hash_of<crypto_core_ristretto255_HASHBYTES>(next_seed(), words).data());
   std::array<u8, crypto_core_ristretto255_SCALARBYTES> secret{};
   crypto_core_ristretto255_scalar_random(secret.data());
   const auto raised = [&](const Point& base) {
@@ -253,7 +260,7 @@ std::vector<u64> Authenticator::open(std::span<const Share> shares) {
   std::vector<u64> values;
   for (const Share& share : shares) {
     values.push_back(share[0] ^ next_message<u64>(flight_));
-    note(Share{0, share[1] ^ times(values.back(), delta_[1])});
+    note_equal(share[1] ^ times(values.back(), delta_[1]));
   }
   verify();
   return values;

@@ -67,11 +67,15 @@ class Authenticator {
   // Neither party can steer or foresee it. 1 round.
   Block toss();
 
+  // For the check that it is a valid share of some value. A cheater may shift its own share of
+  // that value at will, so this says nothing about which.
   void note(Share share) { noted_.push_back(share); }
   void note(std::span<const Wire> wires);
-  // Reduces what is noted to one share. `coins` must have been tossed after all of it was fixed.
+  // For the check that the two parties' words are equal. To compare values, note their MACs.
+  void note_equal(u64 word) { equal_.push_back(Block{word, 0}); }
+  // Reduces what is noted to three words. `coins` must have been tossed after all of it was fixed.
   void fold(Prg& coins);
-  // Throws CheatingError unless all that was noted is valid.
+  // Throws CheatingError unless all that was noted holds.
   void verify();
   // Gives both parties the values, and verifies them.
   std::vector<u64> open(std::span<const Share> shares);
@@ -81,7 +85,7 @@ class Authenticator {
 
   void commit_to_next_coin();
   void extend();
-  void require_equal(u64 value);
+  void require_equal(Block words);
 
   Flight& flight_;
   Role role_;
@@ -98,6 +102,8 @@ class Authenticator {
 
   std::vector<Share> noted_;
   Share folded_{};
+  std::vector<Block> equal_;
+  u64 folded_equal_ = 0;
 };
 
 }  // namespace obliq::checked

@@ -128,7 +128,7 @@ class Memory {
     const u64 own = masked[0];
     const PerRole<Wires> shares = authenticator_.input({&own, 1}, value.size());
     const Wires stale = shares.client ^ shares.server ^ pad;
-    authenticator_.note(Share{pack(stale)[0], masked[1] ^ pack(part(pad, 64, 64))[0]});
+    authenticator_.note_equal(pack(stale)[1] ^ masked[1] ^ pack(part(pad, 64, 64))[0]);
 
     Wires old = stale ^ stashed;
     const Wires change = old ^ value;
@@ -250,24 +250,12 @@ size_t traffic_limit(const Accesses& accesses) {
          refreshes * (sizeof(Block) << accesses.index_bits);
 }
 
-}  // namespace
-
-void MemoryParty::setup() {
-  const std::lock_guard lock(busy_);
-  channel_.begin_phase(size_t{1} << 13);
-  authenticator_ = std::make_unique<Authenticator>(flight_, role_);
-}
-
-std::vector<u64> MemoryParty::run(const Accesses& accesses) {
-  const std::lock_guard lock(busy_);
-  validate(accesses);
-  const std::unique_ptr<Authenticator> authenticator = std::move(authenticator_);
-  if (!authenticator) throw PlanError("a checked memory needs a set-up before each run");
-  channel_.begin_phase(traffic_limit(accesses));
-  const auto memory = std::make_unique<Memory>(flight_, role_, *authenticator, accesses.index_bits);
+std::vector<u64> run_accesses(Flight& flight, Role role, Authenticator& authenticator,
+                              const Accesses& accesses) {
+  const auto memory = std::make_unique<Memory>(flight, role, authenticator, accesses.index_bits);
 
   // What is read is opened under the client's masks.
-  const bool client = role_ == Role::kClient;
+  const bool client = role == Role::kClient;
   const size_t count = accesses.values.size();
   const Words masks = client ? Prg().draw<u64>(count) : Words(count, 0);
   const unsigned width = std::max(accesses.index_bits, accesses.bits);
@@ -276,16 +264,46 @@ std::vector<u64> MemoryParty::run(const Accesses& accesses) {
   for (size_t i = 0; i < count; ++i) {
     if (i % accesses.period == 0) memory->refresh();
     const PerRole<Wires> given =
-        authenticator->input(std::array{accesses.offsets[i], accesses.values[i], masks[i]}, width);
+        authenticator.input(std::array{accesses.offsets[i], accesses.values[i], masks[i]}, width);
     const Wires shared = given.client ^ given.server;
     read = memory->replace(part(shared, 0, accesses.index_bits) ^ read,
                            part(shared, width, accesses.bits));
     results.push_back(pack(read ^ part(given.client, 2 * size_t{width}, accesses.bits)));
   }
-  authenticator->verify();
-  std::vector<u64> values = authenticator->open(results);
+  authenticator.verify();
+  std::vector<u64> values = authenticator.open(results);
   if (!client) return {};
   for (size_t i = 0; i < count; ++i) values[i] ^= masks[i] & low_mask(accesses.bits);
+  return values;
+}
+
+}  // namespace
+
+template <class Phase>
+void MemoryParty::run_phase(size_t limit, Phase phase) {
+  channel_.begin_phase(limit);
+  try {
+    phase();
+  } catch (...) {
+    channel_.fail("this connection failed earlier");
+    throw;
+  }
+}
+
+void MemoryParty::setup() {
+  const std::lock_guard lock(busy_);
+  run_phase(size_t{1} << 13,
+            [&] { authenticator_ = std::make_unique<Authenticator>(flight_, role_); });
+}
+
+std::vector<u64> MemoryParty::run(const Accesses& accesses) {
+  const std::lock_guard lock(busy_);
+  validate(accesses);
+  const std::unique_ptr<Authenticator> authenticator = std::move(authenticator_);
+  if (!authenticator) throw PlanError("a checked memory needs a set-up before each run");
+  std::vector<u64> values;
+  run_phase(traffic_limit(accesses),
+            [&] { values = run_accesses(flight_, role_, *authenticator, accesses); });
   return values;
 }
 

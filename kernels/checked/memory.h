@@ -30,8 +30,8 @@ class MemoryParty {
               std::chrono::duration<double> timeout)
       : channel_(std::move(stream), timeout), flight_(channel_, 0), role_(role) {}
 
-  // Each throws LinkError or CheatingError. A set-up serves one run, so that a peer that was
-  // caught gets no second guess at the same secrets.
+  // Each throws LinkError or CheatingError, and the connection then stays failed: a peer that was
+  // caught gets no second guess on it. A set-up serves one run.
   void setup();
   std::vector<u64> run(const Accesses& accesses);
 
@@ -39,6 +39,9 @@ class MemoryParty {
   transport::Traffic traffic() { return channel_.traffic(); }
 
  private:
+  template <class Phase>
+  void run_phase(size_t limit, Phase phase);
+
   transport::Channel channel_;
   Flight flight_;
   Role role_;

@@ -7,7 +7,7 @@ namespace obliq {
 namespace {
 
 constexpr size_t kKeyWords = 2;
-// So that a short plan cannot ask for hours of hashing.
+// For one instruction, whose hashing no timeout can interrupt.
 constexpr size_t kMaxVisits = size_t{1} << 36;
 
 class ArrayInstruction : public Instruction {

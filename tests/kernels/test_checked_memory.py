@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from obliq import _kernels
 
-from .parties import HEADER_BYTES
+from .parties import HEADER_BYTES, header
 from .test_privacy import assert_uniform, recurring_pieces
 
 STOPPED = (_kernels.CheatingError, _kernels.LinkError)
@@ -61,11 +62,11 @@ class Program:
     def _forward(self, source, target, to_server, alter):
         sent = self.sent[to_server]
         with suppress(OSError), source.makefile("rb") as stream:
-            while len(header := stream.read(HEADER_BYTES)) == HEADER_BYTES:
-                sent.append(stream.read(int.from_bytes(header[:6], "little")))
+            while len(head := stream.read(HEADER_BYTES)) == HEADER_BYTES:
+                sent.append(stream.read(int.from_bytes(head[:6], "little")))
                 payload = bytearray(sent[-1])
                 alter(to_server, len(sent) - 1, payload)
-                target.sendall(header + payload)
+                target.sendall(head + payload)
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
 
@@ -168,6 +169,54 @@ def test_a_wrong_circuit_is_caught():
         assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
 
 
+def add_word(payload, word, at=0):
+    payload[at : at + 8] = (int.from_bytes(payload[at : at + 8], "little") ^ word).to_bytes(
+        8, "little"
+    )
+
+
+def field_product(a, b):
+    product = 0
+    for bit in range(63, -1, -1):
+        product = product << 1 ^ (product >> 63) * (2**64 + 0x1B) ^ (b >> bit & 1) * a
+    return product
+
+
+def test_a_wrong_result_cannot_be_paid_for_in_the_check():
+    """The cheater shifts a result, and then its share of the check's sum by the same error."""
+    program, error = small_program(), 0x42
+    program.run()
+    opening, toss, check = (len(program.sent[True]) - back for back in (6, 5, 3))
+
+    def alter(to_server, number, payload):
+        if number == opening:
+            add_word(payload, error)
+        if number == check:
+            coins = (np.frombuffer(sent[toss], np.uint8, 16) for sent in program.sent.values())
+            cipher = Cipher(algorithms.AES(np.bitwise_xor(*coins).tobytes()), modes.ECB())
+            factor = int.from_bytes(cipher.encryptor().update(bytes(16))[:8], "little")
+            add_word(payload, field_product(factor, error))
+
+    for ending in program.run(alter):
+        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+
+
+def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught():
+    """The server's unit vector is odd, so one error in all rows of its copy enters its share.
+
+    It then authenticates that share properly, and only the entry's own MAC disagrees.
+    """
+    program = Program([3], [9], index_bits=6, bits=8, period=1)
+
+    def alter(to_server, number, payload):
+        if to_server and len(payload) == 16 * 2**6:
+            for row in range(2**6):
+                add_word(payload, 0x42, 16 * row)
+
+    for ending in program.run(alter):
+        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+
+
 def test_the_results_are_opened_under_masks():
     program = Program([1] * 64, [0] * 64, index_bits=1, bits=64, period=64, share=0)
     program.run()
@@ -231,3 +280,14 @@ def test_bad_options(change):
             party.run([0], [0], **(options | change))
         with pytest.raises(_kernels.PlanError, match="needs a set-up"):
             party.run([0], [0], **options)
+
+
+def test_a_failed_connection_gives_no_second_try():
+    near, far = socket.socketpair()
+    with near, far:
+        party = _kernels.CheckedMemory(near.fileno(), server=False, timeout=5)
+        far.sendall(header(32) + b"\xff" * 32)
+        with pytest.raises(_kernels.LinkError, match="invalid key"):
+            party.setup()
+        with pytest.raises(_kernels.LinkError, match="failed earlier"):
+            party.setup()

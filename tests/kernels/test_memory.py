@@ -146,7 +146,7 @@ def test_every_operand_must_be_wide_enough():
                 s.circuit()
 
 
-def test_a_short_plan_cannot_ask_for_endless_hashing():
+def test_one_instruction_cannot_ask_for_endless_hashing():
     s, size = Sketch(), 2**20
     x = s.emit("constant", [], (size, 32), values=[0], client=0)
     s.emit("write", [x, x, x], (size, 32), batch=1, length=size, width=1)

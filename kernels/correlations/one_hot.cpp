@@ -232,6 +232,23 @@ void OneHot::interleave(const Job& job, unsigned level, const Words& products) {
   }
 }
 
+std::vector<OneHot> OneHot::split(size_t parts) && {
+  if (parts == 0 || count_ % parts != 0) throw std::logic_error("the parts must be equal");
+  const Words planes = std::move(planes_);
+  const Buffer<u16> positions = std::move(positions_);
+  const size_t each = count_ / parts;
+  std::vector<OneHot> result;
+  for (size_t first = 0; first < count_; first += each) {
+    OneHot& part = result.emplace_back(each, bits_, index_);
+    part.allocate(role_);
+    std::copy_n(&positions[first], each, part.positions_.data());
+    for (size_t word = 0; word < words(); ++word) {
+      std::copy_n(&planes[word * count_ + first], each, &part.planes_[word * each]);
+    }
+  }
+  return result;
+}
+
 void OneHot::set_index(size_t first, const u64* shares, size_t count, unsigned shift) {
   u16* position = &positions_[first];
   if (additive()) {
@@ -251,8 +268,8 @@ Bytes OneHot::carries(const u16* distances) const {
     for_each(count_, [=, mask = low_mask(bits_), in = &planes_[word * count_],
                       out = passed.data()](size_t i) {
       const u64 distance = distances[i] & mask;
-      const u64 part = (u64{1} << (distance % 64)) - 1;
-      out[i] ^= in[i] & ((distance / 64 > word ? ~u64{0} : 0) | (distance / 64 == word ? part : 0));
+      const u64 below = std::min<u64>(distance - std::min<u64>(distance, 64 * word), 64);
+      out[i] ^= in[i] ^ (in[i] >> (below / 2) >> (below - below / 2));  // for its parity
     });
   }
   Bytes carries(count_);

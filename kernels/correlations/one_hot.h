@@ -60,6 +60,9 @@ class OneHot : public Correlation {
   void allocate(Role role) override;
   void generate(Lane& lane, size_t first, size_t count) override;
 
+  // Cuts generated vectors into `parts` equal correlations. Made as one, they take fewer rounds.
+  std::vector<OneHot> split(size_t parts) &&;
+
   // The index is `bits` bits of each share, from bit `shift` up. Calls may cover it in parts.
   void set_index(size_t first, const u64* shares, size_t count, unsigned shift);
   void send(Flight& flight) const { flight.swap(positions_.data(), count_, bits_); }

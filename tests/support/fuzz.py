@@ -9,6 +9,7 @@ import itertools
 import json
 import random
 import re
+import runpy
 import socket
 import struct
 import tempfile
@@ -19,8 +20,10 @@ from pathlib import Path
 import numpy as np
 import obliq
 from obliq import _kernels
+from obliq.bench import make_case
 from obliq.runtime import public, wire
 from obliq.runtime.bundle import MANIFEST
+from obliq.runtime.plan import InputSpec, Instruction, Layer, OutputSpec, Plan, Register
 
 from support.relay import Relay
 from support.servers import serving
@@ -130,20 +133,68 @@ class Messages:
         self._resources.close()
 
 
+def _plan_of(sketch):
+    circuit = sketch.circuit()
+    return Plan(
+        registers=tuple(Register(*register) for register in sketch.registers),
+        instructions=tuple(Instruction(*instruction, 0) for instruction in sketch.instructions),
+        layers=(Layer("", "", 0, 0),),
+        inputs=tuple(
+            InputSpec(f"x{place}", (size,), "int64", 0, 0, 1, False)
+            for place, size in enumerate(circuit.input_sizes)
+        ),
+        outputs=tuple(
+            OutputSpec(f"y{place}", (size,), "int64", 0)
+            for place, size in enumerate(circuit.output_sizes)
+        ),
+        checked=False,
+        link="wan",
+    )
+
+
+def _seed_plans():
+    """With their weights. Together they have every instruction."""
+    for name, size in [("rotl", 4), ("psi", 40), ("fable", 64), ("memory", 16)]:
+        variant = make_case(name, "lan", count=3, table_size=size).variant
+        yield variant.plan, variant.weights
+    # By its path, since `kernels` is also the name of a package that transformers installs.
+    sketches = runpy.run_path(str(Path(__file__).parents[1] / "kernels" / "sketch.py"))
+    rest, secrets = sketches["Sketch"](), sketches["random_secrets"](0)
+    scalar, shape = rest.weight([3], np.int64), {"batch": 1, "rows": 9, "inner": 1, "columns": 1}
+    rest.reveal(
+        rest.emit("mark", [rest.value([1, 2])], (10, 1), length=5),
+        rest.emit("vole", [], (18, 64), weight=scalar, prime=0),
+        rest.emit("lpn_linear", [rest.value(range(9))], (9, 32), weight=rest.weight([3]), **shape),
+    )
+    for sketch in (rest, sketches["every_instruction"](secrets, secrets)):
+        yield _plan_of(sketch), sketch.weights
+
+
 class Plans:
     def __init__(self):
         program = obliq.load(FIXTURE)
-        self._weights = program.weights
+        self._weights = [program.weights]
         self.seeds = [zlib.decompress(program.bundle.public)]
+        for plan, weights in _seed_plans():
+            self._weights.append(weights)
+            self.seeds.append(
+                zlib.decompress(public.encode_public(public.PublicPart((plan,), None)))
+            )
 
     def feed(self, data):
         with suppress(public.FormatError):
             public.decode_public(data)
-        with suppress(public.FormatError, _kernels.PlanError):
+        with suppress(public.FormatError):
             for plan in public.decode_public(zlib.compress(data, 0), public.CHECK_SECONDS).plans:
                 if _small(plan.circuit) and all(r.size < _SMALL_BYTES for r in plan.registers):
-                    inputs = [np.ones(size, np.int64) for size in plan.circuit.input_sizes]
-                    plan.circuit.simulate(self._weights, inputs)
+                    self._simulate(plan.circuit)
+
+    def _simulate(self, circuit):
+        inputs = [np.ones(size, np.int64) for size in circuit.input_sizes]
+        for weights in self._weights:
+            with suppress(_kernels.PlanError, _kernels.PlacementError):
+                circuit.simulate(weights, inputs)
+                return
 
 
 class Bundles:

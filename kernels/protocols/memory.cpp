@@ -138,12 +138,13 @@ class Read : public Access {
   size_t rounds() const override { return 2 + aes().rounds; }
 
   Correlations correlations(const std::any* /*encoded*/) const override {
-    Needs needs;
-    needs.correlations.add(PointFunction(shape_));
-    SharedCipher(aes(), blocks()).declare(needs);
-    needs.correlations.add(RowMux(shape_.count, width_, ring_));
-    needs.correlations.add(Mux(pad_bits(), ring_, {.client = true}));
-    return std::move(needs.correlations);
+    Correlations needed;
+    needed.add(PointFunction(shape_));
+    // A read has few blocks, so the vectors of all rounds of AES share their offline rounds.
+    needed.add(OneHot(aes().rounds * blocks() * aes().boxes, aes().box_bits, OneHot::Index::kXor));
+    needed.add(RowMux(shape_.count, width_, ring_));
+    needed.add(Mux(pad_bits(), ring_, {.client = true}));
+    return needed;
   }
 
   void simulate(Frame& frame) const override {
@@ -179,8 +180,11 @@ class Read : public Access {
       return owners_[block / (blocks() / owners_.size())] == frame.party.role ? round_keys[round]
                                                                               : 0;
     };
+    Frame inner{frame.party, &flight, {}, {}};
+    for (OneHot& round : frame.stock.take<OneHot>().split(aes().rounds))
+      inner.stock.add(std::move(round));
     const SharedCipher cipher(aes(), blocks());
-    for (Task step = cipher.run(frame, pads, key_share); !step.advance();) co_await Exchange{};
+    for (Task step = cipher.run(inner, pads, key_share); !step.advance();) co_await Exchange{};
 
     auto sign = frame.stock.take<RowMux>();
     auto conversion = frame.stock.take<Mux>();

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from obliq.torch_plugin import keyed_embedding  # noqa: F401 (importing it registers its operator)
+from obliq.torch_plugin.scatters import SCATTERS
 from onnx.defs import OpSchema
 from onnxscript import ir, values
 from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
@@ -124,6 +125,7 @@ def _integers(*values: int) -> Any:
 
 
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **SCATTERS,
     _aten.embedding_bag.default: _embedding_bag,
     _aten.embedding_bag.padding_idx: _embedding_bag,
     _aten._embedding_bag.default: _embedding_bag,

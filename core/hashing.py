@@ -18,10 +18,12 @@ def hash_keys(strings: Iterable[Any]) -> Any:
     are equal, so bring case and spacing into one form first. The result is a tensor if torch has
     been imported, and otherwise a NumPy array. It is as private as the strings themselves.
     """
+    if isinstance(strings, np.ndarray) and not strings.ndim:
+        strings = strings.item()
     if isinstance(strings, str | bytes) or not isinstance(strings, Iterable):
         raise InputError(f"hash_keys got one {type(strings).__name__}; give a list of strings.")
     nested = np.array(list(strings), object)
-    if any(isinstance(entry, list | tuple) for entry in nested.flat):
+    if any(isinstance(entry, list | tuple | np.ndarray) for entry in nested.flat):
         raise InputError("hash_keys got lists of different lengths. Pad them with any non-key.")
     hashes = digests(nested.flat).astype(np.int64).reshape(*nested.shape, LIMBS)
     torch = sys.modules.get("torch")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
+import numpy as np
 import torch
 from obliq.compiler import keys as hashing
 from obliq.errors import InputError
@@ -30,6 +31,7 @@ class KeyedEmbedding(torch.nn.Module):
         keys = _distinct(keys)
         rows = _matrix(weight, len(keys))
         self.register_buffer("key_hashes", torch.from_numpy(hashing.digests(keys)))
+        self.register_load_state_dict_pre_hook(_require_whole_hashes)
         if rows.is_floating_point():
             is_parameter = isinstance(rows, torch.nn.Parameter)
             self.weight = rows if is_parameter else torch.nn.Parameter(rows.detach())
@@ -51,10 +53,29 @@ class KeyedEmbedding(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"keys={self.weight.shape[0]}, columns={self.weight.shape[1]}"
 
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """`Module.type` casts integer buffers too, and rounded hashes would match nothing."""
+        hashes = self.key_hashes
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.key_hashes.dtype != hashes.dtype:
+            self.key_hashes = hashes.to(self.key_hashes.device)
+        return self
+
+
+def _require_whole_hashes(_: Any, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    hashes = state.get(f"{prefix}key_hashes")
+    if hashes is not None and hashes.dtype not in (torch.int16, torch.int32, torch.int64):
+        raise InputError(
+            f"The state's {prefix}key_hashes were cast to {hashes.dtype}, so that no string might "
+            "match. Cast only the tensors that hold floats."
+        )
+
 
 def _distinct(keys: Iterable[str]) -> list[str]:
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise InputError(f"keys is a {type(keys).__name__}; give a list of strings.")
+    if isinstance(keys, set | frozenset):
+        raise InputError("keys is a set, which has no order; give a list in the rows' order.")
     listed = list(keys)
     if not listed:
         raise InputError("keys is empty; give at least one.")
@@ -73,7 +94,8 @@ def _distinct(keys: Iterable[str]) -> list[str]:
 
 def _matrix(weight: Any, count: int) -> torch.Tensor:
     try:
-        rows = torch.as_tensor(weight)
+        # torch takes no array that runs backwards.
+        rows = torch.as_tensor(np.array(weight) if isinstance(weight, np.ndarray) else weight)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"weight is not a matrix of numbers: {error}") from error
     if rows.ndim != 2 or len(rows) != count or not rows.numel() or rows.is_complex():
@@ -81,6 +103,11 @@ def _matrix(weight: Any, count: int) -> torch.Tensor:
             f"weight is {rows.dtype} of the shape {tuple(rows.shape)}, for {count:,} keys. Give "
             "one row of real numbers for each key."
         )
+    if rows.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot compute on these.
+        signed = rows.to(torch.int64)
+        if signed.min() < 0:
+            raise InputError("weight holds integers of 64 bits; split them into several columns.")
+        return signed
     return rows
 
 
@@ -108,7 +135,7 @@ def _remember(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) 
 def _gradient(ctx: Any, rows: torch.Tensor) -> tuple[None, torch.Tensor, None]:
     keys, hashes = ctx.saved_tensors
     places = _places(keys, hashes).to(rows.device).reshape(-1)
-    rows = rows.reshape(len(places), -1)
+    rows = rows.reshape(-1, rows.shape[-1])
     table = rows.new_zeros(len(keys), rows.shape[1])
     return None, table.index_add_(0, places[places >= 0], rows[places >= 0]), None
 

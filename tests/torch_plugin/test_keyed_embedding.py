@@ -57,7 +57,7 @@ def test_hashes_keep_the_shape_of_the_strings():
     assert len(hash_keys(["a", "a\0", "a ", "\ud800"]).unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize("strings", ["one", 5, [1, 2], [b"a"], [None], [["a"], ["b", "c"]]])
+@pytest.mark.parametrize("strings", ["one", np.array("one"), 5, [1, 2], [b"a"], [None], [["a"], ["b", "c"]]])
 def test_only_strings_are_hashed(strings):
     with pytest.raises(InputError, match=r"string|lengths"):
         hash_keys(strings)
@@ -230,3 +230,29 @@ def test_a_model_that_cannot_take_a_miss_is_refused():
 
     with pytest.raises(UnsupportedModelError, match="no key"):
         obliq.compile(Logarithm(KEYS, WEIGHT.exp()).eval(), hash_keys(["user-0"]))
+
+
+def test_no_cast_rounds_the_hashes():
+    module = KeyedEmbedding(KEYS, WEIGHT.clone()).type(torch.float16)
+    assert_close(module(hash_keys(ASKED)), ROWS.half())
+    halved = {name: tensor.half() for name, tensor in module.state_dict().items()}
+    with pytest.raises(InputError, match="key_hashes were cast"):
+        module.load_state_dict(halved)
+
+
+def test_keys_without_an_order_are_refused():
+    with pytest.raises(InputError, match="no order"):
+        KeyedEmbedding(set(KEYS), WEIGHT)
+
+
+def test_unsigned_and_reversed_arrays_are_rows_too():
+    module = KeyedEmbedding(["a", "b"], np.array([[1], [2**32 - 1]], np.uint32)[::-1])
+    assert module(hash_keys(["a", "c"])).tolist() == [[2**32 - 1], [0]]
+    with pytest.raises(InputError, match="64 bits"):
+        KeyedEmbedding(["a"], np.array([[2**63]], np.uint64))
+
+
+def test_an_empty_batch_has_a_gradient():
+    module = KeyedEmbedding(KEYS, WEIGHT)
+    module(hash_keys([])).sum().backward()
+    assert_close(module.weight.grad, torch.zeros_like(WEIGHT))

@@ -31,7 +31,7 @@ class KeyedEmbedding(torch.nn.Module):
         keys = _distinct(keys)
         rows = _matrix(weight, len(keys))
         self.register_buffer("key_hashes", torch.from_numpy(hashing.digests(keys)))
-        self.register_load_state_dict_pre_hook(_require_whole_hashes)
+        self.register_load_state_dict_pre_hook(_require_whole_hashes)  # type: ignore[no-untyped-call]
         if rows.is_floating_point():
             is_parameter = isinstance(rows, torch.nn.Parameter)
             self.weight = rows if is_parameter else torch.nn.Parameter(rows.detach())

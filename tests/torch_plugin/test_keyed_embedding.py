@@ -57,7 +57,9 @@ def test_hashes_keep_the_shape_of_the_strings():
     assert len(hash_keys(["a", "a\0", "a ", "\ud800"]).unique(dim=0)) == 4
 
 
-@pytest.mark.parametrize("strings", ["one", np.array("one"), 5, [1, 2], [b"a"], [None], [["a"], ["b", "c"]]])
+@pytest.mark.parametrize(
+    "strings", ["one", np.array("one"), 5, [1, 2], [b"a"], [None], [["a"], ["b", "c"]]]
+)
 def test_only_strings_are_hashed(strings):
     with pytest.raises(InputError, match=r"string|lengths"):
         hash_keys(strings)

@@ -54,7 +54,9 @@ def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
 def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
     rows, columns = table.shape
     shape = (*ids.shape, columns)
-    fraction = weight_fraction(table, context.fraction_for(result.typical) + 1)
+    # Columns of raw features may differ widely in scale.
+    scale = min(result.typical, 4 * result.fine)
+    fraction = weight_fraction(table, context.fraction_for(scale) + 1)
     integers = table.integers(fraction)
     ids = reshape(comparisons.require_between(context, ids, -rows, rows - 1), (ids.wire.size,))
     if not ids.wire.with_client:

@@ -44,3 +44,10 @@ def test_ids_computed_in_secret_are_checked():
     np.testing.assert_allclose(model.run(np.array([-3.0, 0.8, 9.5])), table[[-3, 1, 9]], atol=0.002)
     with pytest.raises(RangeError):
         model.run(np.array([0.0, 0.0, 10.0]))
+
+
+def test_a_small_column_stays_precise_beside_a_large_one():
+    table = np.random.default_rng(0).normal(size=(50, 2)) * [1e4, 1e-2]
+    ids = np.arange(50)
+    model = Compiled(lambda b, x: b.slice(b.gather(secret(b, table), x), 1, 1, 1), [ids])
+    np.testing.assert_allclose(model.run(ids), table[:, 1:], atol=2e-4)

@@ -74,7 +74,7 @@ def compile(
     samples = [_finite_arrays(model.named_inputs(example)) for example in examples]
     _require_acceptable_shapes(model, samples)
 
-    def compile_for(wanted: Shapes) -> Program:
+    def compile_for(wanted: Shapes, samples: list[Arrays]) -> Program:
         report("Converting the model")
         example = _fitted(samples[0], wanted)[0] if samples else None
         graph = convert(model.to_onnx(example), wanted)
@@ -96,9 +96,11 @@ def compile(
         return Program(plan, compiled.weights, error, recompile if can_change else None)
 
     def recompile(call: Arrays) -> Program:
-        return compile_for(_shapes_of(call))  # Never on its values: they are the client's secret.
+        wanted = _shapes_of(call)  # Never its values: they are the client's secret.
+        return compile_for(wanted, [_reindexed(model, sample, wanted) for sample in samples])
 
-    program = compile_for((_shapes_of(samples[0]) if samples else {}) | dict(shapes or {}))
+    first = (_shapes_of(samples[0]) if samples else {}) | dict(shapes or {})
+    program = compile_for(first, samples)
     return_to_system()  # Compiling frees several times the size of the weights.
     return program
 
@@ -189,6 +191,29 @@ def _fitted(sample: Arrays, shapes: Shapes) -> list[Arrays]:
         return array
 
     return [{name: piece(x, shapes[name], i) for name, x in sample.items()} for i in range(pieces)]
+
+
+def _reindexed(source: Source, sample: Arrays, shapes: Shapes) -> Arrays:
+    """A sample's indices may point beyond an axis that these shapes shorten. They then wrap."""
+    shortened = [
+        (old, new)
+        for name, array in sample.items()
+        for old, new in zip(array.shape, shapes[name], strict=False)
+        if 0 < new < old
+    ]
+
+    def wrapped(array: NDArray[Any]) -> NDArray[Any]:
+        reach = max(int(array.max()) + 1, -int(array.min())) if array.dtype.kind == "i" else 0
+        lengths = [new for old, new in shortened if new < reach <= old]
+        return array % min(lengths) if lengths else array
+
+    def runs(candidate: Arrays) -> bool:
+        return all(source.float_outputs(piece) is not None for piece in _fitted(candidate, shapes))
+
+    changed = {name: wrapped(array) for name, array in sample.items()}
+    if all(changed[name] is sample[name] for name in sample) or runs(sample):
+        return sample
+    return changed if runs(changed) else sample
 
 
 def _checked_ranges(ranges: Ranges) -> Ranges:

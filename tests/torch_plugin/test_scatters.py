@@ -41,3 +41,15 @@ def test_scalars_and_the_mean_of_integers():
     inputs = torch.tensor([-4, 7, 1]), torch.tensor([2, 0, 2])
     model = SmallScatters().eval()
     assert_close(obliq.wrap(model, inputs)(*inputs), model(*inputs))
+
+
+class Neighbours(nn.Module):
+    def forward(self, x, edges):
+        return torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
+
+
+def test_a_call_may_have_fewer_rows_than_the_example_indexes():
+    model, x = Neighbours().eval(), torch.linspace(-1, 1, 12).reshape(6, 2)
+    secure = obliq.wrap(model, (x, torch.tensor([[5, 0, 4], [1, 5, 1]])))
+    smaller = x[:3], torch.tensor([[2, 0, 1], [0, 2, 0]])
+    assert_close(secure(*smaller), model(*smaller), atol=0.01, rtol=0)

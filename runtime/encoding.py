@@ -17,6 +17,7 @@ _WIDEN = (
     "Compile again with calibration data that looks like this input, or declare wider "
     "input_ranges (--calibration and --range of `obliq convert`)."
 )
+_INDEX = " If it is an index, keep it within its array instead."
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
@@ -66,7 +67,7 @@ def decode_outputs(plan: Plan, revealed: Sequence[NDArray[np.int64]]) -> Arrays:
     """The outputs by name, in graph order."""
     if plan.checked and not revealed[-1].all():
         raise RangeError(
-            f"A value inside the model left the range that it was compiled for. {_WIDEN}"
+            f"A value inside the model left the range that it was compiled for. {_WIDEN}{_INDEX}"
         )
     return {
         spec.name: _decode(spec, integers)
@@ -95,9 +96,10 @@ def _encode(spec: InputSpec, array: NDArray[Any]) -> NDArray[np.int64]:
             f"Ids run from {spec.low:.0f} to {spec.high:.0f}."
         )
     if outside.size:
+        index = _INDEX if spec.dtype.startswith("int") else ""
         raise RangeError(
             f"Input {spec.name!r} holds {outside[0]:g}, outside the range "
-            f"[{spec.low:g}, {spec.high:g}] that it was compiled for. {_WIDEN}"
+            f"[{spec.low:g}, {spec.high:g}] that it was compiled for. {_WIDEN}{index}"
         )
     if flat.dtype.kind in "iu" and spec.fraction >= 0:
         # Doubles would round integers above 2**53.

@@ -333,14 +333,15 @@ class Builder:
 
     # Whole layers
 
-    def gather(self, table: Node, ids: Node) -> Node:
+    def gather(self, table: Node, ids: Node, reason: str = "") -> Node:
+        """`reason` is what an id outside the table means, where it is not the user's own."""
         if not is_constant(table) or len(table.shape) != 2 or ids.kind != "int":
             raise GraphError("a lookup needs a constant matrix and integer ids")
         (table,) = self._numbers(table)
         shape = (*ids.shape, table.shape[1])
         if is_constant(ids):
             return self.reshape(self.take(table, 0, value_of(ids)), shape)
-        return self._node("gather", [table, ids], shape, table.kind)
+        return self._node("gather", [table, ids], shape, table.kind, reason=reason)
 
     def lookup(self, keys: Node, table: Node, hashes: Node) -> Node:
         matrices = all(is_constant(x) and len(x.shape) == 2 for x in (keys, table))
@@ -375,9 +376,9 @@ class Builder:
         inputs = [array, ids, rows]
         return self._node("write", inputs, array.shape, array.kind, accumulate=accumulate)
 
-    def unless(self, failed: Node, x: Node) -> Node:
+    def unless(self, failed: Node, x: Node, reason: str = "a value is out of range") -> Node:
         """x, with a range check that fails where the bit is set: a lookup in a table of one 0."""
-        zero = self.gather(self.full((1, 1), 0, "int"), self.cast(failed, "int"))
+        zero = self.gather(self.full((1, 1), 0, "int"), self.cast(failed, "int"), reason)
         return self.add(x, self.reshape(zero, failed.shape))
 
     def softmax(self, x: Node, keep: Node | None = None, empty_rows: EmptyRows = "uniform") -> Node:

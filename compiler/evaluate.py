@@ -79,6 +79,8 @@ def _logic(node: Node, *bits: Array) -> Array:
 
 def _gather(node: Node, table: Array, ids: Array) -> Array:
     outside = ids[(ids < -len(table)) | (ids >= len(table))]
+    if outside.size and (reason := node.attributes["reason"]):
+        raise InputError(f"In {node.origin.name} {reason}. Use other inputs.")
     if outside.size:
         raise InputError(
             f"The id {outside.flat[0]} is outside the table of {node.origin.name}, which has "

@@ -22,7 +22,7 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
     logic(bit, ...; table)              table[sum(bit[i] << i)], with broadcasting
     where(bit, a, b)                    a and b are numbers; with broadcasting
     cast(x)                             bool to a number, or int to float
-    gather(table, ids)                  rows of a constant matrix at secret ids; a negative id
+    gather(table, ids; reason)          rows of a constant matrix at secret ids; a negative id
                                         counts from the end, and one outside is an error
     lookup(keys, table, hashes)         the row of `table` whose row of `keys` equals the last axis
                                         of `hashes`, or zeros; `keys` and `table` are constant

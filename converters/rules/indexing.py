@@ -26,6 +26,8 @@ _UPDATES: dict[str, Callable[[Builder, Node, Node], Node]] = {
     "max": algebra.maximum,
     "min": algebra.minimum,
 }
+# A constant at or below this may be a mask.
+_LARGEST_FILL = -1e3
 _SCATTER_NOTE = "Every reduction; without one, the last of equal secret indices wins"
 
 
@@ -133,6 +135,8 @@ def _flattened(b: Builder, data: Node, ids: Node, batch_axes: int) -> tuple[Node
 
 def _written(b: Builder, op: Operator, array: Node, ids: Node, rows: Node) -> Node:
     combine, reduction = _update(op), op.attribute("reduction", "none")
+    if reduction == "none" and (masked := _as_mask(b, array, ids, rows)):
+        return masked
     if reduction in ("none", "add"):
         return _finished(b, op, b.write(array, ids, rows, accumulate=reduction == "add"))
     # Each target meets all updates at once. The targets are the indices, or else all rows.
@@ -150,6 +154,24 @@ def _written(b: Builder, op: Operator, array: Node, ids: Node, rows: Node) -> No
         terms = b.concat([combine(b, first, second), odd], 2)
     new = algebra.entry(b, terms, 2, 0)
     return _finished(b, op, new if whole else b.write(array, places, new, accumulate=False))
+
+
+def _as_mask(b: Builder, array: Node, ids: Node, rows: Node) -> Node | None:
+    """A scatter into a mask's constant, or of one, as the `where` that a softmax can absorb."""
+
+    def fill(x: Node) -> Node | None:
+        if not is_constant(x) or x.kind != "float" or 0 in x.shape:
+            return None
+        values = value_of(x)
+        return b.fold(np.max, x) if values.min() == values.max() <= _LARGEST_FILL else None
+
+    around, hidden = fill(array), fill(rows)
+    if not (around or hidden):
+        return None
+    places = b.full((*array.shape[:2], 1), 0, "int")
+    hits = b.write(places, ids, b.full((*ids.shape, 1), 1, "int"), accumulate=True)
+    written = hidden or b.write(b.full(array.shape, 0, "float"), ids, rows, accumulate=False)
+    return b.broadcast(b.where(b.equal(hits, 0), around or array, written), array.shape)
 
 
 def _finished(b: Builder, op: Operator, result: Node) -> Node:

@@ -186,3 +186,26 @@ def test_an_entry_that_calibration_never_read_passes_the_range_check():
 
     compiled = Compiled(make, [np.array([[0]])] * 4)
     assert compiled.run(np.array([[1]])) == pytest.approx(30, abs=0.01)
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -1e9])
+@pytest.mark.parametrize(
+    "step", ["ScatterElements<axis=1>(all, at, top)", "ScatterElements<axis=1>(x, at, some)"]
+)
+def test_a_scatter_can_make_the_mask_of_a_softmax(step, fill):
+    proto = model(
+        f"(float[3,6] x) => (float[3,6] y) {{ top, at = TopK(x, k) s = {step} y = Softmax(s) }}",
+        k=[2],
+        all=np.full((3, 6), fill),
+        some=np.full((3, 2), fill),
+    )
+    inputs = {"x": normal(3, 6)}
+    assert_close(obliq.compile(proto, inputs).run(**inputs).outputs, float_outputs(proto, inputs))
+
+
+def test_a_failed_check_of_the_compilers_own_gives_its_reason():
+    def make(b, x):
+        return b.unless(b.less(x, 0), x, "a count is negative")
+
+    with pytest.raises(obliq.InputError, match="In test a count is negative"):
+        Compiled(make, [np.array([-1])])

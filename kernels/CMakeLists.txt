@@ -33,6 +33,10 @@ file(GLOB sources CONFIGURE_DEPENDS base/*.cpp simd/*.cpp transport/*.cpp primit
 list(FILTER sources EXCLUDE REGEX "simd/kernels.cpp$")
 add_library(obliq STATIC ${sources})
 target_include_directories(obliq PUBLIC .)
+# Parsing these is nearly half of most files' time.
+set(common_headers <algorithm> <any> <chrono> <cmath> <condition_variable> <coroutine> <deque>
+    <functional> <map> <memory> <mutex> <numeric> <semaphore> <span> <string> <vector>)
+target_precompile_headers(obliq PRIVATE ${common_headers})
 target_include_directories(obliq SYSTEM PUBLIC ${SODIUM_INCLUDE_DIR})
 if(TARGET SEAL::seal)
   set(seal SEAL::seal)
@@ -53,7 +57,7 @@ if(EMP_OT_INCLUDE_DIR)
   find_library(EMP_TOOL_LIBRARY emp-tool REQUIRED)
   find_package(OpenSSL REQUIRED)
   # The flags are for this file alone, which checks the processor before it calls emp-ot.
-  set_source_files_properties(ot/emp_ferret.cpp PROPERTIES
+  set_source_files_properties(ot/emp_ferret.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_DEFINITIONS OBLIQ_EMP
     COMPILE_OPTIONS "-maes;-mpclmul;-msse4.1;-w"
     INCLUDE_DIRECTORIES "${EMP_OT_INCLUDE_DIR};${EMP_TOOL_INCLUDE_DIR}")
@@ -87,6 +91,7 @@ if(OBLIQ_TESTS)
   find_package(doctest REQUIRED)
   file(GLOB tests CONFIGURE_DEPENDS ../tests/kernels/native/*.cpp)
   add_executable(kernel_tests ${tests})
+  target_precompile_headers(kernel_tests PRIVATE ${common_headers} <future>)
   target_link_libraries(kernel_tests PRIVATE obliq doctest::doctest)
   file(GLOB limits CONFIGURE_DEPENDS ../benchmarks/*.cpp)
   if(limits)

@@ -47,7 +47,8 @@ def _long(b: Builder, x: Node, y: Node) -> Node:
         too_much = b.less(x, b.mul(y, 2**place))
         x = b.sub(x, b.mul(b.where(too_much, 0, y), 2**place))
         quotient = b.add(quotient, b.mul(b.negate(too_much), 2**place))
-    return b.unless(b.negate(b.less(x, y)), quotient)
+    reason = f"a divisor is 0, or a quotient has more than {QUOTIENT_BITS} bits"
+    return b.unless(b.negate(b.less(x, y)), quotient, reason)
 
 
 def _refined(b: Builder, x: Node, y: Node) -> Node:

@@ -21,6 +21,7 @@ standard is accepted where all its inputs are constants. `UnsupportedModelError`
 that cannot be converted, each with its torch module's path and what to do.
 
 An operand that fixes a shape, an axis or a slice must not depend on the input, and becomes public.
+A constant index into secret data becomes public too.
 
 ## Limits
 

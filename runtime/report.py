@@ -174,6 +174,7 @@ def _node(layer: Layer, costs: Sequence[_kernels.Cost], rounds: int) -> Node:
 def _public_facts(plan: Plan, buckets: Sequence[int]) -> list[str]:
     facts = [
         "the graph: its layers' names, operators and shapes",
+        "constant indices into secret data, also where a buffer or an initializer holds them",
         "each tensor's number format, a coarse bound from the weights and the calibration data",
         *(
             f"input {spec.name!r}: {spec.dtype} {tuple(spec.shape)}, "

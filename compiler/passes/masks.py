@@ -91,7 +91,8 @@ def _maximum(b: Builder, masked: _Masked, node: Node) -> Node:
     scores, keep = b.broadcast(masked.scores, shape), b.broadcast(_all(b, masked.keeps), shape)
     lowest = b.mul(b.max(b.mul(scores, -1), axis), -1)
     none_kept = b.equal(b.sum(_smallest(b, keep), axis), 0)
-    return b.unless(none_kept, b.max(b.where(keep, scores, lowest), axis))
+    largest = b.max(b.where(keep, scores, lowest), axis)
+    return b.unless(none_kept, largest, "a mask hides every entry of a maximum")
 
 
 def _all(b: Builder, bits: list[Node] | tuple[Node, ...]) -> Node:

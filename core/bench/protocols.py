@@ -12,6 +12,7 @@ from obliq.runtime.plan import Link
 from obliq.runtime.stats import Phase, Stats
 
 _MAX_TABLE_SIZE = 4096
+_MAX_RESULT_BITS = 2**27
 _HEADER_BYTES_OF_A_ROUND = 16
 
 # Bits for each instance in Tables 5, 7 and 8 of "ROTL: Faster Lookup Table Evaluation": offline by
@@ -36,6 +37,7 @@ def rotl(link: Link, count: int = 65536, table_size: int = 256, bits: int = 32) 
 def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) -> Case:
     """A public table at indices whose bits are shared."""
     sketch, index_bits = Sketch(count, bits), _index_bits(table_size)
+    require_within("--count times --bits", count * bits, 1, _MAX_RESULT_BITS)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
     index = [sketch.shared(indices >> place & 1, 1) for place in range(index_bits)]
     entries = sketch.emit("flute", index, [1] * bits, table=table.tolist())

@@ -72,6 +72,7 @@ def test_a_lone_nonlinear_layer_runs_on_shared_data(name):
         ("flute", {"bits": 65}, "--bits"),
         ("millionaires", {"count": 2**30}, "--count"),
         ("matmul", {"size": "3x4"}, "ROWSxINNERxCOLUMNS"),
+        ("flute", {"count": 2**24, "bits": 64}, "--count times --bits"),
         ("gelu", {"size": "3x0"}, "positive"),
         ("gelu", {"size": "99999x99999"}, "past the limit"),
         ("encoder", {"layers": 0}, "at least 1"),

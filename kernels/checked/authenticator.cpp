@@ -187,6 +187,7 @@ PerRole<Wires> Authenticator::input(std::span<const u64> words, unsigned bits) {
     wires[peer_of(role_)].push_back(
         {cots_.keys[first + i] ^ select_block(masked[i], delta_), Block{}});
   }
+  // This also catches a peer that chose its delta so that the XOR of the two is even.
   for (const Role role : kRoles) note(wires[role]);
   return wires;
 }

@@ -128,6 +128,8 @@ class Memory {
     const u64 own = masked[0];
     const PerRole<Wires> shares = authenticator_.input({&own, 1}, value.size());
     const Wires stale = shares.client ^ shares.server ^ pad;
+    // The pad's high half hides this party's MAC key from the peer's circuit. So it must feed no
+    // gate, and all of the pad's wires must be noted.
     authenticator_.note_equal(pack(stale)[1] ^ masked[1] ^ pack(part(pad, 64, 64))[0]);
 
     Wires old = stale ^ stashed;
@@ -232,11 +234,12 @@ class Memory {
 void validate(const Accesses& accesses) {
   const bool fits = accesses.index_bits >= 1 && accesses.index_bits <= Accesses::kMaxIndexBits &&
                     accesses.bits >= 1 && accesses.bits <= 64 && accesses.period >= 1 &&
-                    accesses.offsets.size() == accesses.values.size();
+                    accesses.offsets.size() == accesses.values.size() &&
+                    accesses.values.size() <= Accesses::kMaxCount;
   if (!fits) {
     throw PlanError(
         "a checked memory takes 1 to 24 index bits, 1 to 64 value bits, a positive period, and "
-        "one value for each offset");
+        "at most 8,192 offsets, with one value for each");
   }
 }
 

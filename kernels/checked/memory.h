@@ -16,6 +16,7 @@ namespace obliq::checked {
 
 struct Accesses {
   static constexpr unsigned kMaxIndexBits = 24;
+  static constexpr size_t kMaxCount = 8192;  // a forgery's chances add up to 2^-40
 
   std::vector<u64> offsets;
   std::vector<u64> values;

@@ -182,6 +182,13 @@ def field_product(a, b):
     return product
 
 
+def tossed_factor(program, toss, index):
+    """What a cheater can compute once the message with the number `toss` has opened the coins."""
+    coins = (np.frombuffer(sent[toss], np.uint8, 16) for sent in program.sent.values())
+    cipher = Cipher(algorithms.AES(np.bitwise_xor(*coins).tobytes()), modes.ECB())
+    return int.from_bytes(cipher.encryptor().update(index.to_bytes(16, "little"))[:8], "little")
+
+
 def test_a_wrong_result_cannot_be_paid_for_in_the_check():
     """The cheater shifts a result, and then its share of the check's sum by the same error."""
     program, error = small_program(), 0x42
@@ -192,26 +199,30 @@ def test_a_wrong_result_cannot_be_paid_for_in_the_check():
         if number == opening:
             add_word(payload, error)
         if number == check:
-            coins = (np.frombuffer(sent[toss], np.uint8, 16) for sent in program.sent.values())
-            cipher = Cipher(algorithms.AES(np.bitwise_xor(*coins).tobytes()), modes.ECB())
-            factor = int.from_bytes(cipher.encryptor().update(bytes(16))[:8], "little")
-            add_word(payload, field_product(factor, error))
+            add_word(payload, field_product(tossed_factor(program, toss, 0), error))
 
     for ending in program.run(alter):
         assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
 
 
-def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught():
+# The entry's factor, if its check joined the shares' sum, or if the two sums were added at the end.
+@pytest.mark.parametrize("factor", [None, 3080, 3082])
+def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught(factor):
     """The server's unit vector is odd, so one error in all rows of its copy enters its share.
 
-    It then authenticates that share properly, and only the entry's own MAC disagrees.
+    It then authenticates that share properly, and only the entry's own MAC disagrees. It may also
+    try to pay for the error in the check.
     """
     program = Program([3], [9], index_bits=6, bits=8, period=1)
+    program.run()
+    toss, check = (len(program.sent[True]) - back for back in (12, 9))
 
     def alter(to_server, number, payload):
         if to_server and len(payload) == 16 * 2**6:
             for row in range(2**6):
                 add_word(payload, 0x42, 16 * row)
+        if factor and number == check:
+            add_word(payload, field_product(tossed_factor(program, toss, factor), 0x42))
 
     for ending in program.run(alter):
         assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)

@@ -14,12 +14,17 @@ from obliq.errors import RangeError, UnsupportedModelError
 from obliq.runtime.plan import Link, Plan, Weights
 from obliq.runtime.simulator import simulate
 
-# Tried in turn: the bits kept below each value's typical magnitude.
-_PRECISIONS = (10, 11, 12, 15, 19)
+# Tried in turn: the bits kept below each value's typical magnitude, and how many fewer the tables
+# of smooth functions keep, whose size grows with them.
+_PRECISIONS: dict[Link, list[tuple[int, int]]] = {
+    "lan": [(10, 0), (12, 0), (15, 0), (19, 0)],
+    "wan": [(10, 0), (12, 2), (12, 0), (15, 0), (19, 0)],
+}
 # Errors are measured against each output's largest magnitude.
 _GOAL = 0.005
 _UNUSABLE = 0.05
 _MEASURED_SAMPLES = 64
+_FEW_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -52,17 +57,20 @@ def compile_graph(
     calibration = calibrate(graph, samples, input_ranges)
     references = calibration.references[:_MEASURED_SAMPLES]
     attempts: list[_Attempt] = []
-    for precision in _PRECISIONS:
+    # A few samples miss the inputs on which a deep model errs most. Where bytes are cheap, a margin
+    # makes up for that.
+    goal = _GOAL / 2 if link == "lan" and len(samples) < _FEW_SAMPLES else _GOAL
+    for precision, table_slack in _PRECISIONS[link]:
         report(f"Choosing formats and tables for {precision} bits of precision")
         try:
-            plan, weights = lower(graph, calibration, precision, link)
+            plan, weights = lower(graph, calibration, precision, link, table_slack)
         except UnsupportedModelError:
             if not attempts:
                 raise
             break
         attempts.append(_measure(plan, weights, references, bool(samples)))
-        if attempts[-1].worst <= _GOAL:
-            break
+        if attempts[-1].worst <= goal:
+            return attempts[-1].compiled
     # A tie that falls the other way is no reason to pay for more bits.
     best = min(attempts, key=lambda attempt: (max(attempt.common, _GOAL), round(attempt.worst, 3)))
     if best.common > _UNUSABLE:

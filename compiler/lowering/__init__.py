@@ -22,10 +22,10 @@ _CURE = "Declare narrower input_ranges, or calibrate on data without extreme val
 
 
 def lower(
-    graph: Graph, calibration: Calibration, precision: int, link: Link
+    graph: Graph, calibration: Calibration, precision: int, link: Link, table_slack: int = 0
 ) -> tuple[Plan, Weights]:
     """`precision` is the number of bits to keep below each value's typical magnitude."""
-    context = Context(precision, link)
+    context = Context(precision, link, table_slack)
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)

@@ -93,6 +93,8 @@ class Context:
     # Bits kept below the typical magnitude of a value.
     precision: int
     link: Link = "lan"
+    # The tables of smooth functions keep this many bits fewer.
+    table_slack: int = 0
     assembler: Assembler = field(default_factory=Assembler)
     weights: Weights = field(default_factory=list)
     # Each is 0 if its check held.

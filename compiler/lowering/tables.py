@@ -94,6 +94,7 @@ def smooth(
     reach = exponent_above(float(np.abs(curve(points)).max()))
     tolerance = max(tolerance, 2.0 ** (reach + 8 - WORKING_BITS))
     fraction = min(1 - exponent_above(min(tolerance, 4 * tails)), WORKING_BITS - 4 - reach)
+    tolerance *= 2**context.table_slack
     spline = fit(curve, start, stop, tolerance)
     accurate = spline.spread <= 4 * tolerance
     # Where OTs are nearly free, a single comparison wins a bit sooner.

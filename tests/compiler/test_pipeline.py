@@ -1,4 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
+import pytest
+from obliq.compiler import pipeline
+from obliq.compiler.builder import Builder
+from obliq.compiler.graph import Graph, Origin, Output
 from support.graphs import Compiled, secret
 
 
@@ -10,3 +16,31 @@ def test_the_stated_error_covers_every_sample():
     errors = [np.abs(model.simulate(x) - model.expected(x)).max() for x in samples.astype("f4")]
     assert np.argmax(errors) == 1
     assert model.program.error["y"] >= 0.999 * errors[1]
+
+
+@pytest.mark.parametrize(
+    ("link", "count", "tried"),
+    [
+        ("lan", 8, [(10, 0), (12, 0)]),
+        ("lan", 2, [(10, 0), (12, 0), (15, 0)]),
+        ("wan", 2, [(10, 0), (12, 2)]),
+    ],
+)
+def test_few_samples_ask_for_a_margin_where_bytes_are_cheap(monkeypatch, link, count, tried):
+    errors, seen = iter([0.01, 0.004, 0.001]), []
+
+    def lower(graph, calibration, precision, link, table_slack):
+        seen.append((precision, table_slack))
+        return real_lower(graph, calibration, precision, link, table_slack)
+
+    real_lower, real_measure = pipeline.lower, pipeline._measure
+    monkeypatch.setattr(pipeline, "lower", lower)
+    monkeypatch.setattr(
+        pipeline, "_measure", lambda *given: replace(real_measure(*given), worst=next(errors))
+    )
+    b = Builder(Origin("f", "f"))
+    x = b.input("x", (50,), "float32")
+    graph = Graph((x,), (Output("y", b.function("gelu", x), "float32"),))
+    samples = [{"x": np.linspace(-3, 3, 50, dtype="f4")}] * count
+    assert pipeline.compile_graph(graph, samples, {}, link).error["y"] < 0.005
+    assert seen == tried

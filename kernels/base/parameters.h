@@ -29,8 +29,8 @@ inline constexpr unsigned kNoiseCoins = 21;
 // 2^-71, which leaves 2^-40 for 2^31 coefficients.
 inline constexpr double kNoiseDeviations = 10;
 
-// The stages of the VOLE generator: primal LPN with the 10-local code, and rows / spacing noisy rows
-// at uniform places. docs/vole.md has the estimates, and the bound for cuckoo hashing.
+// The stages of the VOLE generator: primal LPN with the 10-local code, and rows / spacing noisy
+// rows at uniform places. docs/vole.md has the estimates, and the bound for cuckoo hashing.
 struct VoleStage {
   size_t dimension;
   size_t rows;  // at most

@@ -41,7 +41,6 @@ def test_stats_count_every_byte_and_the_setup_once(server):
     with Relay(server.address) as relay, obliq.connect(relay.address) as session:
         results = [session.run(tiny.rows(seed=seed)) for seed in range(3)]
         counted = sum(phase["bytes"] for r in results for phase in r.stats.to_dict().values())
-        wait_until(lambda: relay.moved >= counted)
         assert relay.moved == counted
     assert [result.stats.setup.bytes > 0 for result in results] == [True, False, False]
     assert all(tiny.is_right(r.outputs["y"], tiny.rows(seed=i)) for i, r in enumerate(results))
@@ -64,7 +63,7 @@ def test_queries_prepared_together_share_their_rounds(server, clean_stats, count
         session.prepare(count)
         results = [session.run(tiny.rows(seed=seed)) for seed in range(count)]
         counted = sum(phase["bytes"] for r in results for phase in r.stats.to_dict().values())
-        wait_until(lambda: relay.moved == counted)
+        assert relay.moved == counted
     assert all(tiny.is_right(r.outputs["y"], tiny.rows(seed=i)) for i, r in enumerate(results))
     assert results[0].stats.offline.rounds <= clean_stats.offline.rounds / 3
     assert results[0].stats.offline.bytes <= clean_stats.offline.bytes
@@ -80,7 +79,7 @@ def test_queries_prepared_together_share_no_mask(mlp_program, backend):
         session.prepare(4)
         stats = [session.run(tiny.rows()).stats for _ in range(4)]
         counted = sum(phase["bytes"] for each in stats for phase in each.to_dict().values())
-        wait_until(lambda: relay.moved == counted)
+        assert relay.moved == counted
     run = frame(wire.Kind.RUN, wire.REQUEST.pack(0, 1, False))
     sent = [np.frombuffer(part, np.uint8) for part in relay.to_server.split(run)[1:]]
     assert len(sent) == 4

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from support.servers import dial
@@ -24,7 +25,20 @@ class Relay:
 
     @property
     def moved(self):
+        self._catch_up()
+        return self._recorded()
+
+    def _recorded(self):
         return len(self.to_server) + len(self.to_client)
+
+    def _catch_up(self):
+        """A query can return while the client's last frame still waits here, unread."""
+        deadline = time.monotonic() + 5
+        with suppress(OSError, IndexError):
+            while self._ends[0].recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                if self.faulted.is_set() or time.monotonic() > deadline:
+                    return
+                time.sleep(0.001)
 
     def hang_up(self):
         for end in self._ends:
@@ -35,6 +49,7 @@ class Relay:
         return self
 
     def __exit__(self, *_):
+        self._catch_up()
         self.hang_up()
         for end in [self._listener, *self._ends]:
             end.close()
@@ -50,9 +65,10 @@ class Relay:
 
     def _copy(self, source, target, record):
         with suppress(OSError):
-            while piece := source.recv(1 << 16):
+            while piece := source.recv(1 << 16, socket.MSG_PEEK):
                 record += piece
-                if self._fault and self.moved > self._after:
+                source.recv(len(piece), socket.MSG_WAITALL)
+                if self._fault and self._recorded() > self._after:
                     self.faulted.set()
                     piece = self._fault(self, piece, record is self.to_server)
                 target.sendall(piece)

@@ -103,8 +103,8 @@ void measure_symmetric(std::vector<Row>& rows) {
   rows.push_back({"AES, counter mode", "AES blocks",
                   per_second(kBlocks, [&] { path.aes_counter(key, 0, 0, data, kBlocks); }), limit});
   rows.push_back(
-      {"OT hash, two blocks each", "AES blocks",
-       per_second(2 * kBlocks, [&] { path.tweaked_hash(key, data, Block{}, 0, 0, data, kBlocks); }),
+      {"OT hash, a key schedule and a block each", "AES blocks",
+       per_second(2 * kBlocks, [&] { path.tweaked_hash(key.rounds[0], 0, data, data, kBlocks); }),
        limit});
   rows.push_back({"bit transpose", "bytes copied in cache",
                   per_second(kBytes, [&] { path.transpose_tile(data); }), copy_limit(kBytes)});

@@ -63,7 +63,7 @@ struct Column {
   Block blocks[kColumnBlocks];
 
   Column() = default;
-  Column(Block seed, u64 stream) { Prg(seed, stream).fill(blocks, sizeof blocks); }
+  explicit Column(Prg&& stream) { stream.fill(blocks, sizeof blocks); }
   void add(const Column& other, u64 bit = 1) {
     for (size_t i = 0; i < kColumnBlocks; ++i) blocks[i] ^= select_block(bit, other.blocks[i]);
   }
@@ -131,21 +131,23 @@ Block Authenticator::toss() {
 
 // A chooser with other choices in one column passes only by guessing that bit of delta.
 void Authenticator::extend() {
-  const auto stream = [batch = batches_++](Role chooser) {
-    return 2 * batch + static_cast<u64>(chooser);
+  // Each column has its own stream, so a guess at a seed can be tried on one column only.
+  const auto stream = [salt = base_.transcript[0], batch = batches_++](Role chooser, u64 column) {
+    return salt + (2 * batch + static_cast<u64>(chooser)) * kColumns + column;
   };
-  const Column choices(os_random_block(), 0);
+  const Column choices{Prg()};
   std::vector<Column> chosen;
   for (const auto& seeds : base_.sent) {
-    Column difference(seeds[1], stream(role_));
-    difference.add(chosen.emplace_back(seeds[0], stream(role_)));
+    const u64 number = stream(role_, chosen.size());
+    Column difference(Prg(seeds[1], number));
+    difference.add(chosen.emplace_back(Prg(seeds[0], number)));
     difference.add(choices);
     swap_message(flight_, difference);
   }
   flight_.exchange();
   std::vector<Column> keys;
   for (size_t i = 0; i < kColumns; ++i) {
-    keys.emplace_back(base_.received[i], stream(peer_of(role_)))
+    keys.emplace_back(Prg(base_.received[i], stream(peer_of(role_), i)))
         .add(next_message<Column>(flight_), bit_of(delta_, i));
   }
 

@@ -43,14 +43,20 @@ class Gates {
 
   // `seed` must be new for each circuit.
   Gates(Flight& flight, Block seed, Role garbler)
-      : flight_(flight), key_(expand_key(seed)), garbler_(garbler) {}
+      : flight_(flight), seed_(seed ^ Block{0, static_cast<u64>(garbler)}) {}
 
   static Block if_coloured(Block label, Block value) { return select_block(label[0] >> 1, value); }
 
-  Row hash(const Row& row, Block offset, u64 half) const {
+  Row hash(const Row& row, u64 half) const {
     Row hashed;
-    simd::kernels().tweaked_hash(key_, row.labels, offset, static_cast<u64>(garbler_),
-                                 (2 * rows_ + half) * Row::kWires, hashed.labels, Row::kWires);
+    simd::kernels().tweaked_hash(seed_, tweak(half), row.labels, hashed.labels, Row::kWires);
+    return hashed;
+  }
+  // `of_ones` gets the hashes of the other labels.
+  Row hash_both(const Row& zeros, Block delta, u64 half, Row& of_ones) const {
+    Row hashed;
+    simd::kernels().tweaked_hash_pair(seed_, tweak(half), zeros.labels, delta, hashed.labels,
+                                      of_ones.labels, Row::kWires);
     return hashed;
   }
 
@@ -58,8 +64,9 @@ class Gates {
   u64 rows_ = 0;
 
  private:
-  simd::AesKey key_;
-  Role garbler_;
+  u64 tweak(u64 half) const { return (2 * rows_ + half) * Row::kWires; }
+
+  Block seed_;
 };
 
 // Works on the labels of 0.
@@ -70,9 +77,9 @@ class Garbler : public Gates {
 
   Block one() const override { return delta_; }
   Row conjoin(const Row& a, const Row& b) override {
-    const Row of_a = hash(a, Block{}, 0);
-    const Row of_b = hash(b, Block{}, 1);
-    Table table{hash(a, delta_, 0), hash(b, delta_, 1)};
+    Table table;
+    const Row of_a = hash_both(a, delta_, 0, table[0]);
+    const Row of_b = hash_both(b, delta_, 1, table[1]);
     ++rows_;
     Row product;
     for (size_t i = 0; i < Row::kWires; ++i) {
@@ -102,7 +109,7 @@ class Evaluator : public Gates {
   Row conjoin(const Row& a, const Row& b) override {
     Table table;
     std::memcpy(&table, flight_.next(sizeof table), sizeof table);
-    Row product = hash(a, Block{}, 0) ^ hash(b, Block{}, 1);
+    Row product = hash(a, 0) ^ hash(b, 1);
     ++rows_;
     for (size_t i = 0; i < Row::kWires; ++i) {
       product.labels[i] ^= if_coloured(a.labels[i], table[0].labels[i]) ^

@@ -41,12 +41,13 @@ void BaseVole::choose(Lane& lane, size_t first_ot, const u64* scalars) {
 }
 
 // From the last leaf down, so that the weighted sum is the sum of the partial sums.
-BaseVole::Sums BaseVole::sum_streams(const ot::RandomOts& ots, Block* leaves) const {
-  ggm::pads(ots.permutation(), leaves, kLeaves, 0, leaves);
+BaseVole::Sums BaseVole::sum_streams(size_t tree, Block* leaves) const {
+  const Block seed = trees_.seed(tree);
+  ggm::pads(seed, leaves, kLeaves, 0, leaves);
   Sums sums{Words(size_, 0), Words(size_, 0)};
   Words stream(size_);
   for (size_t leaf = kLeaves; leaf-- > 0;) {
-    Prg(leaves[leaf]).fill(stream.data(), size_ * sizeof(u64));
+    Prg(leaves[leaf], seed[1]).fill(stream.data(), size_ * sizeof(u64));
     simd::for_each(size_, [modulus = scalars_.modulus, in = stream.data(),
                            plain = sums.plain.data(), weighted = sums.weighted.data()](size_t i) {
       weighted[i] = modulus.add(weighted[i], plain[i]);
@@ -74,7 +75,7 @@ Vole BaseVole::offer(Lane& lane, size_t first_ot) {
   parallel_for(tree_count(), [&](size_t tree) {
     Buffer<Block> leaves(kLeaves);
     trees_.offer(lane.ots, tree, messages + tree * trees_.tree_bytes(), leaves.data());
-    sums[tree] = sum_streams(lane.ots, leaves.data());
+    sums[tree] = sum_streams(tree, leaves.data());
   });
   Vole vole{Words::copy_of(sums[0].plain.data(), size_), {}};
   for (size_t tree = 0; tree < tree_count(); ++tree) {
@@ -95,7 +96,7 @@ Vole BaseVole::accept(Lane& lane) const {
   parallel_for(tree_count(), [&](size_t tree) {
     Buffer<Block> leaves(kLeaves);
     trees_.accept(lane.ots, tree, messages + tree * trees_.tree_bytes(), leaves.data());
-    sums[tree] = sum_streams(lane.ots, leaves.data());
+    sums[tree] = sum_streams(tree, leaves.data());
   });
   Vole vole;
   for (size_t tree = 0; tree < tree_count(); ++tree) {

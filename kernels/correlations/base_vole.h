@@ -48,7 +48,7 @@ class BaseVole {
   };
   size_t tree_count() const { return scalars_.count * digits_; }
   unsigned correction_bits(size_t tree) const;
-  Sums sum_streams(const ot::RandomOts& ots, Block* leaves) const;
+  Sums sum_streams(size_t tree, Block* leaves) const;
   void add_digit(Vole& vole, size_t tree, const Words& values) const;
 
   Scalars scalars_;

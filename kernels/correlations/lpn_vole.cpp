@@ -137,9 +137,9 @@ class LpnVole::Generator {
   }
 
  private:
-  // The permutation is new for each job, so every VOLE has a code of its own.
+  // The public seed is new for each job, so every VOLE has a code of its own.
   Block code_seed(const Lane& lane) const {
-    return lane.ots.permutation().rounds[0] ^ Block { 0, index_ + 1 };
+    return lane.ots.public_seed() ^ Block { 0, index_ + 1 };
   }
   size_t choice_bytes() const { return short_.choice_bytes() + long_.choice_bytes(); }
   size_t request_bytes() const {

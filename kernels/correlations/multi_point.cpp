@@ -103,7 +103,7 @@ MultiPoint::Pads MultiPoint::sum_pads(Lane& lane, const Buckets& layout, const u
     const auto& rows = layout.rows_in(bucket);
     for (size_t scalar = 0; scalar < scalars_.count; ++scalar) {
       if (scalar % 2 == 0) {
-        ggm::pads(lane.ots.permutation(), leaves.data(), rows.size(), scalar / 2,
+        ggm::pads(trees_.seed(bucket), leaves.data(), rows.size(), scalar / 2,
                   reinterpret_cast<Block*>(blocks.data()));
       }
       simd::vectorised([modulus = scalars_.modulus, count = rows.size(), out = pads.data(),

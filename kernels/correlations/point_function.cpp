@@ -270,7 +270,7 @@ void PointFunction::generate(Lane& lane, size_t first, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     Block* own = key(first + i);
     own[0] = (roots[i] & Block{~u64{1}, ~u64{0}}) | Block{static_cast<u64>(lane.role), 0};
-    own[1] = lane.ots.permutation().rounds[1] ^ Block { 0, first + i };
+    own[1] = lane.ots.public_seed() ^ Block { 0, first + i };
     trees.emplace_back(own[0], own[1], high);
     if (low > 0) within.emplace_back(own[0], ~own[1], low);
   }

@@ -14,8 +14,8 @@ constexpr size_t kBlockBits = size_t{1} << kMinBits;
 // Vectors of n bits, and the group that moves their entries: i + distance, or i ^ distance.
 class Rotator {
  public:
-  Rotator(const simd::AesKey& hash, bool additive, unsigned bits)
-      : hash_(hash), additive_(additive), size_(size_t{1} << bits), words_(size_ / 64) {}
+  Rotator(bool additive, unsigned bits)
+      : additive_(additive), size_(size_t{1} << bits), words_(size_ / 64) {}
 
   size_t words() const { return words_; }
 
@@ -32,7 +32,7 @@ class Rotator {
 
   // The paper's r and a. Vectors whose leaves agree modulo 128 move alike within a block, so they
   // are summed first, a block at a time, and only 128 sums are moved bit by bit.
-  void sum_vectors(const Block* leaves, u64* plain, u64* moved) const {
+  void sum_vectors(Block seed, const Block* leaves, u64* plain, u64* moved) const {
     const size_t blocks = words_ / 2;
     Words classes(2 * size_, 0);  // [block][leaf % 128][2]
     Words pads(2 * kBlockBits);
@@ -41,7 +41,7 @@ class Rotator {
     for (size_t block = 0; block < blocks; ++block) {
       std::fill_n(column.data(), column.size(), 0);
       for (size_t group = 0; group < blocks; ++group) {
-        ggm::pads(hash_, leaves + group * kBlockBits, kBlockBits, block,
+        ggm::pads(seed, leaves + group * kBlockBits, kBlockBits, block,
                   reinterpret_cast<Block*>(pads.data()));
         const size_t target = additive_ ? (block + blocks - group) % blocks : block ^ group;
         simd::for_each(pads.size(), [in = pads.data(), all = column.data(),
@@ -69,7 +69,6 @@ class Rotator {
     return word;
   }
 
-  const simd::AesKey& hash_;
   bool additive_;
   size_t size_;
   size_t words_;
@@ -87,7 +86,7 @@ JobCost cost(size_t count, unsigned bits) {
 void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* planes, size_t stride,
               u16* positions) {
   ot::RandomOts& ots = lane.ots;
-  const Rotator rotator(ots.permutation(), additive, bits);
+  const Rotator rotator(additive, bits);
   const size_t words = rotator.words();
   Buffer<Block> leaves(size_t{1} << bits);
   Words share(words);
@@ -100,8 +99,9 @@ void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* plane
     Prg().fill(positions, count * sizeof(u16));
     u8* message = lane.flight.append(count * message_bytes(bits));
     for (size_t i = 0; i < count; ++i, message += message_bytes(bits)) {
-      ggm::offer(ots.permutation(), ots.keys(i * bits), ots.delta(), bits, leaves.data(), message);
-      rotator.sum_vectors(leaves.data(), share.data(), masked.data());
+      const Block seed = ots.offered_tree(i * bits);
+      ggm::offer(seed, ots.keys(i * bits), ots.delta(), bits, leaves.data(), message);
+      rotator.sum_vectors(seed, leaves.data(), share.data(), masked.data());
       positions[i] &= low_mask(bits);
       masked[positions[i] / 64] ^= u64{1} << (positions[i] % 64);
       std::memcpy(message + ggm::message_bytes(bits), masked.data(), words * sizeof(u64));
@@ -116,11 +116,11 @@ void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* plane
   Words received(words);
   for (size_t i = 0; i < count; ++i) {
     const u8* message = lane.flight.next(message_bytes(bits));
-    positions[i] =
-        static_cast<u16>(ggm::accept(ots.permutation(), ots.chosen(i * bits), ots.choices(i * bits),
-                                     bits, message, leaves.data()));
+    const Block seed = ots.chosen_tree(i * bits);
+    positions[i] = static_cast<u16>(ggm::accept(seed, ots.chosen(i * bits), ots.choices(i * bits),
+                                                bits, message, leaves.data()));
     // Whatever stands for the missing leaf cancels.
-    rotator.sum_vectors(leaves.data(), share.data(), masked.data());
+    rotator.sum_vectors(seed, leaves.data(), share.data(), masked.data());
     std::memcpy(received.data(), message + ggm::message_bytes(bits), words * sizeof(u64));
     for (size_t w = 0; w < words; ++w) masked[w] ^= received[w];
     rotator.add_moved(masked.data(), 2, positions[i], share.data());

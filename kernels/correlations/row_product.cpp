@@ -34,33 +34,22 @@ struct Sums {
 
 // The hash hides the offset between the missing leaf and what the chooser has in its place.
 template <class Word>
-Sums<Word> sum_leaves(const simd::AesKey& hash, const Buffer<Block>& leaves, size_t trees,
-                      size_t width) {
-  const size_t per_tree = leaves.size() / trees;
+Sums<Word> sum_leaves(const Buffer<Block>& seeds, const Buffer<Block>& leaves, size_t width) {
+  const size_t trees = seeds.size();
   const size_t blocks = ceil_div(width * sizeof(Word), sizeof(Block));
-  const size_t stride = blocks * sizeof(Block) / sizeof(Word);
-  Sums<Word> sums{stride, {trees * stride, 0}, {trees * stride, 0}};
-  Words counters(2 * trees * blocks);
-  Buffer<Word> rows(trees * stride);
-  for (size_t leaf = per_tree; leaf-- > 0;) {
-    simd::vectorised([=, seeds = leaves.data() + leaf, out = counters.data()] {
-      for (size_t tree = 0; tree < trees; ++tree) {
-        const Block seed = seeds[tree * per_tree];
-        u64* row = out + 2 * tree * blocks;
-        for (size_t i = 0; i < blocks; ++i) {
-          row[2 * i] = seed[0] ^ i;
-          row[2 * i + 1] = seed[1];
-        }
-      }
-    });
-    simd::kernels().circular_hash(hash, reinterpret_cast<const Block*>(counters.data()),
-                                  reinterpret_cast<Block*>(rows.data()), trees * blocks);
-    simd::for_each(trees * stride, [row = rows.data(), plain = sums.plain.data(),
-                                    weighted = sums.weighted.data()](size_t i) {
-      weighted[i] += plain[i];
-      plain[i] += row[i];
-    });
-  }
+  const size_t padded = round_up(blocks, simd::PadSums::kStrideUnit);
+  const size_t stride = padded * sizeof(Block) / sizeof(Word);
+  Sums<Word> sums{stride, Buffer<Word>(trees * stride), Buffer<Word>(trees * stride)};
+  simd::kernels().sum_pads({.seeds = seeds.data(),
+                            .tweak = ggm::kFirstPadTweak,
+                            .leaves = leaves.data(),
+                            .trees = trees,
+                            .leaves_each = leaves.size() / trees,
+                            .blocks = blocks,
+                            .word_bytes = sizeof(Word),
+                            .stride = padded,
+                            .plain = reinterpret_cast<Block*>(sums.plain.data()),
+                            .weighted = reinterpret_cast<Block*>(sums.weighted.data())});
   return sums;
 }
 
@@ -131,18 +120,15 @@ u64* RowProduct::shares_of(Digit digit, size_t first) {
 template <class Word>
 void RowProduct::offer(Lane& lane, size_t first, size_t count, Digit digit) {
   const size_t width = shape_.width;
+  Buffer<Block> seeds(count);
   Buffer<Block> leaves(count << digit.bits);
   for (size_t row = 0; row < count; ++row) {
-    const Block* keys = lane.ots.keys(row * opened_bits() + digit.position);
-    std::array<Block, kMaxDigitBits> levels{};
-    ggm::expand(lane.ots.permutation(), keys[0], lane.ots.delta(), digit.bits,
-                &leaves[row << digit.bits], levels.data());
-    for (unsigned level = 1; level < digit.bits; ++level) {
-      const Block masked = levels[level] ^ keys[level];
-      std::memcpy(lane.flight.append(sizeof masked), &masked, sizeof masked);
-    }
+    const size_t ot = row * opened_bits() + digit.position;
+    seeds[row] = lane.ots.offered_tree(ot);
+    ggm::offer(seeds[row], lane.ots.keys(ot), lane.ots.delta(), digit.bits,
+               &leaves[row << digit.bits], lane.flight.append(ggm::message_bytes(digit.bits)));
   }
-  const Sums<Word> sums = sum_leaves<Word>(lane.ots.permutation(), leaves, count, width);
+  const Sums<Word> sums = sum_leaves<Word>(seeds, leaves, width);
   Words correction(count * width);
   for_each_cell(count, width,
                 [=, stride = sums.stride, plain = sums.plain.data(),
@@ -162,6 +148,7 @@ void RowProduct::offer(Lane& lane, size_t first, size_t count, Digit digit) {
 template <class Word>
 void RowProduct::choose(Lane& lane, size_t first, size_t count, Digit digit) {
   const size_t width = shape_.width;
+  Buffer<Block> seeds(count);
   Buffer<Block> leaves(count << digit.bits);
   Words values(count);
   for (size_t row = 0; row < count; ++row) {
@@ -171,11 +158,12 @@ void RowProduct::choose(Lane& lane, size_t first, size_t count, Digit digit) {
     std::copy_n(lane.flight.next(bytes), bytes, reinterpret_cast<u8*>(&levels[1]));
     for (unsigned level = 0; level < digit.bits; ++level)
       levels[level] ^= lane.ots.chosen(ot)[level];
-    values[row] = ggm::reconstruct(lane.ots.permutation(), levels.data(), lane.ots.choices(ot),
-                                   digit.bits, &leaves[row << digit.bits]);
+    seeds[row] = lane.ots.chosen_tree(ot);
+    values[row] = ggm::reconstruct(seeds[row], levels.data(), lane.ots.choices(ot), digit.bits,
+                                   &leaves[row << digit.bits]);
     factor_masks_[first + row] |= values[row] << digit.position;
   }
-  const Sums<Word> sums = sum_leaves<Word>(lane.ots.permutation(), leaves, count, width);
+  const Sums<Word> sums = sum_leaves<Word>(seeds, leaves, width);
   const Words correction =
       lane.flight.get(count * width, digit.position == 0 ? 0 : shape_.ring - digit.position);
   for_each_cell(count, width,

@@ -39,7 +39,7 @@ LpnSecret draw_secret(transport::Flight& flight, Role role, CotSource& source, s
 
 Ferret::Ferret(transport::Flight& flight, const Seeds& seeds, SoftSpoken& base,
                const parameters::Lpn& code, const Trees& trees)
-    : seeds_(seeds), code_(code), trees_(trees), permutations_(base.next_permutation()) {
+    : seeds_(seeds), code_(code), trees_(trees), salt_(base.next_salt()) {
   const Counts units = base_units(trees.count, code.depth);
   tree_cots_ = Cots(seeds.role, {units.client * base.unit(), units.server * base.unit()});
   base.produce(flight, units, tree_cots_.view());
@@ -92,7 +92,7 @@ void Ferret::add_code(size_t tree, Block* values, u8* choices) const {
   const Block* entries = choices != nullptr ? secret.cots.chosen.data() : secret.cots.keys.data();
   const auto* bits = reinterpret_cast<const u8*>(secret.packed_choices.data());
   const auto mask = static_cast<u32>(low_mask(code_.secret_bits));
-  Prg code(seeds_.hash.rounds[0] ^ Block{code_.secret_bits, 0}, tree % trees_.per_secret);
+  Prg code(seeds_.transcript.rounds[0] ^ Block{code_.secret_bits, 0}, tree % trees_.per_secret);
   Buffer<u32> columns(kRows * kLpnLocality + kAhead, 0);
   u32* column = columns.data();
   for (size_t first = 0; first < unit(); first += kRows) {
@@ -135,7 +135,7 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
   for (size_t i = 0; i < units[peer]; ++i, ++used_[peer]) {
     const Block* keys = tree_cots_.keys.data() + used_[peer] * depth;
     Block* leaves = out.keys + i * unit();
-    ggm::expand(permutation(peer), keys[0], seeds_.delta, depth, leaves, sums.data());
+    ggm::expand(tree_seed(peer), keys[0], seeds_.delta, depth, leaves, sums.data());
     for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
     std::memcpy(outgoing + i * tree_bytes, &sums[1], tree_bytes);
     add_code(trees_.first[peer] + used_[peer], leaves, nullptr);
@@ -151,7 +151,7 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
     std::memcpy(&sums[1], flight.next(tree_bytes), tree_bytes);
     for (unsigned level = 0; level < depth; ++level)
       sums[level] ^= tree_cots_.chosen[first_cot + level];
-    const size_t noise = ggm::reconstruct(permutation(own), sums.data(),
+    const size_t noise = ggm::reconstruct(tree_seed(own), sums.data(),
                                           tree_cots_.choices.data() + first_cot, depth, leaves);
     add_code(trees_.first[own] + used_[own], leaves, choices);
     choices[noise] ^= 1;

@@ -49,14 +49,14 @@ class Ferret : public CotSource {
          const parameters::Lpn& code, const Trees& trees);
   void add_code(size_t tree, Block* values, u8* choices) const;
   // For the next tree in which that party chooses.
-  simd::AesKey permutation(Role chooser) const {
-    return derived_permutation(permutations_, static_cast<u64>(chooser), used_[chooser]);
+  Block tree_seed(Role chooser) const {
+    return salt_ ^ Block{0, 2 * used_[chooser] + static_cast<u64>(chooser)};
   }
 
   const Seeds& seeds_;
   parameters::Lpn code_;
   Trees trees_;
-  simd::AesKey permutations_;
+  Block salt_;
   Counts used_;
   Cots tree_cots_;
 };

@@ -3,6 +3,24 @@
 #include "simd/dispatch.h"
 
 namespace obliq::ot {
+namespace {
+
+Pads empty_pads(size_t count, size_t words) {
+  const size_t stride = 2 * ceil_div(words, 2);
+  return {Words(stride * count), stride};
+}
+
+Block* blocks_of(Pads& pads) { return reinterpret_cast<Block*>(pads.values.data()); }
+
+// The input of each block's hash. A long pad repeats its COT, in the place of the result.
+const Block* hash_inputs(const Block* cots, size_t count, Pads& pads) {
+  const size_t blocks = pads.stride / 2;
+  if (blocks == 1) return cots;
+  for (size_t i = 0; i < count; ++i) std::fill_n(blocks_of(pads) + i * blocks, blocks, cots[i]);
+  return blocks_of(pads);
+}
+
+}  // namespace
 
 void RandomOts::refill(transport::Flight& flight, Counts counts) {
   const Role own = seeds_.role;
@@ -22,38 +40,30 @@ void RandomOts::refill(transport::Flight& flight, Counts counts) {
   std::copy_n(batch_.choices.data() + handed_out_[own], spare[own], next.choices.data());
   batch_ = std::exchange(next, {});
   handed_out_ = counts;
-  permutation_ = next_permutation();
+  salt_ = next_salt();
   source_.produce(flight, units,
                   {batch_.keys.data() + spare[peer], batch_.chosen.data() + spare[own],
                    batch_.choices.data() + spare[own]});
 }
 
-Pads RandomOts::hash(const Block* keys, Block offset, Role chooser, size_t count,
-                     size_t words) const {
-  const size_t blocks = ceil_div(words, 2);
-  Pads pads{Words(2 * blocks * count), 2 * blocks};
-  auto* out = reinterpret_cast<Block*>(pads.values.data());
-  if (blocks > 1) {
-    for (size_t i = 0; i < count; ++i) std::fill_n(out + i * blocks, blocks, keys[i]);
-    keys = out;
-  }
-  simd::kernels().tweaked_hash(permutation_, keys, offset, 2 * stream_ + static_cast<u64>(chooser),
-                               tweaks_[chooser], out, blocks * count);
-  return pads;
-}
-
 Pads RandomOts::chosen_pads(size_t first, size_t count, size_t words) {
-  Pads pads = hash(batch_.chosen.data() + first, Block{}, seeds_.role, count, words);
-  tweaks_[seeds_.role] += pads.values.size() / 2;
+  const Role chooser = seeds_.role;
+  Pads pads = empty_pads(count, words);
+  const size_t blocks = pads.values.size() / 2;
+  simd::kernels().tweaked_hash(hash_seed(chooser, 0), tweaks_[chooser],
+                               hash_inputs(chosen(first), count, pads), blocks_of(pads), blocks);
+  tweaks_[chooser] += blocks;
   return pads;
 }
 
 std::array<Pads, 2> RandomOts::offered_pads(size_t first, size_t count, size_t words) {
   const Role chooser = peer_of(seeds_.role);
-  const Block* keys = batch_.keys.data() + first;
-  std::array pads{hash(keys, Block{}, chooser, count, words),
-                  hash(keys, seeds_.delta, chooser, count, words)};
-  tweaks_[chooser] += pads[0].values.size() / 2;
+  std::array pads{empty_pads(count, words), empty_pads(count, words)};
+  const size_t blocks = pads[0].values.size() / 2;
+  simd::kernels().tweaked_hash_pair(hash_seed(chooser, 0), tweaks_[chooser],
+                                    hash_inputs(keys(first), count, pads[0]), delta(),
+                                    blocks_of(pads[0]), blocks_of(pads[1]), blocks);
+  tweaks_[chooser] += blocks;
   return pads;
 }
 

@@ -1,5 +1,5 @@
 // Random OTs with pads of any length, by hashing COTs with the tweakable correlation-robust hash
-// of "Efficient and Secure Multiparty Computation from Fixed-Key Block Ciphers".
+// of "Better Concrete Security for Half-Gates Garbling (in the Multi-Instance Setting)".
 #pragma once
 
 #include "ot/softspoken.h"
@@ -12,7 +12,8 @@ struct Pads {
   size_t stride;
 };
 
-// One lane's supply. A tweak is the stream, the direction and a count, so none repeats.
+// One lane's supply. A hash key is the batch's salt XOR a label, so none repeats. The label's high
+// word names a direction's pads or one tree, and its low word counts within that.
 class RandomOts {
  public:
   RandomOts(const Seeds& seeds, CotSource& source, u64 stream)
@@ -31,20 +32,23 @@ class RandomOts {
   const Block* chosen(size_t first) const { return batch_.chosen.data() + first; }
   const Block* keys(size_t first) const { return batch_.keys.data() + first; }
   Block delta() const { return seeds_.delta; }
-  // Public, and the same for both parties. Each refill brings a new one.
-  const simd::AesKey& permutation() const { return permutation_; }
+  // The ggm seed of the tree whose first COT is this one.
+  Block chosen_tree(size_t first) const { return hash_seed(seeds_.role, 1 + first); }
+  Block offered_tree(size_t first) const { return hash_seed(peer_of(seeds_.role), 1 + first); }
+  // Public, the same for both parties, and apart from the hash keys. Each refill brings a new one.
+  Block public_seed() const { return seeds_.salt(2 * stream_, 2 * refills_ + 1); }
 
  private:
-  simd::AesKey next_permutation() {
-    return derived_permutation(seeds_.hash, 2 * stream_, refills_++);
+  Block next_salt() { return seeds_.salt(2 * stream_, 2 * ++refills_); }
+  Block hash_seed(Role chooser, u64 use) const {
+    return salt_ ^ Block{0, 2 * use + static_cast<u64>(chooser)};
   }
-  Pads hash(const Block* keys, Block offset, Role chooser, size_t count, size_t words) const;
 
   const Seeds& seeds_;
   CotSource& source_;
   u64 stream_;
   u64 refills_ = 0;
-  simd::AesKey permutation_ = next_permutation();
+  Block salt_ = next_salt();
   Cots batch_;
   Counts handed_out_;  // the rest of the batch starts the next one
   Counts tweaks_;

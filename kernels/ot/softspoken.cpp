@@ -16,6 +16,7 @@ constexpr size_t kRowWords = 2 * simd::kTileBlocks;
 constexpr size_t kRowBytes = 8 * kRowWords;
 // Each leaf's stream is drawn for this many tiles at once, to keep AES's pipeline full.
 constexpr size_t kRun = 2;
+constexpr u64 kSetupFamily = ~u64{0};
 
 constexpr unsigned depth_of(size_t tree) {
   return std::min<unsigned>(kField, kBaseOts - tree * kField);
@@ -56,14 +57,16 @@ void fold(const Streams* streams, size_t first, u64* rows, u64* total) {
 
 // Fills the rows of `count` tiles, calling finish(tile, tree, rows, total) after each tree.
 template <class Finish>
-void fill_tiles(const std::vector<simd::AesKey>& leaves, size_t first_leaf, u64 stream,
-                u64 position, Block* tiles, size_t count, Finish finish) {
+void fill_tiles(const std::vector<simd::AesKey>& leaves, const std::vector<Block>& salts,
+                size_t first_leaf, u64 stream, u64 position, Block* tiles, size_t count,
+                Finish finish) {
   const auto aes_counter = simd::kernels().aes_counter;
   Streams streams;
   std::fill_n(streams.words[0], kRun * kRowWords, 0);
   for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
     for (size_t leaf = first_leaf; leaf < size_t{1} << depth_of(tree); ++leaf) {
-      aes_counter(leaves[tree * kLeaves + leaf], stream, position * simd::kTileBlocks,
+      aes_counter(leaves[tree * kLeaves + leaf], salts[tree][1] ^ stream,
+                  salts[tree][0] + position * simd::kTileBlocks,
                   reinterpret_cast<Block*>(streams.words[leaf]), kRun * simd::kTileBlocks);
     }
     for (size_t tile = 0; tile < count; ++tile) {
@@ -103,10 +106,10 @@ void spread_choices(const u64* row, u8* choices) {
 
 }  // namespace
 
-simd::AesKey derived_permutation(const simd::AesKey& parent, u64 family, u64 number) {
-  Block key{};
-  simd::kernels().aes_counter(parent, family, number, &key, 1);
-  return expand_key(key);
+Block Seeds::salt(u64 family, u64 number) const {
+  Block salt{};
+  simd::kernels().aes_counter(transcript, family, number, &salt, 1);
+  return salt;
 }
 
 Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
@@ -118,14 +121,20 @@ Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
   std::array<u8, kBaseOts> sides{};
   for (size_t i = 0; i < kBaseOts; ++i) sides[i] = static_cast<u8>(bit_of(delta, i) ^ 1);
   const BaseOts ots = base_ots(flight, sides);
-  hash = expand_key(ots.transcript);
+  transcript = expand_key(ots.transcript);
+  for (const Role chooser : kRoles) {
+    for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
+      tree_salts[chooser].push_back(salt(kSetupFamily, 2 * tree + static_cast<u64>(chooser)));
+    }
+  }
 
   std::array<Block, kLeaves> leaves{};
   std::array<Block, kField> sums{};
   std::array<std::array<Block, 2>, kBaseOts> masked = ots.sent;
   for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
     const Block offset = os_random_block();
-    ggm::expand(hash, os_random_block(), offset, depth_of(tree), leaves.data(), sums.data());
+    ggm::expand(tree_salts[role][tree], os_random_block(), offset, depth_of(tree), leaves.data(),
+                sums.data());
     for (unsigned level = 0; level < depth_of(tree); ++level) {
       masked[tree * kField + level][0] ^= sums[level];
       masked[tree * kField + level][1] ^= sums[level] ^ offset;
@@ -144,8 +153,8 @@ Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
     for (unsigned level = 0; level < depth_of(tree); ++level) {
       sums[level] = masked[first + level][sides[first + level]] ^ ots.received[first + level];
     }
-    const size_t missing =
-        ggm::reconstruct(hash, sums.data(), &sides[first], depth_of(tree), leaves.data());
+    const size_t missing = ggm::reconstruct(tree_salts[peer_of(role)][tree], sums.data(),
+                                            &sides[first], depth_of(tree), leaves.data());
     for (size_t leaf = 1; leaf < size_t{1} << depth_of(tree); ++leaf) {
       sender_leaves[tree * kLeaves + leaf] = leaf_key(leaves[leaf ^ missing]);
     }
@@ -155,8 +164,8 @@ Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
 // The first tree's total is the choice vector. The other trees' totals are corrected to it.
 void SoftSpoken::choose_tiles(size_t count, Block* tiles, u8* choices, u8* message) {
   u64 first_totals[kRun][kRowWords];
-  fill_tiles(seeds_.chooser_leaves, 0, stream_, chosen_tiles_, tiles, count,
-             [&](size_t tile, size_t tree, u64* /*rows*/, u64* total) {
+  fill_tiles(seeds_.chooser_leaves, seeds_.tree_salts[seeds_.role], 0, stream_, chosen_tiles_,
+             tiles, count, [&](size_t tile, size_t tree, u64* /*rows*/, u64* total) {
                if (tree == 0) {
                  std::copy_n(total, kRowWords, first_totals[tile]);
                  spread_choices(total, choices + tile * kUnit);
@@ -170,8 +179,8 @@ void SoftSpoken::choose_tiles(size_t count, Block* tiles, u8* choices, u8* messa
 
 void SoftSpoken::send_tiles(size_t count, Block* tiles, const u8* message) {
   const Block delta = seeds_.delta;
-  fill_tiles(seeds_.sender_leaves, 1, stream_, sent_tiles_, tiles, count,
-             [&](size_t tile, size_t tree, u64* rows, u64* correction) {
+  fill_tiles(seeds_.sender_leaves, seeds_.tree_salts[peer_of(seeds_.role)], 1, stream_, sent_tiles_,
+             tiles, count, [&](size_t tile, size_t tree, u64* rows, u64* correction) {
                if (tree == 0) return;
                std::memcpy(correction, message + tile * kUnitBytes + (tree - 1) * kRowBytes,
                            kRowBytes);

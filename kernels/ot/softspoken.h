@@ -20,18 +20,19 @@ struct Seeds {
   static constexpr size_t kTrafficLimit = 1 << 15;
   // 3 rounds. For emp-ot, which keeps a COT's choice in its lowest bit, delta is odd.
   Seeds(transport::Flight& flight, Role own_role, Backend backend = Backend::kAutomatic);
+  // An independent public block for each label, to make hash keys from. A guess at delta can be
+  // tried on all the hashes under one key at once, so no key may hash two unknown values.
+  Block salt(u64 family, u64 number) const;
 
   Role role;
   Block delta;
-  simd::AesKey hash{};  // public: every permutation of this connection derives from it
+  simd::AesKey transcript{};  // public: every salt of this connection derives from it
+  // Public, by chooser. For each tree: the seed of its hash keys, and where its streams start.
+  PerRole<std::vector<Block>> tree_salts;
   std::vector<simd::AesKey> chooser_leaves;
   // Leaf x is the peer's leaf x ^ (its part of delta). Leaf 0 of each tree is the unknown one.
   std::vector<simd::AesKey> sender_leaves;
 };
-
-// An independent public permutation for each label. One guess at delta can be tested against all
-// the hashes under one permutation at once, so none serves more than a batch of OTs or a tree.
-simd::AesKey derived_permutation(const simd::AesKey& parent, u64 family, u64 number);
 
 class SoftSpoken : public CotSource {
  public:
@@ -46,9 +47,7 @@ class SoftSpoken : public CotSource {
   size_t unit() const override { return kUnit; }
   void produce(transport::Flight& flight, Counts units, CotView out) override;
   // A new one at each call, for an extension that builds on this one.
-  simd::AesKey next_permutation() {
-    return derived_permutation(seeds_.hash, 2 * stream_ + 1, permutations_++);
-  }
+  Block next_salt() { return seeds_.salt(2 * stream_ + 1, salts_++); }
 
  private:
   void choose_tiles(size_t count, Block* tiles, u8* choices, u8* message);
@@ -58,7 +57,7 @@ class SoftSpoken : public CotSource {
   u64 stream_;
   u64 chosen_tiles_ = 0;
   u64 sent_tiles_ = 0;
-  u64 permutations_ = 0;
+  u64 salts_ = 0;
 };
 
 }  // namespace obliq::ot

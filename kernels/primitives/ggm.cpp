@@ -9,10 +9,16 @@ namespace {
 
 using FourBlocks [[gnu::vector_size(64), gnu::aligned(16), gnu::may_alias]] = u64;
 
-// Replaces `parents` nodes by their children, and returns the XOR of the left ones.
-Block grow(const simd::AesKey& hash, Block* nodes, size_t parents) {
+void hash(Block seed, u64 tweak, const Block* in, Block* out, size_t count) {
+  const simd::Kernels& path = simd::kernels();
+  path.circular_hash(path.expand_key(seed ^ Block{tweak, 0}), in, out, count);
+}
+
+// Replaces a level's nodes by their children, and returns the XOR of the left ones.
+Block grow(Block seed, Block* nodes, unsigned level) {
+  const size_t parents = size_t{1} << level;
   Block* right = nodes + parents;
-  simd::kernels().circular_hash(hash, nodes, right, parents);
+  hash(seed, level, nodes, right, parents);
   Block sum{};
   if (parents >= 4) {
     simd::vectorised([&sum, nodes, right, parents] {
@@ -38,24 +44,23 @@ Block grow(const simd::AesKey& hash, Block* nodes, size_t parents) {
 
 }  // namespace
 
-void expand(const simd::AesKey& hash, Block first, Block offset, unsigned depth, Block* leaves,
+void expand(Block seed, Block first, Block offset, unsigned depth, Block* leaves,
             Block* left_sums) {
   leaves[0] = left_sums[0] = first;
   leaves[1] = first ^ offset;
   for (unsigned level = 1; level < depth; ++level) {
-    left_sums[level] = grow(hash, leaves, size_t{1} << level);
+    left_sums[level] = grow(seed, leaves, level);
   }
 }
 
 // The missing node is kept at the XOR of the others. Each level then XORs to zero, so its two
 // sides have the same sum, and one correction repairs both children of the missing node.
-size_t reconstruct(const simd::AesKey& hash, const Block* sums, const u8* sides, unsigned depth,
-                   Block* leaves) {
+size_t reconstruct(Block seed, const Block* sums, const u8* sides, unsigned depth, Block* leaves) {
   leaves[0] = leaves[1] = sums[0];
   size_t missing = sides[0] ^ 1U;
   for (unsigned level = 1; level < depth; ++level) {
     const size_t parents = size_t{1} << level;
-    const Block correction = grow(hash, leaves, parents) ^ sums[level];
+    const Block correction = grow(seed, leaves, level) ^ sums[level];
     leaves[missing] ^= correction;
     leaves[missing + parents] ^= correction;
     missing |= size_t{sides[level] ^ 1U} << level;
@@ -63,29 +68,23 @@ size_t reconstruct(const simd::AesKey& hash, const Block* sums, const u8* sides,
   return missing;
 }
 
-void offer(const simd::AesKey& hash, const Block* keys, Block delta, unsigned depth, Block* leaves,
-           u8* message) {
+void offer(Block seed, const Block* keys, Block delta, unsigned depth, Block* leaves, u8* message) {
   std::array<Block, kMaxDepth> sums{};
-  expand(hash, keys[0], delta, depth, leaves, sums.data());
+  expand(seed, keys[0], delta, depth, leaves, sums.data());
   for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
   std::memcpy(message, &sums[1], message_bytes(depth));
 }
 
-size_t accept(const simd::AesKey& hash, const Block* chosen, const u8* choices, unsigned depth,
-              const u8* message, Block* leaves) {
+size_t accept(Block seed, const Block* chosen, const u8* choices, unsigned depth, const u8* message,
+              Block* leaves) {
   std::array<Block, kMaxDepth> sums{};
   std::memcpy(&sums[1], message, message_bytes(depth));
   for (unsigned level = 0; level < depth; ++level) sums[level] ^= chosen[level];
-  return reconstruct(hash, sums.data(), choices, depth, leaves);
+  return reconstruct(seed, sums.data(), choices, depth, leaves);
 }
 
-void pads(const simd::AesKey& hash, const Block* leaves, size_t count, u64 number, Block* out) {
-  if (number > 0) {
-    simd::for_each(2 * count,
-                   [number, in = reinterpret_cast<const u64*>(leaves),
-                    words = reinterpret_cast<u64*>(out)](size_t i) { words[i] = in[i] ^ number; });
-  }
-  simd::kernels().circular_hash(hash, number > 0 ? out : leaves, out, count);
+void pads(Block seed, const Block* leaves, size_t count, u64 number, Block* out) {
+  hash(seed, kFirstPadTweak + number, leaves, out, count);
 }
 
 }  // namespace obliq::ggm

@@ -30,6 +30,14 @@ Block digest_of(std::span<const std::byte> message) {
 
 simd::AesKey expand_key(Block key) { return simd::kernels().expand_key(key); }
 
+Prg::Prg() {
+  require_sodium();
+  std::array<u64, 3> words{};
+  randombytes_buf(words.data(), sizeof words);
+  key_ = expand_key(Block{words[0], words[1]});
+  stream_ = words[2];
+}
+
 void Prg::fill(void* out, size_t bytes) {
   const size_t whole = bytes / sizeof(Block);
   simd::kernels().aes_counter(key_, stream_, counter_, static_cast<Block*>(out), whole);

@@ -17,8 +17,9 @@ Block digest_of(std::span<const std::byte> message);
 
 class Prg {
  public:
-  // For secrets: a fresh key from the operating system.
-  Prg() : Prg(os_random_block()) {}
+  // For secrets: a fresh key from the operating system. The stream's number is random too, so that
+  // a guess at a key cannot be tried on many generators at once.
+  Prg();
   // For streams that the other party repeats. Each stream number gives an independent one.
   explicit Prg(Block seed, u64 stream = 0) : key_(expand_key(seed)), stream_(stream) {}
   Prg(const Prg&) = delete;

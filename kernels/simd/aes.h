@@ -19,6 +19,9 @@ inline Blocks aes_round(Blocks x, Blocks key, bool last) {
 inline Blocks swap_halves(Blocks x) {
   return __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
 }
+inline Blocks pick_bytes(Blocks x, Block sources) {
+  return (Blocks)_mm512_shuffle_epi8((__m512i)x, (__m512i)repeat(sources));
+}
 inline constexpr Blocks kPositions{0, 0, 1, 0, 2, 0, 3, 0};
 #else
 using Blocks = Block;
@@ -30,7 +33,20 @@ inline Blocks aes_round(Blocks x, Blocks key, bool last) {
   return (Blocks)(last ? _mm_aesenclast_si128((__m128i)x, (__m128i)key)
                        : _mm_aesenc_si128((__m128i)x, (__m128i)key));
 }
+inline Blocks pick_bytes(Blocks x, Block sources) {
+  return (Blocks)_mm_shuffle_epi8((__m128i)x, (__m128i)sources);
+}
 #else
+// A source of 0xff gives zero.
+inline Blocks pick_bytes(Blocks x, Block sources) {
+  u8 in[17] = {};
+  u8 out[16];
+  store(in, x);
+  store(out, sources);
+  for (u8& byte : out) byte = in[byte < 16 ? byte : 16];
+  return load<Blocks>(out);
+}
+
 constexpr u8 times_x(u8 value) { return static_cast<u8>((value << 1) ^ ((value >> 7) * 0x1b)); }
 
 struct Sbox {
@@ -86,18 +102,24 @@ inline constexpr size_t kBatch = kWidth * kInFlight;
 }
 
 // The last round of a state with four equal columns is the S-box alone.
+[[gnu::always_inline]] inline Blocks next_round_key(Blocks key, size_t round) {
+  constexpr u64 kConstants[] = {0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1b, 0x36};
+  constexpr Block kLastWordRotated{0x0c0f0e0d0c0f0e0d, 0x0c0f0e0d0c0f0e0d};
+  constexpr Block kSecondWordUp{~u64{0}, 0x0706050407060504};
+  const u64 constant = kConstants[round - 1] * 0x100000001;
+  const Blocks substituted =
+      aes_round(pick_bytes(key, kLastWordRotated), repeat(Block{constant, constant}), true);
+  key ^= key << 32;
+  return key ^ pick_bytes(key, kSecondWordUp) ^ substituted;
+}
+
 inline AesKey expand_key(Block key) {
   AesKey schedule{{key}};
-  u64 constant = 1;
+  Blocks round_key = repeat(key);
+#pragma GCC unroll 10
   for (size_t round = 1; round <= 10; ++round) {
-    const u64 rotated = (key[1] >> 40 | key[1] >> 32 << 24) & 0xffffffff;
-    const u64 columns = rotated | rotated << 32;
-    const u64 word =
-        (aes_round(repeat(Block{columns, columns}), Blocks{}, true)[0] & 0xffffffff) ^ constant;
-    const u64 low = key[0] ^ key[0] << 32 ^ word ^ word << 32;
-    const u64 high = key[1] ^ low >> 32;
-    schedule.rounds[round] = key = Block{low, high ^ high << 32};
-    constant = constant << 1 ^ (constant >> 7) * 0x11b;
+    round_key = next_round_key(round_key, round);
+    schedule.rounds[round] = Block{round_key[0], round_key[1]};
   }
   return schedule;
 }
@@ -123,37 +145,6 @@ inline void aes_counter(const AesKey& key, u64 nonce, u64 counter, Block* out, s
     for (size_t i = 0; i < kInFlight; ++i) state[i] = first + repeat(Block{i * kWidth, 0});
     encrypt(key, state);
     for (size_t i = 0; i < kInFlight; ++i) store(target + i * kWidth, state[i]);
-  });
-}
-
-inline void tweaked_hash(const AesKey& key, const Block* in, Block offset, u64 nonce, u64 tweak,
-                         Block* out, size_t count) {
-  in_batches(in, out, count, [&](const Block* source, Block* target, size_t position) {
-    Blocks inner[kInFlight];
-    Blocks outer[kInFlight];
-    for (size_t i = 0; i < kInFlight; ++i) {
-      inner[i] = load<Blocks>(source + i * kWidth) ^ repeat(offset);
-    }
-    encrypt(key, inner);
-    const Blocks first = counters(nonce, tweak + position);
-    for (size_t i = 0; i < kInFlight; ++i) {
-      outer[i] = inner[i] ^ (first + repeat(Block{i * kWidth, 0}));
-    }
-    encrypt(key, outer);
-    for (size_t i = 0; i < kInFlight; ++i) store(target + i * kWidth, outer[i] ^ inner[i]);
-  });
-}
-
-inline void circular_hash(const AesKey& key, const Block* in, Block* out, size_t count) {
-  in_batches(in, out, count, [&](const Block* source, Block* target, size_t) {
-    Blocks mixed[kInFlight];
-    Blocks state[kInFlight];
-    for (size_t i = 0; i < kInFlight; ++i) {
-      const auto x = load<Blocks>(source + i * kWidth);
-      state[i] = mixed[i] = swap_halves(x) ^ (x & repeat(Block{0, ~u64{0}}));
-    }
-    encrypt(key, state);
-    for (size_t i = 0; i < kInFlight; ++i) store(target + i * kWidth, state[i] ^ mixed[i]);
   });
 }
 

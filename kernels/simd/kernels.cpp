@@ -3,6 +3,7 @@
 
 #include "simd/aes.h"
 #include "simd/gemm.h"
+#include "simd/hashes.h"
 #include "simd/ntt.h"
 #include "simd/point_function.h"
 
@@ -11,8 +12,10 @@ namespace obliq::simd {
 const Kernels OBLIQ_KERNELS{
     .expand_key = expand_key,
     .aes_counter = aes_counter,
-    .tweaked_hash = tweaked_hash,
     .circular_hash = circular_hash,
+    .tweaked_hash = tweaked_hash,
+    .tweaked_hash_pair = tweaked_hash_pair,
+    .sum_pads = sum_pads,
     .corrected_hash = corrected_hash,
     .field_dot = field_dot,
     .transpose_tile = transpose_tile,

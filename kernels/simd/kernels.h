@@ -10,6 +10,22 @@ struct AesKey {
   Block rounds[11];
 };
 
+// For each tree, the sum of its leaves' pads, and the sum of each times its leaf's index.
+// Block i of a leaf's pad is its circular_hash under the key seeds[tree] ^ (tweak + i, 0).
+struct PadSums {
+  static constexpr size_t kStrideUnit = 4;
+  const Block* seeds;
+  u64 tweak;
+  const Block* leaves;  // [trees][leaves_each]
+  size_t trees;
+  size_t leaves_each;
+  size_t blocks;      // of a pad
+  size_t word_bytes;  // the sums wrap in words of 2, 4 or 8 bytes
+  size_t stride;      // between the sums of two trees: a multiple of kStrideUnit blocks
+  Block* plain;
+  Block* weighted;
+};
+
 // A prime below 2^30, and the powers of its NTT root in SEAL's bit-reversed order.
 struct NttTables {
   u32 prime;
@@ -56,11 +72,14 @@ struct Kernels {
   AesKey (*expand_key)(Block key);
   // out[i] = AES(counter + i, nonce)
   void (*aes_counter)(const AesKey&, u64 nonce, u64 counter, Block* out, size_t count);
-  // out[i] = AES(y ^ (tweak + i, nonce)) ^ y, for y = AES(in[i] ^ offset)
-  void (*tweaked_hash)(const AesKey&, const Block* in, Block offset, u64 nonce, u64 tweak,
-                       Block* out, size_t count);
   // out[i] = AES(y) ^ y, for y a linear orthomorphism of in[i]
   void (*circular_hash)(const AesKey&, const Block* in, Block* out, size_t count);
+  // out[i] = circular_hash(in[i]) under the key seed ^ (tweak + i, 0). `out` may be `in`.
+  void (*tweaked_hash)(Block seed, u64 tweak, const Block* in, Block* out, size_t count);
+  // The same of in[i], and of in[i] ^ offset.
+  void (*tweaked_hash_pair)(Block seed, u64 tweak, const Block* in, Block offset, Block* plain,
+                            Block* shifted, size_t count);
+  void (*sum_pads)(const PadSums&);
   // out[i] = circular_hash(in[i]), XOR `correction` where in[i] is odd. Unless it is null,
   // siblings[i] = out[i] ^ in[i]. `out` may be `in`.
   void (*corrected_hash)(const AesKey&, const Block* in, Block correction, Block* out,

@@ -1,7 +1,7 @@
 // The loops of a distributed point function and of its check. For kernels.cpp alone.
 #pragma once
 
-#include "simd/aes.h"
+#include "simd/hashes.h"
 
 namespace obliq::simd {
 namespace {
@@ -13,7 +13,7 @@ namespace {
   for (size_t i = 0; i < kInFlight; ++i) {
     const auto x = load<Blocks>(in + i * kWidth);
     const Blocks control = -(x & repeat(Block{1, 0}));
-    state[i] = swap_halves(x) ^ (x & repeat(Block{0, ~u64{0}}));
+    state[i] = orthomorphism(x);
     rest[i] = state[i] ^ ((control | swap_halves(control)) & repeat(correction));
   }
   encrypt(key, state);

@@ -46,27 +46,69 @@ TEST_CASE("AES gives the examples of FIPS 197") {
   });
 }
 
-TEST_CASE("the counter mode and both hashes follow their definitions") {
-  const simd::AesKey key = expand_key(Block{1, 2});
+Block hash_under(Block key, Block in) {
+  const Block mixed{in[1], in[0] ^ in[1]};
+  return aes(simd::portable_kernels.expand_key(key), mixed) ^ mixed;
+}
+
+TEST_CASE("the counter mode and the hashes follow their definitions") {
+  const Block seed{0x123456789, 2};
+  const simd::AesKey key = expand_key(seed);
   const Block offset{3, 4};
   constexpr u64 kNonce = 5;
-  constexpr u64 kFirst = 0xfffffff0;
+  constexpr u64 kFirst = ~u64{0} - 20;
   on_each_instruction_set([&] {
     for (const size_t count : {1, 7, 8, 31, 32, 33, 100}) {
       const auto in = random_blocks(count, count);
       Buffer<Block> stream(count);
-      Buffer<Block> tweaked(count);
       Buffer<Block> circular(count);
+      Buffer<Block> tweaked(count);
+      Buffer<Block> shifted(count);
+      auto plain = Buffer<Block>::copy_of(in.data(), count);
       kernels().aes_counter(key, kNonce, kFirst, stream.data(), count);
-      kernels().tweaked_hash(key, in.data(), offset, kNonce, kFirst, tweaked.data(), count);
       kernels().circular_hash(key, in.data(), circular.data(), count);
+      kernels().tweaked_hash(seed, kFirst, in.data(), tweaked.data(), count);
+      kernels().tweaked_hash_pair(seed, kFirst, plain.data(), offset, plain.data(), shifted.data(),
+                                  count);
       for (size_t i = 0; i < count; ++i) {
-        const Block tweak{kFirst + i, kNonce};
-        const Block inner = aes(key, in[i] ^ offset);
-        const Block mixed{in[i][1], in[i][0] ^ in[i][1]};
-        REQUIRE(same(stream[i], aes(key, tweak)));
-        REQUIRE(same(tweaked[i], aes(key, inner ^ tweak) ^ inner));
-        REQUIRE(same(circular[i], aes(key, mixed) ^ mixed));
+        const Block own_key = seed ^ Block{kFirst + i, 0};
+        REQUIRE(same(stream[i], aes(key, Block{kFirst + i, kNonce})));
+        REQUIRE(same(circular[i], hash_under(seed, in[i])));
+        REQUIRE(same(tweaked[i], hash_under(own_key, in[i])));
+        REQUIRE(same(plain[i], tweaked[i]));
+        REQUIRE(same(shifted[i], hash_under(own_key, in[i] ^ offset)));
+      }
+    }
+  });
+}
+
+TEST_CASE_TEMPLATE("the sums of pads are those of each leaf's pad", Word, u16, u32, u64) {
+  using Lanes = std::array<Word, sizeof(Block) / sizeof(Word)>;
+  constexpr size_t kTrees = 3;
+  constexpr size_t kLeaves = 4;
+  const auto seeds = random_blocks(kTrees, 1);
+  const auto leaves = random_blocks(kTrees * kLeaves, 2);
+  on_each_instruction_set([&] {
+    for (const size_t blocks : {1, 4, 5, 13}) {
+      const size_t stride = round_up(blocks, simd::PadSums::kStrideUnit);
+      Buffer<Block> plain(kTrees * stride);
+      Buffer<Block> weighted(kTrees * stride);
+      kernels().sum_pads({seeds.data(), ggm::kFirstPadTweak, leaves.data(), kTrees, kLeaves, blocks,
+                          sizeof(Word), stride, plain.data(), weighted.data()});
+      for (size_t cell = 0; cell < kTrees * blocks; ++cell) {
+        const size_t tree = cell / blocks;
+        std::array<Block, kLeaves> pads{};
+        ggm::pads(seeds[tree], &leaves[tree * kLeaves], kLeaves, cell % blocks, pads.data());
+        Lanes sum{};
+        Lanes moment{};
+        for (size_t leaf = 0; leaf < kLeaves; ++leaf) {
+          for (size_t lane = 0; lane < sum.size(); ++lane) {
+            sum[lane] += std::bit_cast<Lanes>(pads[leaf])[lane];
+            moment[lane] += leaf * std::bit_cast<Lanes>(pads[leaf])[lane];
+          }
+        }
+        REQUIRE(std::bit_cast<Lanes>(plain[tree * stride + cell % blocks]) == sum);
+        REQUIRE(std::bit_cast<Lanes>(weighted[tree * stride + cell % blocks]) == moment);
       }
     }
   });
@@ -215,11 +257,11 @@ TEST_CASE("delayed reduction never overflows") {
 TEST_CASE("a punctured tree has every leaf but one") {
   constexpr unsigned kDepth = 5;
   constexpr size_t kLeaves = size_t{1} << kDepth;
-  const simd::AesKey hash = expand_key(Block{1, 2});
+  const Block seed{1, 2};
   const Block offset{5, 6};
   Buffer<Block> leaves(kLeaves);
   Buffer<Block> left_sums(kDepth);
-  ggm::expand(hash, Block{3, 4}, offset, kDepth, leaves.data(), left_sums.data());
+  ggm::expand(seed, Block{3, 4}, offset, kDepth, leaves.data(), left_sums.data());
   for (size_t missing = 0; missing < kLeaves; ++missing) {
     std::array<u8, kDepth> sides{};
     Buffer<Block> sums(kDepth);
@@ -228,9 +270,23 @@ TEST_CASE("a punctured tree has every leaf but one") {
       sums[level] = left_sums[level] ^ (offset & spread(sides[level]));
     }
     Buffer<Block> rebuilt(kLeaves);
-    REQUIRE(ggm::reconstruct(hash, sums.data(), sides.data(), kDepth, rebuilt.data()) == missing);
+    REQUIRE(ggm::reconstruct(seed, sums.data(), sides.data(), kDepth, rebuilt.data()) == missing);
     rebuilt[missing] ^= offset;
     CHECK(std::memcmp(rebuilt.data(), leaves.data(), kLeaves * sizeof(Block)) == 0);
+  }
+}
+
+TEST_CASE("each level of a tree, and each block of its pads, hashes under a key of its own") {
+  const Block seed{0x500, 2};
+  const Block first{3, 4};
+  std::array<Block, 8> leaves{};
+  std::array<Block, 3> sums{};
+  ggm::expand(seed, first, Block{5, 6}, sums.size(), leaves.data(), sums.data());
+  CHECK(same(leaves[0], hash_under(Block{0x502, 2}, hash_under(Block{0x501, 2}, first))));
+  for (const u64 number : {0, 1}) {
+    Block pad{};
+    ggm::pads(seed, leaves.data(), 1, number, &pad);
+    CHECK(same(pad, hash_under(Block{0x500 + ggm::kMaxDepth + number, 2}, leaves[0])));
   }
 }
 

@@ -6,26 +6,30 @@
 namespace obliq::test {
 namespace {
 
-TEST_CASE("no two batches of OTs, and no two extensions, share a permutation") {
-  const auto keys = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
-    std::set<std::pair<u64, u64>> seen;
-    const auto note = [&](const simd::AesKey& key) {
-      seen.emplace(u64{key.rounds[0][0]}, u64{key.rounds[0][1]});
-    };
-    note(seeds.hash);
+TEST_CASE("both parties have the same seeds of hash keys, and no two have one high word") {
+  const auto seeds_used = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    std::vector<u64> high_words;
+    const auto note = [&](Block seed) { high_words.push_back(seed[1]); };
+    for (const Role chooser : kRoles) std::ranges::for_each(seeds.tree_salts[chooser], note);
     for (const u64 stream : {0, 1}) {
       ot::SoftSpoken source(seeds, stream);
       ot::RandomOts ots(seeds, source, stream);
       for (size_t batch = 0; batch < 3; ++batch) {
-        ots.refill(flight, {1, 1});
-        note(ots.permutation());
-        note(source.next_permutation());
+        ots.refill(flight, {2, 2});
+        note(ots.public_seed());
+        note(source.next_salt());
+        for (const Role chooser : kRoles) {
+          for (const size_t ot : {0, 1}) {
+            note(chooser == seeds.role ? ots.chosen_tree(ot) : ots.offered_tree(ot));
+          }
+        }
       }
     }
-    return seen;
+    return high_words;
   });
-  CHECK(keys.client == keys.server);
-  CHECK(keys.client.size() == 1 + 2 * 3 * 2);
+  const std::vector<u64>& words = seeds_used.client;
+  CHECK(words == seeds_used.server);
+  CHECK(std::set(words.begin(), words.end()).size() == 2 * ot::SoftSpoken::kTrees + 2 * 3 * 6);
 }
 
 TEST_CASE("queries that are prepared together each give their own result") {

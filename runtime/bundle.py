@@ -11,12 +11,14 @@ import hashlib
 import mmap
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import xxhash
 from obliq.errors import InputError
 from obliq.runtime.plan import Plan
 from obliq.runtime.private import decode_private, encode_private
@@ -30,6 +32,8 @@ MANIFEST = "obliq.json"
 _DRAFT = ".obliq-draft"
 _PART = re.compile(r"(public|private)-[0-9a-f]{16}\.bin")
 _MAX_MANIFEST_BYTES = 1 << 16
+# The public part's is its fingerprint. On the weights, SHA-256 would be much of a server's start.
+_CHECKSUMS: dict[str, Callable[[], Any]] = {"public": hashlib.sha256, "private": xxhash.xxh3_128}
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,11 @@ class _Versioned:
 @dataclass(frozen=True)
 class _Manifest(_Versioned):
     public_sha256: str
-    private_sha256: str
+    private_xxh128: str
 
-    def files(self) -> dict[str, str]:
-        """The checksums by file name, the public part first."""
-        digests = {"public": self.public_sha256, "private": self.private_sha256}
-        return {_file_name(kind, digest): digest for kind, digest in digests.items()}
+    def digests(self) -> dict[str, str]:
+        """By the kind of part, the public one first."""
+        return {"public": self.public_sha256, "private": self.private_xxh128}
 
 
 _VERSIONED = TypeAdapter(_Versioned)
@@ -78,7 +81,7 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
                 manifest = _Manifest(
                     VERSION,
                     _write_part(folder, "public", [public], 0o666),
-                    _write_part(folder, "private", encode_private(bundle.variants), 0o600),
+                    _write_part(folder, "private", list(encode_private(bundle.variants)), 0o600),
                 )
                 _write_draft(folder, MANIFEST, [_MANIFEST.dump_json(manifest, indent=2)], 0o666)
                 os.fsync(descriptor)
@@ -110,9 +113,10 @@ def verify_bundle(folder: Path) -> None:
 def _map_parts(folder: Path) -> list[tuple[Path, mmap.mmap]]:
     parts = []
     with _reading(folder / MANIFEST), _locked(folder, fcntl.LOCK_SH):
-        for name, digest in _read_manifest(folder / MANIFEST).files().items():
-            with _reading(folder / name):
-                parts.append((folder / name, _map_checked(folder / name, digest)))
+        for kind, digest in _read_manifest(folder / MANIFEST).digests().items():
+            path = folder / _file_name(kind, digest)
+            with _reading(path):
+                parts.append((path, _map_checked(path, kind, digest)))
     return parts
 
 
@@ -147,36 +151,37 @@ def _file_name(kind: str, digest: str) -> str:
     return f"{kind}-{digest[:16]}.bin"
 
 
-def _write_part(folder: Path, kind: str, pieces: Iterable[bytes | memoryview], mode: int) -> str:
-    digest = _write_draft(folder, f"{kind}-*.bin", pieces, mode)
+def _write_part(folder: Path, kind: str, pieces: Sequence[bytes | memoryview], mode: int) -> str:
+    checksum = _CHECKSUMS[kind]()
+    for piece in pieces:
+        checksum.update(piece)
+    digest: str = checksum.hexdigest()
+    _write_draft(folder, f"{kind}-*.bin", pieces, mode)
     (folder / _DRAFT).replace(folder / _file_name(kind, digest))
     return digest
 
 
-def _write_draft(folder: Path, name: str, pieces: Iterable[bytes | memoryview], mode: int) -> str:
-    digest = hashlib.sha256()
+def _write_draft(folder: Path, name: str, pieces: Iterable[bytes | memoryview], mode: int) -> None:
     draft = folder / _DRAFT
     try:
         draft.unlink(missing_ok=True)
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            for piece in pieces:
-                digest.update(piece)
-                file.write(piece)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(folder / name)) from error
-    return digest.hexdigest()
 
 
 def _remove_unused(folder: Path) -> None:
     (folder / _DRAFT).unlink(missing_ok=True)
     try:
-        used = _read_manifest(folder / MANIFEST).files()
+        digests = _read_manifest(folder / MANIFEST).digests()
     except FileNotFoundError:
-        used = {}
+        digests = {}
     except (FormatError, InputError):
         return  # Nothing tells which parts that manifest needs.
+    used = {_file_name(kind, digest) for kind, digest in digests.items()}
     for path in folder.iterdir():
         if _PART.fullmatch(path.name) and path.name not in used:
             path.unlink()
@@ -192,13 +197,13 @@ def _read_manifest(path: Path) -> _Manifest:
             f"{VERSION}. Upgrade obliq, or convert the model again."
         )
     manifest: _Manifest = parse_json(_MANIFEST, text)
-    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in manifest.files().values()):
+    if not all(re.fullmatch("[0-9a-f]{32,64}", digest) for digest in manifest.digests().values()):
         raise FormatError("a checksum is malformed")
     return manifest
 
 
-def _map_checked(path: Path, digest: str) -> mmap.mmap:
+def _map_checked(path: Path, kind: str, digest: str) -> mmap.mmap:
     with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != digest or file.tell() == 0:
+        if hashlib.file_digest(file, _CHECKSUMS[kind]).hexdigest() != digest or file.tell() == 0:
             raise FormatError(f"its checksum differs from that in {MANIFEST}")
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

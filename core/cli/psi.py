@@ -12,8 +12,6 @@ from obliq.cli import options
 from obliq.cli.files import read_texts
 from obliq.cli.serve import serve_bundle
 from obliq.cli.terminal import format_stats, print_json, say, step
-from obliq.compiler.intersection import MAX_STRINGS, OUTPUT, intersection, is_intersection, padded
-from obliq.compiler.keys import digests, require_few_enough
 from obliq.errors import InputError, PeerError
 from obliq.runtime.bundle import Bundle
 from obliq.runtime.client import connect
@@ -39,6 +37,8 @@ def serve(
     link: options.LinkChoice = "lan",
 ) -> None:
     """Serve a set, without seeing the clients' items or which of them match."""
+    from obliq.compiler.intersection import intersection, padded
+    from obliq.compiler.keys import digests, require_few_enough
 
     def load() -> Bundle:
         items = _read_set(file)
@@ -69,6 +69,9 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Print the lines of FILE that the server has too, and learn nothing of its others."""
+    from obliq.compiler.intersection import MAX_STRINGS, OUTPUT, is_intersection
+    from obliq.compiler.keys import digests
+
     items = _read_set(file)
     if len(items) > MAX_STRINGS:
         raise InputError(

@@ -4,7 +4,6 @@ Each has seeds and a `feed` that may raise only the parser's own error, which it
 The tests make a short seeded run. For a long one under atheris, see `.ci/fuzz`.
 """
 
-import hashlib
 import itertools
 import json
 import random
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import obliq
+import xxhash
 from obliq import _kernels
 from obliq.bench import make_case
 from obliq.runtime import public, wire
@@ -210,11 +210,11 @@ class Bundles:
 
     def feed(self, data):
         self._load(data)
-        digest = hashlib.sha256(data).hexdigest()
+        digest = xxhash.xxh3_128_hexdigest(data)
         path = self._folder / f"private-{digest[:16]}.bin"
         is_new = not path.exists()
         path.write_bytes(data)
-        self._load(json.dumps(self._manifest | {"private_sha256": digest}).encode())
+        self._load(json.dumps(self._manifest | {"private_xxh128": digest}).encode())
         if is_new:
             path.unlink()
 

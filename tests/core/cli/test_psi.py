@@ -98,7 +98,7 @@ def test_a_set_over_the_limit_is_refused(tmp_path):
 
 
 def test_a_query_over_the_limit_is_refused(address, tmp_path, monkeypatch):
-    monkeypatch.setattr(psi, "MAX_STRINGS", 2)
+    monkeypatch.setattr("obliq.compiler.intersection.MAX_STRINGS", 2)
     (tmp_path / "mine.txt").write_text("a\nb\nc")
     with pytest.raises(InputError, match="3 distinct lines"):
         psi.query(address, tmp_path / "mine.txt")

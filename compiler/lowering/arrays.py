@@ -20,6 +20,8 @@ from obliq.runtime.plan import Link
 
 # The cost of the stash is taken from a scan of this many values, which hides what is fixed.
 _PROBED_VALUES = 1 << 18
+# Of the key register that `refresh` gives.
+_KEY_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,7 @@ def _marks(context: Context, access: Access, indices: Wire) -> Wire:
 
 
 def _refreshed(context: Context, access: Access, arrays: Wire) -> _Memory:
-    memory = _Memory(Wire(arrays.size), Wire(2))
+    memory = _Memory(Wire(arrays.size), Wire(_KEY_WORDS))
     context.assembler.emit(
         [arrays], [memory.copy, memory.key], lambda ring: Form("refresh", access.attributes, [ring])
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 from obliq.compiler.graph import Shape
@@ -64,7 +65,11 @@ def require_between(context: Context, x: Fixed, low: float, high: float) -> Fixe
 def select(context: Context, bit: Fixed, x: Fixed) -> Fixed:
     """x where the bit is set, and else 0."""
     shape = np.broadcast_shapes(bit.shape, x.shape)
-    bit, x = broadcast(context, bit, shape), broadcast(context, x, shape)
+    # Along the last axes one bit may serve a whole row, for the OTs of one value.
+    repeated = len(list(takewhile(lambda extent: extent == 1, reversed(bit.shape))))
+    leading = 0 if repeated == len(bit.shape) else len(shape) - repeated
+    bit = broadcast(context, bit, shape[:leading] + (1,) * (len(shape) - leading))
+    x = broadcast(context, x, shape)
     bounds = Bounds(np.minimum(x.bounds.low, 0), np.maximum(x.bounds.high, 0))
     wire = context.assembler.select(bit.wire, x.wire)
     return Fixed(wire, shape, x.fraction, bounds, exact=x.exact)

@@ -99,7 +99,8 @@ class Memory {
 
   // The read-only copy becomes each value and MAC, under a new pad from each party.
   void refresh() {
-    const simd::AesKey key = expand_key(os_random_block());
+    simd::AesKey key = expand_key(os_random_block());
+    key.rounds[0] ^= os_random_block();  // as in Cipher::whitened_keys
     const PerRole<Wires> round_keys =
         authenticator_.input({reinterpret_cast<const u64*>(&key), sizeof key / sizeof(u64)}, 64);
     own_.restart(round_keys);

@@ -64,7 +64,7 @@ std::optional<std::vector<u32>> cuckoo_table(const Hashing& hashing, const Conte
 }  // namespace
 
 bool BucketTables::try_new_key() {
-  round_keys_ = Cipher::of(hashing_.cipher).round_keys(os_random_block());
+  round_keys_ = Cipher::of(hashing_.cipher).whitened_keys(os_random_block(), os_random_block());
   const Contents contents = distribute(hashing_, round_keys_);
   std::atomic<bool> overflowed = false;
   parallel_for(ceil_div(hashing_.buckets, kBucketsAtOnce), [&](size_t task) {

@@ -43,8 +43,10 @@ double cost_of(const MatrixShape& shape, const Tile& tile, bool few_bytes) {
 Tile best_tile(const MatrixShape& shape, unsigned weight_bits, bool few_bytes) {
   Tile best{};
   double least = INFINITY;
+  // Between 1 and a chunk of rows the encoded weights grow, which only the smallest can afford.
+  const size_t next_rows = shape.rows == 2 && shape.columns == 2 ? 2 : simd::kChunk;
   for (const size_t degree : {4096, 8192}) {
-    for (size_t rows = 1; rows <= degree; rows = std::max(2 * rows, simd::kChunk)) {
+    for (size_t rows = 1; rows <= degree; rows = std::max(2 * rows, next_rows)) {
       const size_t room = degree / rows;
       for (size_t most = std::min(room, shape.inner); most > 0;) {
         const size_t inner = even_part(shape.inner, most);
@@ -71,12 +73,13 @@ Tile best_tile(const MatrixShape& shape, unsigned weight_bits, bool few_bytes) {
 MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, bool few_bytes)
     : shape_(shape), weight_bits_(weight_bits) {
   const Tile tile = best_tile(shape, weight_bits, few_bytes);
+  tile_rows_ = tile.rows;
   tile_inner_ = tile.inner;
   tile_columns_ = tile.columns;
   layout_ = {.moduli = rlwe::Moduli::choose(tile.budget),
              .inputs = ceil_div(shape.inner, tile.inner),
              .outputs = ceil_div(shape.columns, tile.columns),
-             .spacing = tile.rows,
+             .spacing = tile.rows < simd::kChunk ? 1 : tile.rows,
              .filled = tile.filled(shape),
              .sent = tile.sent(shape),
              .window = {(tile.inner - 1) * tile.rows, tile.inner * tile.rows, tile.columns,
@@ -85,6 +88,7 @@ MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, boo
 
 template <class Weight>
 rlwe::EncodedMatrix MatrixPacking::encode(const Weight* weights) const {
+  const size_t step = tile_rows_ / layout_.spacing;
   return {layout_, [&](size_t output, size_t input, i64* coefficients) {
             const size_t inner = std::min(tile_inner_, shape_.inner - input * tile_inner_);
             const size_t columns = std::min(tile_columns_, shape_.columns - output * tile_columns_);
@@ -92,7 +96,7 @@ rlwe::EncodedMatrix MatrixPacking::encode(const Weight* weights) const {
               const Weight* row =
                   weights + (input * tile_inner_ + k) * shape_.columns + output * tile_columns_;
               for (size_t c = 0; c < columns; ++c) {
-                coefficients[(c + 1) * tile_inner_ - 1 - k] =
+                coefficients[((c + 1) * tile_inner_ - 1 - k) * step] =
                     sign_extend(static_cast<u64>(row[c]), weight_bits_);
               }
             }
@@ -113,7 +117,7 @@ void MatrixPacking::write_query(rlwe::Querier& querier, size_t unit, const u64* 
         for (size_t row = 0; row < rows; ++row) {
           const u64* values = block + row * shape_.inner + input * tile_inner_;
           for (size_t k = 0; k < inner; ++k) {
-            coefficients[k * layout_.spacing + row] = sign_extend(values[k] * factor, shape_.ring);
+            coefficients[k * tile_rows_ + row] = sign_extend(values[k] * factor, shape_.ring);
           }
         }
       },

@@ -26,7 +26,7 @@ class MatrixPacking {
   size_t units() const { return shape_.batch * blocks(); }
   size_t matrix_of(size_t unit) const { return unit / blocks(); }
   size_t first_row(size_t unit) const {
-    return matrix_of(unit) * shape_.rows + unit % blocks() * layout_.spacing;
+    return matrix_of(unit) * shape_.rows + unit % blocks() * tile_rows_;
   }
 
   // `weights` is one inner x columns matrix; only its low `weight_bits` bits count.
@@ -37,10 +37,11 @@ class MatrixPacking {
   void add_fractions(size_t unit, const Words& fractions, u64* result) const;
 
  private:
-  size_t blocks() const { return ceil_div(shape_.rows, layout_.spacing); }
+  size_t blocks() const { return ceil_div(shape_.rows, tile_rows_); }
 
   MatrixShape shape_;
   unsigned weight_bits_;
+  size_t tile_rows_ = 0;
   size_t tile_inner_ = 0;
   size_t tile_columns_ = 0;
   rlwe::Layout layout_{};

@@ -5,6 +5,9 @@
 namespace obliq {
 namespace {
 
+// Each block of a pad after the first: two key schedules and three encryptions.
+constexpr size_t kMultiplicationsPerPad = 256;
+
 // Calls body(row, cell, index of the cell's pad), with the long loop innermost.
 template <class Body>
 void for_each_cell(size_t count, size_t width, Body body) {
@@ -25,6 +28,7 @@ JobCost OtProduct::job_cost(size_t /*first*/, size_t count) const {
   for (const Role role : kRoles) {
     if (!shape_.choosers[role]) continue;
     cost.ots[role] = count * shape_.bits;
+    cost.multiplications += kMultiplicationsPerPad * cost.ots[role] * ((shape_.width - 1) / 2);
     for (unsigned bit = 1; bit < shape_.bits; ++bit) {
       cost.bytes += packed_bytes(count * shape_.width, shape_.ring - bit);
     }
@@ -176,19 +180,32 @@ Words OtProduct::finish(Flight& flight) && {
   return result;
 }
 
+// Calls body(its bit, its place), with the long loop innermost.
+template <class Body>
+void Mux::for_each_value(Body body) const {
+  if (width_ == 1) {
+    simd::for_each(units(), [body, bits = bits_](size_t i) { body(bits[i], i); });
+    return;
+  }
+  for (size_t row = 0; row < units(); ++row) {
+    simd::for_each(
+        width_, [body, bit = bits_[row], first = row * width_](size_t i) { body(bit, first + i); });
+  }
+}
+
 void Mux::send(Flight& flight, const u64* bits, const u64* values) {
   bits_ = bits;
-  flipped_ = Words(units());
-  simd::for_each(units(),
-                 [=, out = flipped_.data()](size_t i) { out[i] = negate_if(bits[i], values[i]); });
+  flipped_ = Words(units() * width_);
+  for_each_value(
+      [=, out = flipped_.data()](u64 bit, size_t i) { out[i] = negate_if(bit, values[i]); });
   OtProduct::send(flight, bits, flipped_.data());
 }
 
 // The product gave b0 * (1 - 2 * b0) * x0 = -b0 * x0 for the own term.
 Words Mux::finish(Flight& flight) && {
   Words result = static_cast<OtProduct&&>(*this).finish(flight);
-  simd::for_each(result.size(), [bit = bits_, in = flipped_.data(), out = result.data()](size_t i) {
-    out[i] -= (in[i] << 1) & spread(bit[i]);
+  for_each_value([in = flipped_.data(), out = result.data()](u64 bit, size_t i) {
+    out[i] -= (in[i] << 1) & spread(bit);
   });
   return result;
 }

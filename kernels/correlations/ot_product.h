@@ -61,17 +61,22 @@ class OtProduct : public Correlation {
   const u64* rows_ = nullptr;
 };
 
-// A shared bit times a shared value: b0 * x0 + b1 * (1 - 2 * b0) * x0, and the same for x1.
+// Each shared bit times `width` shared values: b0 * x0 + b1 * (1 - 2 * b0) * x0, and the same for
+// x1.
 class Mux : public OtProduct {
  public:
-  Mux(size_t count, unsigned ring, Parties choosers = kBoth)
-      : OtProduct({count, 1, 1, ring, false, choosers}) {}
+  Mux(size_t count, unsigned ring, Parties choosers = kBoth, size_t width = 1)
+      : OtProduct({count, width, 1, ring, false, choosers}), width_(width) {}
 
   // `bits` must stay alive until `finish`.
   void send(Flight& flight, const u64* bits, const u64* values);
   Words finish(Flight& flight) &&;
 
  private:
+  template <class Body>
+  void for_each_value(Body body) const;
+
+  size_t width_;
   const u64* bits_ = nullptr;
   Words flipped_;
 };

@@ -15,8 +15,7 @@ void for_each_column(const PointTree& tree, const Block* leaves, size_t count, s
                      Visit visit) {
   alignas(64) Block payloads[kPage];
   for (size_t column = 0; column < width; column += 2) {
-    for (size_t i = 0; column > 0 && i < count; ++i) payloads[i] = leaves[i] ^ Block { 0, column };
-    tree.payloads(column == 0 ? leaves : payloads, Block{}, payloads, count);
+    tree.payload_blocks(leaves, column / 2, payloads, count);
     visit(column, words_of(payloads));
     if (column + 1 < width) visit(column + 1, words_of(payloads) + 1);
   }

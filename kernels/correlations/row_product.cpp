@@ -11,6 +11,9 @@ namespace {
 constexpr size_t kCellsPerJob = size_t{1} << 13;
 // An AES block and its two sums take as long as this many modular multiply-adds.
 constexpr size_t kMultiplicationsPerBlock = 32;
+constexpr size_t kBlocksPerKey = 4;  // what a key schedule takes
+
+static_assert(size_t{1} << RowProduct::kMaxDigitBits <= simd::PadSums::kMaxLeaves);
 
 // A digit's rows matter only modulo 2^(ring - position), so high digits expand fewer bytes.
 template <class Use>
@@ -88,7 +91,8 @@ JobCost RowProduct::job_cost(size_t /*first*/, size_t count) const {
       cost.bytes += message_bytes(digit, count);
       with_word(shape_.ring - digit.position, [&](auto word) {
         const size_t blocks = ceil_div(shape_.width * sizeof word, sizeof(Block)) + 1;
-        cost.multiplications += 2 * kMultiplicationsPerBlock * (count * blocks << digit.bits);
+        cost.multiplications += 2 * kMultiplicationsPerBlock * count * blocks *
+                                ((size_t{1} << digit.bits) + kBlocksPerKey);
       });
     }
   }

@@ -25,9 +25,10 @@ Counts base_units(Counts trees, unsigned depth) {
           ceil_div(trees.server * depth, SoftSpoken::kUnit)};
 }
 
-LpnSecret draw_secret(transport::Flight& flight, Role role, CotSource& source, size_t units) {
+LpnSecret draw_secret(transport::Flight& flight, Role role, CotSource& source, size_t units,
+                      Block code_seed) {
   const size_t size = units * source.unit();
-  LpnSecret secret{Cots(role, {size, size}), Words(size / 64, 0)};
+  LpnSecret secret{Cots(role, {size, size}), Words(size / 64, 0), code_seed};
   source.produce(flight, {units, units}, secret.cots.view());
   for (size_t i = 0; i < size; ++i) {
     secret.packed_choices[i / 64] |= u64{secret.cots.choices[i]} << (i % 64);
@@ -58,18 +59,18 @@ size_t Ferret::bytes_for(Counts trees, const parameters::Lpn& code) {
 
 std::vector<LpnSecret> Ferret::make_secrets(transport::Flight& flight, const Seeds& seeds,
                                             SoftSpoken& base, size_t trees) {
-  const LpnSecret small = draw_secret(flight, seeds.role, base, kBootstrapUnits);
+  const LpnSecret small = draw_secret(flight, seeds.role, base, kBootstrapUnits, base.next_salt());
   Ferret bootstrap(flight, seeds, base, kFerretBootstrap,
                    {{&small, 1}, kBootstrapTrees, {}, {kBootstrapTrees, kBootstrapTrees}});
   std::vector<LpnSecret> secrets;
-  secrets.push_back(draw_secret(flight, seeds.role, bootstrap, kBootstrapTrees));
+  secrets.push_back(draw_secret(flight, seeds.role, bootstrap, kBootstrapTrees, base.next_salt()));
   while (secrets.size() * kFreeTrees < trees) {
     Ferret last_trees(flight, seeds, base, kCode,
                       {{&secrets.back(), 1},
                        kCode.trees,
                        {kFreeTrees, kFreeTrees},
                        {kSecretTrees, kSecretTrees}});
-    secrets.push_back(draw_secret(flight, seeds.role, last_trees, kSecretTrees));
+    secrets.push_back(draw_secret(flight, seeds.role, last_trees, kSecretTrees, base.next_salt()));
   }
   return secrets;
 }
@@ -92,7 +93,8 @@ void Ferret::add_code(size_t tree, Block* values, u8* choices) const {
   const Block* entries = choices != nullptr ? secret.cots.chosen.data() : secret.cots.keys.data();
   const auto* bits = reinterpret_cast<const u8*>(secret.packed_choices.data());
   const auto mask = static_cast<u32>(low_mask(code_.secret_bits));
-  Prg code(seeds_.transcript.rounds[0] ^ Block{code_.secret_bits, 0}, tree % trees_.per_secret);
+  const Role chooser = choices != nullptr ? seeds_.role : peer_of(seeds_.role);
+  Prg code(secret.code_seed ^ Block{static_cast<u64>(chooser), 0}, tree % trees_.per_secret);
   Buffer<u32> columns(kRows * kLpnLocality + kAhead, 0);
   u32* column = columns.data();
   for (size_t first = 0; first < unit(); first += kRows) {

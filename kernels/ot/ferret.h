@@ -17,6 +17,8 @@ namespace obliq::ot {
 struct LpnSecret {
   Cots cots;
   Words packed_choices;  // small enough to stay in the cache
+  // Public. Secrets that shared a code could be attacked together.
+  Block code_seed;
 };
 
 class Ferret : public CotSource {

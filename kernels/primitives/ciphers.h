@@ -3,6 +3,7 @@
 // Both add a round key, and then repeat: S-boxes on the low bits, a linear map, a round key.
 #pragma once
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,13 @@ class Cipher {
   virtual u128 mix(unsigned round, u128 state) const = 0;
   // rounds + 1 of them, with any round constants added.
   virtual std::vector<u128> round_keys(Block key) const = 0;
+  // With `whitening` added to each input first. Under many keys, small numbers would otherwise be
+  // common plaintexts, on which one guess could try all those keys at once.
+  std::vector<u128> whitened_keys(Block key, Block whitening) const {
+    std::vector<u128> keys = round_keys(key);
+    keys[0] ^= std::bit_cast<u128>(whitening);
+    return keys;
+  }
   // Encrypts first, first + 1 and so on.
   virtual void encrypt_range(std::span<const u128> keys, u64 first, std::span<u128> out) const = 0;
 

@@ -38,7 +38,8 @@ class PointTree {
   static constexpr size_t kPage = size_t{1} << kPageBits;
 
   // `seed` is public, and gives the hash keys. The tree will have 2^bits leaves.
-  PointTree(Block root, Block seed, unsigned bits) : bits_(bits), kept_(kept_nodes(bits)) {
+  PointTree(Block root, Block seed, unsigned bits)
+      : seed_(seed), bits_(bits), kept_(kept_nodes(bits)) {
     kept_[0] = root;
     for (u64 level = 0; level <= bits; ++level) hashes_.push_back(expand_key(seed ^ Block{level}));
   }
@@ -96,6 +97,10 @@ class PointTree {
   void payloads(const Block* leaves, Block correction, Block* out, size_t count) const {
     simd::kernels().corrected_hash(hashes_[bits_], leaves, correction, out, nullptr, count);
   }
+  // Block `number` of longer payloads, uncorrected. Each block has a key of its own too.
+  void payload_blocks(const Block* leaves, u64 number, Block* out, size_t count) const {
+    simd::kernels().circular_hash(expand_key(seed_ ^ Block{bits_ + number}), leaves, out, count);
+  }
 
  private:
   static constexpr unsigned kMadeAgain = 6;
@@ -110,6 +115,7 @@ class PointTree {
                                    nodes + parents, parents);
   }
 
+  Block seed_;
   unsigned bits_;
   Buffer<Block> kept_;
   std::vector<simd::AesKey> hashes_;

@@ -11,7 +11,7 @@ namespace {
 Task swap_pairs(Frame& frame, const NetworkLayer& layer, const Words& bits, Words& rows,
                 size_t width) {
   auto mux = frame.stock.take<RowMux>();
-  mux.send(*frame.flight, bits.data(), layer.differences(rows, width));
+  mux.send(*frame.flight, bits.data(), layer.differences(rows, width).data());
   co_await Exchange{};
   layer.move(std::move(mux).finish(*frame.flight), rows, width);
 }
@@ -19,7 +19,7 @@ Task swap_pairs(Frame& frame, const NetworkLayer& layer, const Words& bits, Word
 // Adds each amount whose bit is set.
 Task add_where(Frame& frame, const Words& bits, Words amounts, u64* values) {
   auto mux = frame.stock.take<RowMux>();
-  mux.send(*frame.flight, bits.data(), std::move(amounts));
+  mux.send(*frame.flight, bits.data(), amounts.data());
   co_await Exchange{};
   const Words chosen = std::move(mux).finish(*frame.flight);
   for (size_t i = 0; i < chosen.size(); ++i) values[i] += chosen[i];
@@ -119,7 +119,7 @@ Task Deduplication::copy_to_repeats(Frame& frame, Words& rows, Words equal) cons
   const size_t width = rows.size() / count_;
   for (size_t reach = 1; reach < count_; reach *= 2) {
     auto mux = frame.stock.take<RowMux>();
-    mux.send(flight, equal.data(), Words::copy_of(rows.data(), (count_ - reach) * width));
+    mux.send(flight, equal.data(), rows.data());
     const size_t farther = count_ - std::min(count_, 2 * reach);
     std::optional<BitAnd> both;
     if (farther > 0) {

@@ -51,17 +51,27 @@ class Fable : public Instruction {
 
   std::any encode(std::span<const Weight> weights) const override {
     const i16* entries = table(weights);
+    const rlwe::Slots encoder(layout_.moduli);
     return std::make_shared<rlwe::EncodedMatrix>(
         layout_, [&](size_t output, size_t position, i64* out) {
           Buffer<u32> slots(degree(), 0);
           const size_t used = std::min(width_, columns_ - output * width_);
+          // Each piece misses the cache, so all are asked for before any is read.
+          Buffer<const i16*> pieces(buckets_.count(), nullptr);
           for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
             const auto& rows = buckets_.rows_in(bucket);
             if (position >= rows.size()) continue;
-            const i16* row = entries + rows[position] * columns_ + output * width_;
-            for (size_t i = 0; i < used; ++i) slots[bucket * width_ + i] = row[i] + kEntryOffset;
+            pieces[bucket] = entries + rows[position] * columns_ + output * width_;
+            __builtin_prefetch(pieces[bucket]);
+            __builtin_prefetch(pieces[bucket] + used - 1);
           }
-          rlwe::Slots(layout_.moduli).to_weights(slots.data(), out);
+          for (size_t bucket = 0; bucket < buckets_.count(); ++bucket) {
+            const i16* piece = pieces[bucket];
+            if (piece == nullptr) continue;
+            u32* target = &slots[bucket * width_];
+            for (size_t i = 0; i < used; ++i) target[i] = piece[i] + kEntryOffset;
+          }
+          encoder.to_weights(slots.data(), out);
         });
   }
 
@@ -177,6 +187,7 @@ class Fable : public Instruction {
   rlwe::Querier send_queries(Flight& flight, const std::vector<size_t>& served) const {
     u8* request = flight.append(request_bytes());
     rlwe::Querier querier(layout_, request);
+    const rlwe::Slots encoder(layout_.moduli);
     for (size_t group = 0; group < groups_; ++group) {
       // Empty positions do the same work as selected ones, so time does not show the repeats.
       const auto fill = [&](size_t position, i64* out) {
@@ -187,7 +198,7 @@ class Fable : public Instruction {
           const bool selected = rows[position] == served[group * buckets_.count() + bucket];
           std::fill_n(&slots[bucket * width_], width_, static_cast<u32>(selected));
         }
-        rlwe::Slots(layout_.moduli).to_message(slots.data(), out);
+        encoder.to_message(slots.data(), out);
       };
       querier.write_query(fill, request + layout_.key_bytes() + group * layout_.query_bytes());
     }

@@ -1,12 +1,18 @@
 #include "protocols/memory.h"
 
+#include <cstring>
+
 #include "correlations/point_function.h"
 #include "protocols/shared_cipher.h"
 
 namespace obliq {
 namespace {
 
-constexpr size_t kKeyWords = 2;
+constexpr size_t kKeyWords = 4;  // an AES key, and its whitening
+
+std::vector<u128> round_keys_of(const Words& key) {
+  return Cipher::of(Cipher::Kind::kAes).whitened_keys(Block{key[0], key[1]}, Block{key[2], key[3]});
+}
 // For one instruction, whose hashing no timeout can interrupt.
 constexpr size_t kMaxVisits = size_t{1} << 36;
 
@@ -55,7 +61,9 @@ class Refresh : public ArrayInstruction {
   Task run(Frame& frame) const override {
     const bool sends = holders_[frame.party.role];
     const bool receives = holders_[peer_of(frame.party.role)];
-    const Block key = sends ? os_random_block() : Block{};
+    const std::array drawn{os_random_block(), os_random_block()};
+    Words key(kKeyWords, 0);
+    if (sends) std::memcpy(key.data(), drawn.data(), sizeof drawn);
     Words copy = sends ? padded(*frame.in[0], key) : Words(size(), 0);
     if (sends) frame.flight->put(copy.data(), size(), ring_);
     if (receives) frame.flight->expect(size(), ring_);
@@ -65,15 +73,16 @@ class Refresh : public ArrayInstruction {
       simd::for_each(size(), [in = peer.data(), out = copy.data()](size_t i) { out[i] += in[i]; });
     }
     *frame.out[0] = std::move(copy);
-    *frame.out[1] = Words::copy_of(reinterpret_cast<const u64*>(&key), kKeyWords);
+    *frame.out[1] = std::move(key);
   }
 
  private:
   size_t size() const { return batch_ * array_size(); }
 
-  Words padded(const Words& shares, Block key) const {
+  Words padded(const Words& shares, const Words& key) const {
     constexpr size_t kRows = 1024;
-    const simd::AesKey schedule = expand_key(key);
+    simd::AesKey schedule{};
+    std::memcpy(&schedule, round_keys_of(key).data(), sizeof schedule);
     const size_t pieces = ceil_div(length_, kRows);
     Words result(size());
     parallel_for(batch_ * pieces, [&](size_t task) {
@@ -174,8 +183,7 @@ class Read : public Access {
       }
     });
 
-    const Words& key = *frame.in[2];
-    const std::vector<u128> round_keys = aes().round_keys(Block{key[0], key[1]});
+    const std::vector<u128> round_keys = round_keys_of(*frame.in[2]);
     const auto key_share = [&](size_t block, unsigned round) {
       return owners_[block / (blocks() / owners_.size())] == frame.party.role ? round_keys[round]
                                                                               : 0;
@@ -189,7 +197,7 @@ class Read : public Access {
     auto sign = frame.stock.take<RowMux>();
     auto conversion = frame.stock.take<Mux>();
     const auto [bits, weights] = weighted_bits(pads, frame.party.role);
-    sign.send(flight, flipped.data(), Words::copy_of(rows.data(), cells()));
+    sign.send(flight, flipped.data(), rows.data());
     conversion.send(flight, bits.data(), weights.data());
     co_await Exchange{};
 
@@ -259,7 +267,7 @@ class Write : public Access {
     Words corrections(cells());
     for (size_t i = 0; i < cells(); ++i)
       corrections[i] = (*frame.in[2])[i] - function.payloads()[i];
-    sign.send(flight, function.flipped().data(), Words::copy_of(corrections.data(), cells()));
+    sign.send(flight, function.flipped().data(), corrections.data());
     function.send(flight, frame.in[1]->data());
     co_await Exchange{};
 

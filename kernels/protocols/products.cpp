@@ -31,17 +31,23 @@ class Product : public Instruction {
 
 class Select : public Product {
  public:
-  explicit Select(Operands& operands) : Product(operands, 2, 1) { operands.common_size(); }
+  explicit Select(Operands& operands) : Product(operands, 2, 1), count_(operands.in[0].size) {
+    require(operands.in[1].size == size_ && size_ % count_ == 0, "wrong size");
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(Mux(size_, ring_, crossing_));
+    needed.add(Mux(count_, ring_, crossing_, size_ / count_));
     return needed;
   }
   void simulate(Frame& frame) const override {
     *frame.out[0] = Words(size_);
-    simd::for_each(size_,
-                   [bit = frame.in[0]->data(), in = frame.in[1]->data(),
-                    out = frame.out[0]->data()](size_t i) { out[i] = in[i] & spread(bit[i]); });
+    const size_t width = size_ / count_;
+    for (size_t row = 0; row < count_; ++row) {
+      const u64 mask = spread((*frame.in[0])[row]);
+      for (size_t i = row * width; i < (row + 1) * width; ++i) {
+        (*frame.out[0])[i] = (*frame.in[1])[i] & mask;
+      }
+    }
   }
   Task run(Frame& frame) const override {
     auto mux = frame.stock.take<Mux>();
@@ -49,6 +55,9 @@ class Select : public Product {
     co_await Exchange{};
     *frame.out[0] = std::move(mux).finish(*frame.flight);
   }
+
+ private:
+  size_t count_;
 };
 
 // The width of the cheapest digits for a RowProduct, or 1 if an OtProduct is cheaper.
@@ -57,7 +66,7 @@ unsigned cheapest_digits(const OtProduct::Shape& shape, bool few_bytes) {
     const JobCost cost = product.job_cost(0, shape.count);
     const size_t ots = cost.ots.client + cost.ots.server;
     return cost.bytes +
-           (few_bytes ? cost.multiplications / 2048 : cost.multiplications / 64 + 16 * ots);
+           (few_bytes ? cost.multiplications / 2048 : cost.multiplications / 32 + 16 * ots);
   };
   unsigned best = 1;
   size_t least = cost_of(OtProduct(shape));
@@ -216,23 +225,6 @@ class SharedMatrixProduct : public Product {
     needed.add(MatrixTriple::for_shares(packing_, crossing_));
     return needed;
   }
-  void simulate(Frame& frame) const override {
-    *frame.out[0] = plain_product(packing_.shape(), *frame.in.front(), frame.in.back()->data());
-  }
-  Task run(Frame& frame) const override {
-    const u64* left = frame.in.front()->data();
-    const u64* right = frame.in.back()->data();
-    auto triple = frame.stock.take<MatrixTriple>();
-    triple.send(*frame.flight, left, right);
-    co_await Exchange{};
-    Words result = std::move(triple).finish(*frame.flight, left, right);
-    if (frame.in.size() == 1) {
-      // The triple gave the two squares and one cross term.
-      const Words own = plain_product(packing_.shape(), *frame.in[0], right);
-      for (size_t i = 0; i < size_; ++i) result[i] = 2 * result[i] - own[i];
-    }
-    *frame.out[0] = std::move(result);
-  }
 
  protected:
   SharedMatrixProduct(const Operands& operands, size_t inputs,
@@ -247,15 +239,66 @@ struct Matmul : SharedMatrixProduct {
     const MatrixShape& shape = packing_.shape();
     require(operands.in[1].size == shape.batch * shape.inner * shape.columns, "wrong size");
   }
+  void simulate(Frame& frame) const override {
+    *frame.out[0] = plain_product(packing_.shape(), *frame.in[0], frame.in[1]->data());
+  }
+  Task run(Frame& frame) const override {
+    auto triple = frame.stock.take<MatrixTriple>();
+    triple.send(*frame.flight, frame.in[0]->data(), frame.in[1]->data());
+    co_await Exchange{};
+    *frame.out[0] =
+        std::move(triple).finish(*frame.flight, frame.in[0]->data(), frame.in[1]->data());
+  }
 };
 
-struct Squares : SharedMatrixProduct {
-  explicit Squares(Operands& operands) : SharedMatrixProduct(operands, 1, dot_products) {
+// The diagonal of each group of rows times its transpose. A group has one row, or two where they
+// fit one ciphertext, which halves the work for about the same bytes.
+class Squares : public SharedMatrixProduct {
+ public:
+  explicit Squares(Operands& operands) : SharedMatrixProduct(operands, 1, groups) {
     crossing_.server = false;
   }
-  static MatrixShape dot_products(const Operands& operands) {
-    return matrix_shape(
-        operands, {operands.out[0].size, 1, operands.number("inner", 1), 1, operands.out[0].ring});
+  void simulate(Frame& frame) const override { *frame.out[0] = own_squares(*frame.in[0]); }
+  Task run(Frame& frame) const override {
+    const Words& rows = *frame.in[0];
+    const Words columns = transposed(rows);
+    auto triple = frame.stock.take<MatrixTriple>();
+    triple.send(*frame.flight, rows.data(), columns.data());
+    co_await Exchange{};
+    // The triple gives the two squares and one cross term.
+    const Words products = std::move(triple).finish(*frame.flight, rows.data(), columns.data());
+    const size_t group = packing_.shape().rows;
+    Words sums = own_squares(rows);
+    for (size_t i = 0; i < size_; ++i) sums[i] = 2 * products[i * group + i % group] - sums[i];
+    *frame.out[0] = std::move(sums);
+  }
+
+ private:
+  static MatrixShape groups(const Operands& operands) {
+    constexpr size_t kShortestPaired = 256;
+    constexpr size_t kLongestPaired = 1024;
+    const Register& out = operands.out[0];
+    const size_t inner = operands.number("inner", 1);
+    matrix_shape(operands, {out.size, 1, inner, 1, out.ring});
+    const bool paired = !operands.few_bytes && out.size % 2 == 0 && inner >= kShortestPaired &&
+                        inner <= kLongestPaired;
+    const size_t group = paired ? 2 : 1;
+    return {out.size / group, group, inner, group, out.ring};
+  }
+
+  Words own_squares(const Words& rows) const {
+    return plain_product({size_, 1, packing_.shape().inner, 1, ring_}, rows, rows.data());
+  }
+
+  Words transposed(const Words& rows) const {
+    const size_t group = packing_.shape().rows;
+    const size_t inner = packing_.shape().inner;
+    Words columns(rows.size());
+    for (size_t row = 0; row < size_; ++row) {
+      u64* column = &columns[(row - row % group) * inner + row % group];
+      for (size_t k = 0; k < inner; ++k) column[k * group] = rows[row * inner + k];
+    }
+    return columns;
   }
 };
 

@@ -1,6 +1,6 @@
 // Products, each in 1 round. A term whose share is known to be 0 costs nothing.
 //
-// select    A shared bit times a value. Uses a Mux.
+// select    Each shared bit times a row of values. Uses a Mux.
 // multiply  Each factor times a row of values. Uses an OtProduct or a RowProduct, whichever is
 //           cheaper, of `bits` bits: the whole ring for a shared factor, the signed width for one
 //           that a single party holds.

@@ -188,7 +188,7 @@ class SharedFable : public Instruction {
     Words matches;
     for (Task step = slot_test_.run(frame, gaps, matches); !step.advance();) co_await Exchange{};
     auto mux = frame.stock.take<RowMux>();
-    mux.send(*frame.flight, matches.data(), std::move(entries));
+    mux.send(*frame.flight, matches.data(), entries.data());
     co_await Exchange{};
     const Words kept = std::move(mux).finish(*frame.flight);
     rows = Words(shape_.count * columns, 0);

@@ -37,42 +37,15 @@ class InnerComparison {
   std::unique_ptr<Instruction> instruction_;
 };
 
-// Mux for rows: each shared bit times `width` shared values, with the OTs of one.
-class RowMux : public OtProduct {
+// A Mux of whole rows, as a step.
+class RowMux : public Mux {
  public:
-  RowMux(size_t count, size_t width, unsigned ring)
-      : OtProduct({count, width, 1, ring}), width_(width) {}
+  RowMux(size_t count, size_t width, unsigned ring) : Mux(count, ring, kBoth, width) {}
 
   void declare(Needs& needs) && {
     needs.correlations.add(std::move(*this));
     ++needs.rounds;
   }
-
-  // `bits` must stay alive until `finish`.
-  void send(Flight& flight, const u64* bits, Words rows) {
-    bits_ = bits;
-    flipped_ = std::move(rows);
-    for_each_cell([&](u64 bit, size_t cell) { flipped_[cell] = negate_if(bit, flipped_[cell]); });
-    OtProduct::send(flight, bits, flipped_.data());
-  }
-
-  Words finish(Flight& flight) && {
-    Words rows = static_cast<OtProduct&&>(*this).finish(flight);
-    for_each_cell([&](u64 bit, size_t cell) { rows[cell] -= (flipped_[cell] << 1) & spread(bit); });
-    return rows;
-  }
-
- private:
-  template <class Body>
-  void for_each_cell(Body body) const {
-    for (size_t row = 0; row < units(); ++row) {
-      for (size_t cell = row * width_; cell < (row + 1) * width_; ++cell) body(bits_[row], cell);
-    }
-  }
-
-  size_t width_;
-  const u64* bits_ = nullptr;
-  Words flipped_;
 };
 
 }  // namespace obliq

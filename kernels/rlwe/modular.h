@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "base/types.h"
 
@@ -11,13 +12,16 @@ constexpr u32 product_mod(u64 a, u64 b, u32 prime) {
   return static_cast<u32>(a % prime * (b % prime) % prime);
 }
 
+// By Euclid's algorithm, whose divisions are few and narrow. All its arguments are public.
 constexpr u32 inverse_mod(u64 value, u32 prime) {
-  u32 result = 1;
-  for (u32 exponent = prime - 2; exponent > 0; exponent /= 2) {
-    if (exponent % 2 == 1) result = product_mod(result, value, prime);
-    value = product_mod(value, value, prime);
+  u32 larger = prime;
+  i64 before = 0;
+  i64 factor = 1;
+  for (auto rest = static_cast<u32>(value % prime); rest > 1;) {
+    before = std::exchange(factor, before - i64{larger / rest} * factor);
+    larger = std::exchange(rest, larger % rest);
   }
-  return result;
+  return static_cast<u32>(factor < 0 ? factor + prime : factor);
 }
 
 // From below 2 * prime to below prime.

@@ -37,6 +37,20 @@ void scale(u32* values, size_t count, Factor factor) {
   simd::for_each(count, [=](size_t i) { values[i] = factor(values[i]); });
 }
 
+// Each weight times 2^32, modulo the prime.
+void to_montgomery(const Buffer<i64>& weights, bool narrow, u32 prime, u32* out) {
+  const i64* in = weights.data();
+  if (narrow) {
+    const auto lift = static_cast<u32>(round_up(kNarrowWeight, prime));
+    simd::for_each(weights.size(), [=, factor = Factor(kWord, prime)](size_t i) {
+      out[i] = factor(static_cast<u32>(in[i]) + lift);
+    });
+  } else {
+    simd::for_each(weights.size(),
+                   [=, factor = WideFactor(kWord, prime)](size_t i) { out[i] = factor(in[i]); });
+  }
+}
+
 void add_to(u32* sum, const u32* term, size_t count, u32 prime) {
   simd::for_each(count, [=](size_t i) { sum[i] = reduce_once(sum[i] + term[i], prime); });
 }
@@ -124,9 +138,8 @@ EncodedMatrix::EncodedMatrix(const Layout& layout,
     Buffer<u32> strip(group * length);
     for (size_t index = 0; index < moduli.primes.size(); ++index) {
       const auto& tables = ntt_tables(moduli.degree, moduli.primes[index]);
-      simd::for_each(strip.size(), [in = group > 1 ? columns.data() : polynomials.data(),
-                                    out = strip.data(), factor = WideFactor(kWord, tables.prime)](
-                                       size_t i) { out[i] = factor(in[i]); });
+      to_montgomery(group > 1 ? columns : polynomials, moduli.narrow_weights, tables.prime,
+                    strip.data());
       if (group > 1) {
         simd::kernels().ntt_columns(tables, strip.data(), length, kChunk);
       } else {

@@ -100,6 +100,7 @@ Tables make_tables(size_t degree, u32 prime) {
   tables.view = {prime,
                  0 - inverse,
                  static_cast<u32>((u64{1} << 32) % prime),
+                 (u64{0} - (u64{prime} << 32)) / (u64{prime} * prime),
                  degree,
                  roots.data(),
                  quotients.data(),
@@ -154,7 +155,8 @@ Moduli Moduli::choose(const NoiseBudget& budget) {
     } else if (log_product(primes) < query_bits(budget)) {
       ++dropped;
     } else {
-      return {budget.degree, budget.plain_modulus, primes, kept};
+      return {budget.degree, budget.plain_modulus, primes, kept,
+              budget.weight_bound <= kNarrowWeight};
     }
   }
 }

@@ -83,58 +83,48 @@ inline void tweaked_hash_pair(Block seed, u64 tweak, const Block* in, Block offs
   tweaked_sides(seed, tweak, in, offset, {plain, shifted}, count);
 }
 
-// A column is one vector's width of the pads of one tree. Its round keys serve all the leaves.
-template <class Word>
-void sum_pads_in(const PadSums& job) {
+// One vector's width of a tree's pads, under one key schedule. From the last leaf down, the
+// weighted sum is the sum of the partial sums.
+template <class Word, size_t kTogether>
+void sum_column(Blocks key, const Blocks* mixed, size_t leaves, Block* plain, Block* weighted) {
   using Lanes [[gnu::vector_size(sizeof(Blocks))]] = Word;
-  const size_t per_tree = (job.blocks + kWidth - 1) / kWidth;
-  const size_t columns = job.trees * per_tree;
-  for (size_t first = 0; first < columns; first += kInFlight) {
-    Blocks keys[11][kInFlight];
-    const Block* leaves[kInFlight];
-    size_t places[kInFlight];
-    for (size_t i = 0; i < kInFlight; ++i) {
-      const size_t column = first + i < columns ? first + i : first;
-      const size_t tree = column / per_tree;
-      const size_t block = column % per_tree * kWidth;
-      keys[0][i] = repeat(job.seeds[tree]) ^ counters(0, job.tweak + block);
-      leaves[i] = job.leaves + tree * job.leaves_each;
-      places[i] = tree * job.stride + block;
-    }
+  Blocks keys[11] = {key};
+#pragma GCC unroll 10
+  for (size_t round = 1; round <= 10; ++round) keys[round] = next_round_key(keys[round - 1], round);
+  Lanes sum{};
+  Lanes moment{};
+  for (size_t end = leaves; end > 0; end -= kTogether) {
+    Blocks state[kTogether];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kTogether; ++i) state[i] = mixed[end - 1 - i] ^ keys[0];
 #pragma GCC unroll 10
     for (size_t round = 1; round <= 10; ++round) {
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kInFlight; ++i) {
-        keys[round][i] = next_round_key(keys[round - 1][i], round);
-      }
+      for (Blocks& x : state) x = aes_round(x, keys[round], round == 10);
     }
-    // From the last leaf down, the weighted sum is the sum of the partial sums.
-    Lanes plain[kInFlight] = {};
-    Lanes weighted[kInFlight] = {};
-    for (size_t leaf = job.leaves_each; leaf-- > 0;) {
-      Blocks mixed[kInFlight];
-      Blocks state[kInFlight];
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kInFlight; ++i) {
-        mixed[i] = orthomorphism(repeat(leaves[i][leaf]));
-        state[i] = mixed[i] ^ keys[0][i];
-      }
-#pragma GCC unroll 10
-      for (size_t round = 1; round <= 10; ++round) {
-#pragma GCC unroll 8
-        for (size_t i = 0; i < kInFlight; ++i) {
-          state[i] = aes_round(state[i], keys[round][i], round == 10);
-        }
-      }
-#pragma GCC unroll 8
-      for (size_t i = 0; i < kInFlight; ++i) {
-        weighted[i] += plain[i];
-        plain[i] += (Lanes)(state[i] ^ mixed[i]);
-      }
+    for (size_t i = 0; i < kTogether; ++i) {
+      moment += sum;
+      sum += (Lanes)(state[i] ^ mixed[end - 1 - i]);
     }
-    for (size_t i = 0; i < kInFlight; ++i) {
-      store(job.plain + places[i], plain[i]);
-      store(job.weighted + places[i], weighted[i]);
+  }
+  store(plain, sum);
+  store(weighted, moment);
+}
+
+template <class Word>
+void sum_pads_in(const PadSums& job) {
+  const size_t leaves = job.leaves_each;
+  const auto column = leaves >= kInFlight ? sum_column<Word, kInFlight> : sum_column<Word, 2>;
+  Blocks mixed[PadSums::kMaxLeaves];
+  for (size_t tree = 0; tree < job.trees; ++tree) {
+    for (size_t i = 0; i < leaves; ++i) {
+      mixed[i] = orthomorphism(repeat(job.leaves[tree * leaves + i]));
+    }
+    for (size_t block = 0; block < job.blocks; block += kWidth) {
+      const size_t place = tree * job.stride + block;
+      column(repeat(job.seeds[tree]) ^ counters(0, job.tweak + block), mixed, leaves,
+             job.plain + place, job.weighted + place);
     }
   }
 }

@@ -14,14 +14,15 @@ struct AesKey {
 // Block i of a leaf's pad is its circular_hash under the key seeds[tree] ^ (tweak + i, 0).
 struct PadSums {
   static constexpr size_t kStrideUnit = 4;
+  static constexpr size_t kMaxLeaves = 128;
   const Block* seeds;
   u64 tweak;
   const Block* leaves;  // [trees][leaves_each]
   size_t trees;
-  size_t leaves_each;
-  size_t blocks;      // of a pad
-  size_t word_bytes;  // the sums wrap in words of 2, 4 or 8 bytes
-  size_t stride;      // between the sums of two trees: a multiple of kStrideUnit blocks
+  size_t leaves_each;  // a power of two, from 2 on
+  size_t blocks;       // of a pad
+  size_t word_bytes;   // the sums wrap in words of 2, 4 or 8 bytes
+  size_t stride;       // between the sums of two trees: a multiple of kStrideUnit blocks
   Block* plain;
   Block* weighted;
 };
@@ -29,8 +30,9 @@ struct PadSums {
 // A prime below 2^30, and the powers of its NTT root in SEAL's bit-reversed order.
 struct NttTables {
   u32 prime;
-  u32 negated_inverse;  // -1/prime mod 2^32
-  u32 word;             // 2^32 mod prime
+  u32 negated_inverse;   // -1/prime mod 2^32
+  u32 word;              // 2^32 mod prime
+  size_t lazy_products;  // that can be added to a sum below prime * 2^32 before it overflows
   size_t degree;
   const u32* roots;
   const u32* root_quotients;  // floor(root * 2^32 / prime)

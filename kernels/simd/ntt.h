@@ -196,7 +196,8 @@ inline void multiply_pointwise(const NttTables& shared, const u32* a, const u32*
 
 template <size_t kOutputs, bool kShared>
 void accumulate_tile(const NttTables& tables, const ChunkProduct& product, size_t output,
-                     size_t lane, size_t run) {
+                     size_t lane) {
+  const size_t run = tables.lazy_products;
   constexpr size_t kWeightWords = kShared ? 1 : kChunk;
   const size_t inputs = product.inputs;
   const u32* weights = product.weights + output * inputs * kWeightWords + (kShared ? 0 : lane);
@@ -234,13 +235,11 @@ void accumulate_tile(const NttTables& tables, const ChunkProduct& product, size_
 template <bool kShared>
 void accumulate_all(const NttTables& tables, const ChunkProduct& product) {
   constexpr size_t kTile = kVectorBytes == 64 ? 4 : 2;  // as many sums as the registers hold
-  const u64 prime = tables.prime;
-  const size_t run = (u64{0} - (prime << 32)) / (prime * prime);  // products before an overflow
   for (size_t output = 0; output < product.outputs;) {
     const bool whole = output + kTile <= product.outputs;
     for (size_t lane = 0; lane < kChunk; lane += kLanes32) {
       (whole ? accumulate_tile<kTile, kShared> : accumulate_tile<1, kShared>)(tables, product,
-                                                                              output, lane, run);
+                                                                              output, lane);
     }
     output += whole ? kTile : 1;
   }

@@ -16,7 +16,7 @@ def sizes_of(arrays):
 
 def read(s, arrays, indices, ring, holder="both", share=None):
     value = s.value(arrays, ring, holder, share)
-    copy, key = s.emit("refresh", [value], (arrays.size, ring), (2, 64), **sizes_of(arrays))
+    copy, key = s.emit("refresh", [value], (arrays.size, ring), (4, 64), **sizes_of(arrays))
     operands = [copy, s.value(indices, 32, server_share=share), key]
     return s.emit("read", operands, (indices.size * arrays.shape[2], ring), **sizes_of(arrays))
 

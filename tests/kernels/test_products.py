@@ -23,6 +23,16 @@ def test_select(evaluate, ring, first, second):
     assert_array_equal(evaluate(s)[0], bits * values)
 
 
+@pytest.mark.parametrize(("first", "second"), HOLDER_PAIRS)
+@pytest.mark.parametrize("bits", [[0], [1], [1, 0, 0, 1, 1]])
+def test_select_of_whole_rows(evaluate, bits, first, second):
+    s = Sketch()
+    rows = np.tile(edges(40), (len(bits), 9))
+    operands = [s.value(np.array(bits), 1, first), s.value(rows, 40, second)]
+    s.reveal(s.emit("select", operands, (rows.size, 40)))
+    assert_array_equal(evaluate(s)[0], (np.array(bits)[:, None] * rows).ravel())
+
+
 def check_multiply(evaluate, factors, rows, bits, ring, first="both", second="both"):
     s = Sketch()
     operands = [s.value(factors, bits, first), s.value(rows, ring, second)]
@@ -74,7 +84,9 @@ def wide_linear(left, weights, bits, ring):
     )
 
 
-@pytest.mark.parametrize(("bits", "ring"), [(17, 30), (20, 42), (48, 56), (64, 56)])
+@pytest.mark.parametrize(
+    ("bits", "ring"), [(17, 30), (20, 42), (31, 45), (32, 45), (48, 56), (64, 56)]
+)
 def test_linear_with_wide_weights(evaluate, bits, ring):
     left = np.resize(edges(ring), (32, 300))
     for weights in (np.resize(edges(bits), (300, 9)), np.full((300, 9), -(2 ** (bits - 1)))):
@@ -114,8 +126,12 @@ def test_matrices_of_any_shape(evaluate, op, shape, ring):
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-@pytest.mark.parametrize(("rows", "inner", "ring"), [(1, 1, 8), (5, 768, 46), (2, 9000, 56)])
+@pytest.mark.parametrize(
+    ("rows", "inner", "ring"),
+    [(1, 1, 8), (5, 768, 46), (6, 768, 38), (2, 1024, 56), (4, 257, 9), (2, 9000, 56)],
+)
 def test_squares(evaluate, rows, inner, ring, holder):
     s, values = Sketch(), np.resize(edges(ring), (rows, inner))
+    values[:, 0] = np.arange(rows)
     s.reveal(s.emit("squares", [s.value(values, ring, holder)], (rows, ring), inner=inner))
     assert_array_equal(evaluate(s)[0], signed((values * values).sum(1), ring))

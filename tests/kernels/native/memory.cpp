@@ -59,6 +59,19 @@ TEST_CASE("a corrected hash is the circular one, corrected at odd inputs") {
   });
 }
 
+TEST_CASE("each block of a long payload hashes the leaf under a key of its own") {
+  const Block seed{0x500, 2};
+  const Block leaf{3, 4};
+  const PointTree tree(Block{1, 0}, seed, 3);
+  for (const u64 number : {0, 1, 2}) {
+    Block block{};
+    Block expected{};
+    tree.payload_blocks(&leaf, number, &block, 1);
+    simd::kernels().circular_hash(expand_key(Block{0x503 + number, 2}), &leaf, &expected, 1);
+    CHECK(same(block, expected));
+  }
+}
+
 TEST_CASE("the S-box circuit has 36 ANDs, and maps 0x53 as the standard says") {
   between_parties([](Role /*role*/, auto stream) {
     Channel channel(std::move(stream), kTimeout);
@@ -84,7 +97,7 @@ TEST_CASE("reads, writes and marks match the simulator") {
         {"batch", {2}}, {"length", {static_cast<i64>(length)}}, {"width", {3}}};
     const size_t arrays = s.shared(6 * length);
     const size_t indices = s.shared(4);
-    const size_t copy = s.emit("refresh", {arrays}, {{6 * length, 50}, {2, 64}}, sizes);
+    const size_t copy = s.emit("refresh", {arrays}, {{6 * length, 50}, {4, 64}}, sizes);
     s.show("read", {copy, indices, copy + 1}, {{12, 50}}, sizes);
     s.show("write", {arrays, indices, s.shared(12)}, {{6 * length, 64}}, sizes);
     s.show("mark", {indices}, {{4 * length, 1}}, sizes);

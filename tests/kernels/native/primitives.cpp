@@ -85,23 +85,23 @@ TEST_CASE("the counter mode and the hashes follow their definitions") {
 TEST_CASE_TEMPLATE("the sums of pads are those of each leaf's pad", Word, u16, u32, u64) {
   using Lanes = std::array<Word, sizeof(Block) / sizeof(Word)>;
   constexpr size_t kTrees = 3;
-  constexpr size_t kLeaves = 4;
   const auto seeds = random_blocks(kTrees, 1);
-  const auto leaves = random_blocks(kTrees * kLeaves, 2);
+  const auto leaves = random_blocks(kTrees * simd::PadSums::kMaxLeaves, 2);
   on_each_instruction_set([&] {
-    for (const size_t blocks : {1, 4, 5, 13}) {
+    for (const auto& [blocks, each] :
+         {std::pair<size_t, size_t>{1, 128}, {4, 2}, {5, 8}, {13, 4}}) {
       const size_t stride = round_up(blocks, simd::PadSums::kStrideUnit);
       Buffer<Block> plain(kTrees * stride);
       Buffer<Block> weighted(kTrees * stride);
-      kernels().sum_pads({seeds.data(), ggm::kFirstPadTweak, leaves.data(), kTrees, kLeaves, blocks,
+      kernels().sum_pads({seeds.data(), ggm::kFirstPadTweak, leaves.data(), kTrees, each, blocks,
                           sizeof(Word), stride, plain.data(), weighted.data()});
       for (size_t cell = 0; cell < kTrees * blocks; ++cell) {
         const size_t tree = cell / blocks;
-        std::array<Block, kLeaves> pads{};
-        ggm::pads(seeds[tree], &leaves[tree * kLeaves], kLeaves, cell % blocks, pads.data());
+        Buffer<Block> pads(each);
+        ggm::pads(seeds[tree], &leaves[tree * each], each, cell % blocks, pads.data());
         Lanes sum{};
         Lanes moment{};
-        for (size_t leaf = 0; leaf < kLeaves; ++leaf) {
+        for (size_t leaf = 0; leaf < each; ++leaf) {
           for (size_t lane = 0; lane < sum.size(); ++lane) {
             sum[lane] += std::bit_cast<Lanes>(pads[leaf])[lane];
             moment[lane] += leaf * std::bit_cast<Lanes>(pads[leaf])[lane];

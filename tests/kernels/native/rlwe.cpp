@@ -102,6 +102,16 @@ Layout full_layout(size_t inputs, size_t outputs) {
   return {moduli, inputs, outputs, 1, kDegree, kDegree, {0, kDegree, 1, kDegree}};
 }
 
+TEST_CASE("a value times its inverse is 1") {
+  for (const u32 prime : {3U, 786433U, 1073479681U}) {
+    for (const u64 value : {u64{1}, u64{2}, u64{prime} - 1, u64{prime} + 1, u64{1} << 56}) {
+      const u32 inverse = rlwe::inverse_mod(value, prime);
+      CHECK(inverse < prime);
+      CHECK(rlwe::product_mod(value, inverse, prime) == 1);
+    }
+  }
+}
+
 rlwe::EncodedMatrix constant_matrix(const Layout& layout, i64 weight) {
   return {layout,
           [&](size_t, size_t, i64* out) { std::fill_n(out, layout.moduli.degree, weight); }};
@@ -364,7 +374,7 @@ TEST_CASE("each output is blinded by a fresh ternary factor and by noise") {
   constexpr u32 kKept = 1073692673;
   constexpr u32 kDropped = 12289;
   const Layout layout{
-      {kSize, 2, {kKept, kDropped}, 1}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
+      {kSize, 2, {kKept, kDropped}, 1, true}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
   Wire key = random_values<u8>(sizeof(Block), 1);
   for (const u32 prime : layout.moduli.primes) {
     std::vector<u32> c0(kSize);

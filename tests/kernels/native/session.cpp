@@ -1,6 +1,7 @@
 #include <set>
 
 #include "ot/emp_ferret.h"
+#include "ot/ferret.h"
 #include "parties.h"
 
 namespace obliq::test {
@@ -30,6 +31,21 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
   const std::vector<u64>& words = seeds_used.client;
   CHECK(words == seeds_used.server);
   CHECK(std::set(words.begin(), words.end()).size() == 2 * ot::SoftSpoken::kTrees + 2 * 3 * 6);
+}
+
+TEST_CASE("each secret of Ferret has a code of its own") {
+  const auto codes = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    std::set<u64> seen;
+    for (const u64 stream : {0, 1}) {
+      ot::SoftSpoken base(seeds, stream);
+      for (const auto& secret : ot::Ferret::make_secrets(flight, seeds, base, stream * 5000)) {
+        seen.insert(secret.code_seed[0]);
+      }
+    }
+    return seen;
+  });
+  CHECK(codes.client == codes.server);
+  CHECK(codes.client.size() == 3);
 }
 
 TEST_CASE("queries that are prepared together each give their own result") {

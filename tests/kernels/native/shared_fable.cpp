@@ -82,7 +82,7 @@ TEST_CASE("a cipher on shares is the cipher") {
   const auto masks = random_values<u128>(kCount, 1);
   for (const auto kind : {Cipher::Kind::kAes, Cipher::Kind::kLowMc}) {
     const SharedCipher shared(Cipher::of(kind), kCount);
-    const auto keys = Cipher::of(kind).round_keys(Block{3, 4});
+    const auto keys = Cipher::of(kind).whitened_keys(Block{3, 4}, Block{5, 6});
     const auto shares = with_stock([&](Needs& needs) { shared.declare(needs); },
                                    [&](Frame& frame) {
                                      std::vector<u128> states = masks;

@@ -101,12 +101,17 @@ inline constexpr size_t kBatch = kWidth * kInFlight;
   }
 }
 
+// In both words.
+inline u64 round_constant(size_t round) {
+  constexpr u64 kBoth = 0x100000001;
+  return kBoth * (round <= 8 ? 1U << (round - 1) : 0x1bU << (round - 9));
+}
+
 // The last round of a state with four equal columns is the S-box alone.
 [[gnu::always_inline]] inline Blocks next_round_key(Blocks key, size_t round) {
-  constexpr u64 kConstants[] = {0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1b, 0x36};
   constexpr Block kLastWordRotated{0x0c0f0e0d0c0f0e0d, 0x0c0f0e0d0c0f0e0d};
   constexpr Block kSecondWordUp{~u64{0}, 0x0706050407060504};
-  const u64 constant = kConstants[round - 1] * 0x100000001;
+  const u64 constant = round_constant(round);
   const Blocks substituted =
       aes_round(pick_bytes(key, kLastWordRotated), repeat(Block{constant, constant}), true);
   key ^= key << 32;

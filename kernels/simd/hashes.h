@@ -2,7 +2,7 @@
 // that the protocols need. For kernels.cpp alone.
 #pragma once
 
-#include "simd/aes.h"
+#include "simd/key_schedules.h"
 
 namespace obliq::simd {
 namespace {
@@ -21,36 +21,36 @@ inline void circular_hash(const AesKey& key, const Block* in, Block* out, size_t
   });
 }
 
-// Round keys are made as they are needed, so they take registers too. AES-NI reaches only 16.
-inline constexpr size_t kKeysInFlight = kWidth > 1 ? 8 : 4;
-inline constexpr size_t kKeyBatch = kWidth * kKeysInFlight;
+inline constexpr size_t kKeyBatch = KeySchedules::kKeys;
 
 // Side 0 hashes the inputs, and side 1 the inputs XOR `offset`, under the same keys.
 template <size_t kSides>
 [[gnu::always_inline]] inline void tweaked_batch(Block seed, u64 tweak, const Block* in,
                                                  Block offset, Block* const (&out)[kSides]) {
+  constexpr size_t kInputs = kInFlight / kSides;
   const Blocks shifts[2] = {Blocks{}, orthomorphism(repeat(offset))};
-  Blocks keys[kKeysInFlight];
-  Blocks mixed[kKeysInFlight];
-  Blocks state[kKeysInFlight][kSides];
+  KeySchedules keys;
+  expand_keys(seed, tweak, keys);
+  for (size_t first = 0; first < kKeyBatch; first += kInputs * kWidth) {
+    Blocks mixed[kInputs];
+    Blocks state[kInputs][kSides];
+#pragma GCC unroll 11
+    for (size_t round = 0; round <= 10; ++round) {
 #pragma GCC unroll 8
-  for (size_t i = 0; i < kKeysInFlight; ++i) {
-    keys[i] = repeat(seed) ^ (counters(0, tweak) + repeat(Block{i * kWidth, 0}));
-    mixed[i] = orthomorphism(load<Blocks>(in + i * kWidth));
-    for (size_t side = 0; side < kSides; ++side) state[i][side] = mixed[i] ^ keys[i] ^ shifts[side];
-  }
-#pragma GCC unroll 10
-  for (size_t round = 1; round <= 10; ++round) {
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kKeysInFlight; ++i) {
-      keys[i] = next_round_key(keys[i], round);
-      for (Blocks& x : state[i]) x = aes_round(x, keys[i], round == 10);
+      for (size_t i = 0; i < kInputs; ++i) {
+        const auto key = load<Blocks>(&keys.rounds[round][first + i * kWidth]);
+        if (round == 0) mixed[i] = orthomorphism(load<Blocks>(in + first + i * kWidth));
+        for (size_t side = 0; side < kSides; ++side) {
+          Blocks& x = state[i][side];
+          x = round == 0 ? mixed[i] ^ shifts[side] ^ key : aes_round(x, key, round == 10);
+        }
+      }
     }
-  }
 #pragma GCC unroll 8
-  for (size_t i = 0; i < kKeysInFlight; ++i) {
-    for (size_t side = 0; side < kSides; ++side) {
-      store(out[side] + i * kWidth, state[i][side] ^ mixed[i] ^ shifts[side]);
+    for (size_t i = 0; i < kInputs; ++i) {
+      for (size_t side = 0; side < kSides; ++side) {
+        store(out[side] + first + i * kWidth, state[i][side] ^ mixed[i] ^ shifts[side]);
+      }
     }
   }
 }
@@ -86,21 +86,20 @@ inline void tweaked_hash_pair(Block seed, u64 tweak, const Block* in, Block offs
 // One vector's width of a tree's pads, under one key schedule. From the last leaf down, the
 // weighted sum is the sum of the partial sums.
 template <class Word, size_t kTogether>
-void sum_column(Blocks key, const Blocks* mixed, size_t leaves, Block* plain, Block* weighted) {
+void sum_column(const KeySchedules& keys, size_t column, const Blocks* mixed, size_t leaves,
+                Block* plain, Block* weighted) {
   using Lanes [[gnu::vector_size(sizeof(Blocks))]] = Word;
-  Blocks keys[11] = {key};
-#pragma GCC unroll 10
-  for (size_t round = 1; round <= 10; ++round) keys[round] = next_round_key(keys[round - 1], round);
+  const auto key = [&](size_t round) { return load<Blocks>(&keys.rounds[round][column]); };
   Lanes sum{};
   Lanes moment{};
   for (size_t end = leaves; end > 0; end -= kTogether) {
     Blocks state[kTogether];
 #pragma GCC unroll 8
-    for (size_t i = 0; i < kTogether; ++i) state[i] = mixed[end - 1 - i] ^ keys[0];
+    for (size_t i = 0; i < kTogether; ++i) state[i] = mixed[end - 1 - i] ^ key(0);
 #pragma GCC unroll 10
     for (size_t round = 1; round <= 10; ++round) {
 #pragma GCC unroll 8
-      for (Blocks& x : state) x = aes_round(x, keys[round], round == 10);
+      for (Blocks& x : state) x = aes_round(x, key(round), round == 10);
     }
 #pragma GCC unroll 8
     for (size_t i = 0; i < kTogether; ++i) {
@@ -116,6 +115,7 @@ template <class Word>
 void sum_pads_in(const PadSums& job) {
   const size_t leaves = job.leaves_each;
   const auto column = leaves >= kInFlight ? sum_column<Word, kInFlight> : sum_column<Word, 2>;
+  KeySchedules keys;
   Blocks mixed[PadSums::kMaxLeaves];
   for (size_t tree = 0; tree < job.trees; ++tree) {
     for (size_t i = 0; i < leaves; ++i) {
@@ -123,8 +123,8 @@ void sum_pads_in(const PadSums& job) {
     }
     for (size_t block = 0; block < job.blocks; block += kWidth) {
       const size_t place = tree * job.stride + block;
-      column(repeat(job.seeds[tree]) ^ counters(0, job.tweak + block), mixed, leaves,
-             job.plain + place, job.weighted + place);
+      if (block % kKeyBatch == 0) expand_keys(job.seeds[tree], job.tweak + block, keys);
+      column(keys, block % kKeyBatch, mixed, leaves, job.plain + place, job.weighted + place);
     }
   }
 }

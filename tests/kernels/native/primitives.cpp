@@ -89,7 +89,7 @@ TEST_CASE_TEMPLATE("the sums of pads are those of each leaf's pad", Word, u16, u
   const auto leaves = random_blocks(kTrees * simd::PadSums::kMaxLeaves, 2);
   on_each_instruction_set([&] {
     for (const auto& [blocks, each] :
-         {std::pair<size_t, size_t>{1, 128}, {4, 2}, {5, 8}, {13, 4}}) {
+         {std::pair<size_t, size_t>{1, 128}, {4, 2}, {5, 8}, {45, 4}}) {
       const size_t stride = round_up(blocks, simd::PadSums::kStrideUnit);
       Buffer<Block> plain(kTrees * stride);
       Buffer<Block> weighted(kTrees * stride);

@@ -21,6 +21,7 @@ SENTENCE = (
 )
 _OBLIQ = (sys.executable, "-P", "-m", "obliq")
 _MEMORY_POLL_SECONDS = 0.05
+_LONG_SPU_SECONDS = 30
 
 
 def read_json(command: Sequence[str | Path]) -> Any:
@@ -39,6 +40,19 @@ def median(results: list[Json]) -> Json:
 def workload(name: str, link: str, repeats: int) -> Json:
     command = [*_OBLIQ, "bench", name, "--link", link, "--json"]
     return median([read_json(command) for _ in range(repeats)])
+
+
+def workload_beside_spu(
+    name: str, link: str, repeats: int, python: Path, script: Path
+) -> tuple[Json, Json]:
+    """In turns, since a shared machine's speed drifts. A long run of SPU is made only once."""
+    ours: list[Json] = []
+    peers: list[Json] = []
+    for _ in range(repeats):
+        ours.append(workload(name, link, 1))
+        if not peers or peers[0]["seconds"] < _LONG_SPU_SECONDS:
+            peers.append(spu(python, script, name, link))
+    return median(ours), sorted(peers, key=lambda peer: peer["seconds"])[len(peers) // 2]
 
 
 def first_run_seconds(result: Json) -> float:

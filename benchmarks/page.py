@@ -183,12 +183,12 @@ def _method(results: Json) -> list[str]:
     ]
     if versions := sorted({peer["spu_version"] for peer in results["spu"].values()}):
         points.append(
-            f"SPU is SecretFlow SPU {', '.join(versions)} (CHEETAH, 64-bit ring), run once on the "
-            "same machine, with SoftSpoken beside `lan` and Ferret beside `wan`. Its setup and the "
-            "opening of its output are not counted, and it has no offline phase. Six times one "
-            "encoder layer stands in for DistilBERT. That leaves out the embedding and the "
-            "classifier, but counts all of the last layer, of which obliq computes only what the "
-            "first token needs."
+            f"SPU is SecretFlow SPU {', '.join(versions)} (CHEETAH, 64-bit ring), with SoftSpoken "
+            "beside `lan` and Ferret beside `wan`. It runs in turns with obliq and as often, or "
+            "once if it takes over half a minute. Its setup and the opening of its output are not "
+            "counted, and it has no offline phase. Six times one encoder layer stands in for "
+            "DistilBERT. That leaves out the embedding and the classifier, but counts all of the "
+            "last layer, of which obliq computes only what the first token needs."
         )
     return ["### Method", "\n".join(f"- {point}" for point in points)]
 

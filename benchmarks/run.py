@@ -65,27 +65,31 @@ def rewrite_page(path: Path, results: measure.Json) -> None:
     path.with_name(page.CHART).write_text(page.chart(results))
 
 
+def measure_one(name: str, link: str, arguments: argparse.Namespace, results: measure.Json) -> None:
+    key, repeats = f"{name} {link}", arguments.repeats
+    needs_spu = link in arguments.spu_links and (arguments.fresh_spu or key not in results["spu"])
+    if name == "demo":
+        results["obliq"][key] = measure.demo(link, repeats)
+    elif arguments.spu and needs_spu:
+        both = measure.workload_beside_spu(name, link, repeats, *arguments.spu)
+        results["obliq"][key], results["spu"][key] = both
+    else:
+        results["obliq"][key] = measure.workload(name, link, repeats)
+
+
 def main() -> None:
     arguments = parse_arguments()
     results = load_results(arguments.results, arguments.repeats)
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     try:
-        names = [name for name in arguments.only if name != "batches"]
         for name, size in page.BATCHES if "batches" in arguments.only else ():
             results["obliq"][f"{name} batch {size}"] = measure.batch(name, size, arguments.repeats)
-        for name in names:
+        names = {name for name in arguments.only if name != "batches"}
+        if "demo" in names and arguments.spu:
+            names.add("encoder")  # Stands in for the demo on SPU's side.
+        for name in sorted(names, key=NAMES.index):
             for link in arguments.links:
-                results["obliq"][f"{name} {link}"] = (
-                    measure.demo(link, arguments.repeats)
-                    if name == "demo"
-                    else measure.workload(name, link, arguments.repeats)
-                )
-        peers = dict.fromkeys("encoder" if name == "demo" else name for name in names)
-        for name in peers if arguments.spu else ():
-            for link in arguments.spu_links:
-                if arguments.fresh_spu or f"{name} {link}" not in results["spu"]:
-                    python, script = arguments.spu
-                    results["spu"][f"{name} {link}"] = measure.spu(python, script, name, link)
+                measure_one(name, link, arguments, results)
         if arguments.kernel_limits:
             results["kernels"] = measure.read_json([arguments.kernel_limits.resolve()])
     except (OSError, subprocess.CalledProcessError) as error:

@@ -180,33 +180,23 @@ Words OtProduct::finish(Flight& flight) && {
   return result;
 }
 
-// Calls body(its bit, its place), with the long loop innermost.
-template <class Body>
-void Mux::for_each_value(Body body) const {
-  if (width_ == 1) {
-    simd::for_each(units(), [body, bits = bits_](size_t i) { body(bits[i], i); });
-    return;
-  }
-  for (size_t row = 0; row < units(); ++row) {
-    simd::for_each(
-        width_, [body, bit = bits_[row], first = row * width_](size_t i) { body(bit, first + i); });
-  }
-}
-
 void Mux::send(Flight& flight, const u64* bits, const u64* values) {
   bits_ = bits;
-  flipped_ = Words(units() * width_);
-  for_each_value(
-      [=, out = flipped_.data()](u64 bit, size_t i) { out[i] = negate_if(bit, values[i]); });
+  flipped_ = Words(cells());
+  for_each_cell(units(), width(), [=, out = flipped_.data()](size_t row, size_t cell, size_t) {
+    out[cell] = negate_if(bits[row], values[cell]);
+  });
   OtProduct::send(flight, bits, flipped_.data());
 }
 
 // The product gave b0 * (1 - 2 * b0) * x0 = -b0 * x0 for the own term.
 Words Mux::finish(Flight& flight) && {
   Words result = static_cast<OtProduct&&>(*this).finish(flight);
-  for_each_value([in = flipped_.data(), out = result.data()](u64 bit, size_t i) {
-    out[i] -= (in[i] << 1) & spread(bit);
-  });
+  for_each_cell(
+      units(), width(),
+      [bits = bits_, in = flipped_.data(), out = result.data()](size_t row, size_t cell, size_t) {
+        out[cell] -= (in[cell] << 1) & spread(bits[row]);
+      });
   return result;
 }
 

@@ -40,8 +40,11 @@ class OtProduct : public Correlation {
   void send(Flight& flight, const u64* factors, const u64* rows);
   Words finish(Flight& flight) &&;
 
- private:
+ protected:
+  size_t width() const { return shape_.width; }
   size_t cells() const { return shape_.count * shape_.width; }
+
+ private:
   bool chooses() const { return shape_.choosers[role_]; }
   bool offers() const { return shape_.choosers[peer_of(role_)]; }
   // The pads are most of a query's stock, so narrow ones are kept in 32 bits.
@@ -66,17 +69,13 @@ class OtProduct : public Correlation {
 class Mux : public OtProduct {
  public:
   Mux(size_t count, unsigned ring, Parties choosers = kBoth, size_t width = 1)
-      : OtProduct({count, width, 1, ring, false, choosers}), width_(width) {}
+      : OtProduct({count, width, 1, ring, false, choosers}) {}
 
   // `bits` must stay alive until `finish`.
   void send(Flight& flight, const u64* bits, const u64* values);
   Words finish(Flight& flight) &&;
 
  private:
-  template <class Body>
-  void for_each_value(Body body) const;
-
-  size_t width_;
   const u64* bits_ = nullptr;
   Words flipped_;
 };

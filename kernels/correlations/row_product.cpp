@@ -1,7 +1,5 @@
 #include "correlations/row_product.h"
 
-#include <cstring>
-
 #include "primitives/ggm.h"
 #include "simd/dispatch.h"
 
@@ -78,7 +76,7 @@ size_t RowProduct::units_per_job() const { return ceil_div(kCellsPerJob, shape_.
 
 size_t RowProduct::message_bytes(Digit digit, size_t count) const {
   const unsigned correction_bits = digit.position == 0 ? 0 : shape_.ring - digit.position;
-  return count * (digit.bits - 1) * sizeof(Block) +
+  return count * ggm::message_bytes(digit.bits) +
          packed_bytes(count * shape_.width, correction_bits);
 }
 
@@ -157,14 +155,10 @@ void RowProduct::choose(Lane& lane, size_t first, size_t count, Digit digit) {
   Words values(count);
   for (size_t row = 0; row < count; ++row) {
     const size_t ot = row * opened_bits() + digit.position;
-    std::array<Block, kMaxDigitBits> levels{};
-    const size_t bytes = (digit.bits - 1) * sizeof(Block);
-    std::copy_n(lane.flight.next(bytes), bytes, reinterpret_cast<u8*>(&levels[1]));
-    for (unsigned level = 0; level < digit.bits; ++level)
-      levels[level] ^= lane.ots.chosen(ot)[level];
     seeds[row] = lane.ots.chosen_tree(ot);
-    values[row] = ggm::reconstruct(seeds[row], levels.data(), lane.ots.choices(ot), digit.bits,
-                                   &leaves[row << digit.bits]);
+    values[row] =
+        ggm::accept(seeds[row], lane.ots.chosen(ot), lane.ots.choices(ot), digit.bits,
+                    lane.flight.next(ggm::message_bytes(digit.bits)), &leaves[row << digit.bits]);
     factor_masks_[first + row] |= values[row] << digit.position;
   }
   const Sums<Word> sums = sum_leaves<Word>(seeds, leaves, width);

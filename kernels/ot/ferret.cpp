@@ -1,7 +1,5 @@
 #include "ot/ferret.h"
 
-#include <cstring>
-
 #include "primitives/ggm.h"
 #include "primitives/random.h"
 #include "simd/dispatch.h"
@@ -18,7 +16,6 @@ constexpr size_t kFreeTrees = Ferret::kCode.trees - kSecretTrees;
 constexpr size_t kBootstrapUnits = (size_t{1} << kFerretBootstrap.secret_bits) / SoftSpoken::kUnit;
 constexpr size_t kBootstrapTrees = kSecretSize >> kFerretBootstrap.depth;
 static_assert(kBootstrapTrees <= kFerretBootstrap.trees);
-constexpr size_t kMaxDepth = 16;
 
 Counts base_units(Counts trees, unsigned depth) {
   return {ceil_div(trees.client * depth, SoftSpoken::kUnit),
@@ -54,7 +51,7 @@ Ferret Ferret::for_trees(transport::Flight& flight, const Seeds& seeds, SoftSpok
 size_t Ferret::bytes_for(Counts trees, const parameters::Lpn& code) {
   const Counts units = base_units(trees, code.depth);
   return (units.client + units.server) * SoftSpoken::kUnitBytes +
-         (trees.client + trees.server) * (code.depth - 1) * sizeof(Block);
+         (trees.client + trees.server) * ggm::message_bytes(code.depth);
 }
 
 std::vector<LpnSecret> Ferret::make_secrets(transport::Flight& flight, const Seeds& seeds,
@@ -125,21 +122,18 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
   const Role own = seeds_.role;
   const Role peer = peer_of(own);
   const unsigned depth = code_.depth;
-  const size_t tree_bytes = (depth - 1) * sizeof(Block);
+  const size_t tree_bytes = ggm::message_bytes(depth);
   for (const Role role : kRoles) {
     if (used_[role] + units[role] > trees_.count[role]) {
       throw std::logic_error("a protocol used more OTs than it declared");
     }
   }
-  std::array<Block, kMaxDepth> sums{};
 
   u8* outgoing = flight.append(units[peer] * tree_bytes);
   for (size_t i = 0; i < units[peer]; ++i, ++used_[peer]) {
     const Block* keys = tree_cots_.keys.data() + used_[peer] * depth;
     Block* leaves = out.keys + i * unit();
-    ggm::expand(tree_seed(peer), keys[0], seeds_.delta, depth, leaves, sums.data());
-    for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
-    std::memcpy(outgoing + i * tree_bytes, &sums[1], tree_bytes);
+    ggm::offer(tree_seed(peer), keys, seeds_.delta, depth, leaves, outgoing + i * tree_bytes);
     add_code(trees_.first[peer] + used_[peer], leaves, nullptr);
   }
   flight.expect_bytes(units[own] * tree_bytes);
@@ -149,12 +143,9 @@ void Ferret::produce(transport::Flight& flight, Counts units, CotView out) {
     const size_t first_cot = used_[own] * depth;
     Block* leaves = out.chosen + i * unit();
     u8* choices = out.choices + i * unit();
-    sums[0] = Block{};
-    std::memcpy(&sums[1], flight.next(tree_bytes), tree_bytes);
-    for (unsigned level = 0; level < depth; ++level)
-      sums[level] ^= tree_cots_.chosen[first_cot + level];
-    const size_t noise = ggm::reconstruct(tree_seed(own), sums.data(),
-                                          tree_cots_.choices.data() + first_cot, depth, leaves);
+    const size_t noise =
+        ggm::accept(tree_seed(own), tree_cots_.chosen.data() + first_cot,
+                    tree_cots_.choices.data() + first_cot, depth, flight.next(tree_bytes), leaves);
     add_code(trees_.first[own] + used_[own], leaves, choices);
     choices[noise] ^= 1;
   }

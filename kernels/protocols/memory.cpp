@@ -9,12 +9,12 @@ namespace obliq {
 namespace {
 
 constexpr size_t kKeyWords = 4;  // an AES key, and its whitening
+// For one instruction, whose hashing no timeout can interrupt.
+constexpr size_t kMaxVisits = size_t{1} << 36;
 
 std::vector<u128> round_keys_of(const Words& key) {
   return Cipher::of(Cipher::Kind::kAes).whitened_keys(Block{key[0], key[1]}, Block{key[2], key[3]});
 }
-// For one instruction, whose hashing no timeout can interrupt.
-constexpr size_t kMaxVisits = size_t{1} << 36;
 
 class ArrayInstruction : public Instruction {
  public:

@@ -12,6 +12,14 @@ constexpr u32 product_mod(u64 a, u64 b, u32 prime) {
   return static_cast<u32>(a % prime * (b % prime) % prime);
 }
 
+constexpr u32 power_mod(u32 base, u64 exponent, u32 prime) {
+  u32 power = 1;
+  for (; exponent > 0; exponent /= 2, base = product_mod(base, base, prime)) {
+    if (exponent % 2 == 1) power = product_mod(power, base, prime);
+  }
+  return power;
+}
+
 // By Euclid's algorithm, whose divisions are few and narrow. All its arguments are public.
 constexpr u32 inverse_mod(u64 value, u32 prime) {
   u32 larger = prime;

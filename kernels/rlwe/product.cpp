@@ -267,10 +267,7 @@ void Evaluator::finish_output(u32* ciphertext, u64* fractions, u8* reply) const 
   for (size_t index = 0; index < prime_count; ++index) {
     const u32 prime = moduli.primes[index];
     const auto& tables = ntt_tables(degree, prime);
-    simd::for_each(degree, [prime, in = ternary.data(), out = blind.data()](size_t i) {
-      out[i] = reduce_once(static_cast<u32>(in[i]) + prime, prime);
-    });
-    simd::kernels().ntt(tables, blind.data());
+    small_to_ntt(ternary, prime, blind.data());
     for (size_t at = 2 * index * degree; at < 2 * (index + 1) * degree; at += degree) {
       simd::kernels().multiply_pointwise(tables, blind.data(), &public_key_[at], term.data());
       add_to(ciphertext + at, term.data(), degree, prime);

@@ -1,8 +1,6 @@
 #include "rlwe/ring.h"
 
-#include <seal/context.h>
-#include <seal/keygenerator.h>
-#include <seal/util/ntt.h>
+#include <seal/modulus.h>
 
 #include <bit>
 #include <cmath>
@@ -11,6 +9,7 @@
 
 #include "base/parameters.h"
 #include "rlwe/modular.h"
+#include "rlwe/sampling.h"
 #include "simd/dispatch.h"
 
 namespace obliq::rlwe {
@@ -21,7 +20,6 @@ constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
 // Primes lie below the power of two that names their size, which can cost one more bit.
 constexpr unsigned kSpareBits = 1;
 constexpr auto kSecurity = seal::sec_level_type::tc128;
-constexpr u32 kKeyPrime = 786433;  // 3 * 2^18 + 1 has an NTT of every degree
 
 template <class Key, class Value>
 class Memo {
@@ -82,12 +80,27 @@ struct Tables {
   simd::NttTables view;
 };
 
+// The smallest root of X^degree + 1, as in SEAL, whose own tables take a millisecond each.
+u32 smallest_root(size_t degree, u32 prime) {
+  if (prime % (2 * degree) != 1) throw std::logic_error("this prime has no NTT of this degree");
+  u32 base = 2;
+  while (power_mod(base, prime / 2, prime) == 1) ++base;
+  u32 root = power_mod(base, prime / (2 * degree), prime);
+  const Factor next(u64{root} * root, prime);
+  u32 smallest = root;
+  for (size_t i = 1; i < degree; ++i) smallest = std::min(smallest, root = next(root));
+  return smallest;
+}
+
 Tables make_tables(size_t degree, u32 prime) {
-  const seal::util::NTTTables reference(std::countr_zero(degree), prime);
   Tables tables{};
   auto& [roots, quotients, inverses, inverse_quotients] = tables.storage;
-  for (size_t i = 0; i < degree; ++i) {
-    roots.push_back(static_cast<u32>(reference.get_from_root_powers(i).operand));
+  for (auto& table : tables.storage) table.reserve(degree);
+  const u32 root = smallest_root(degree, prime);
+  roots.push_back(1);
+  for (size_t known = 1; known < degree; known *= 2) {
+    const Factor step(power_mod(root, degree / (2 * known), prime), prime);
+    for (size_t i = 0; i < known; ++i) roots.push_back(step(roots[i]));
   }
   for (size_t i = 0; i < degree; ++i) {
     // In bit-reversed order, a root's inverse is minus its mirror image in the same level.
@@ -107,18 +120,6 @@ Tables make_tables(size_t degree, u32 prime) {
                  inverses.data(),
                  inverse_quotients.data()};
   return tables;
-}
-
-// A context takes milliseconds to make, and a secret is the same modulo any prime. So all keys of
-// one degree come from one context. CKKS is SEAL's scheme without a plain modulus of its own.
-const seal::SEALContext& key_context(size_t degree) {
-  static auto* memo = new Memo<size_t, seal::SEALContext>;
-  return memo->get(degree, [&] {
-    seal::EncryptionParameters settings(seal::scheme_type::ckks);
-    settings.set_poly_modulus_degree(degree);
-    settings.set_coeff_modulus({kKeyPrime});
-    return seal::SEALContext(settings, false, kSecurity);
-  });
 }
 
 }  // namespace
@@ -172,24 +173,23 @@ const simd::NttTables& ntt_tables(size_t degree, u32 prime) {
   return memo->get({degree, prime}, [&] { return make_tables(degree, prime); }).view;
 }
 
+void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out) {
+  simd::for_each(coefficients.size(), [=, in = coefficients.data()](size_t i) {
+    out[i] = reduce_once(static_cast<u32>(in[i]) + prime, prime);
+  });
+  simd::kernels().ntt(ntt_tables(coefficients.size(), prime), out);
+}
+
 Buffer<u32> secret_key(const Moduli& moduli) {
   const size_t degree = moduli.degree;
   if (log_product(moduli.primes) > seal::CoeffModulus::MaxBitCount(degree, kSecurity)) {
     throw PlanError("SEAL refuses the RLWE parameters: the modulus is too large for the degree");
   }
-  const seal::KeyGenerator generator(key_context(degree));
-  Buffer<u32> ternary(degree);
-  std::copy_n(generator.secret_key().data().data(), degree, ternary.data());
-  simd::kernels().inverse_ntt(ntt_tables(degree, kKeyPrime), ternary.data(),
-                              inverse_mod(degree, kKeyPrime));
+  Prg secret;
+  const auto ternary = sample_ternary(secret, degree);
   Buffer<u32> key(moduli.primes.size() * degree);
   for (size_t index = 0; index < moduli.primes.size(); ++index) {
-    const u32 prime = moduli.primes[index];
-    u32* out = &key[index * degree];
-    simd::for_each(degree, [=, in = ternary.data()](size_t i) {
-      out[i] = reduce_once(reduce_once(in[i] + 1, kKeyPrime) + prime - 1, prime);
-    });
-    simd::kernels().ntt(ntt_tables(degree, prime), out);
+    small_to_ntt(ternary, moduli.primes[index], &key[index * degree]);
   }
   return key;
 }

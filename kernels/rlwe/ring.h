@@ -1,5 +1,5 @@
-// RLWE parameters. SEAL picks the primes and their roots, checks the security level, and makes
-// the secret keys. Our vector loops work on its layout, in 32-bit words.
+// RLWE parameters. SEAL picks the primes and limits their size to the security level. Our vector
+// loops work on its layout, in 32-bit words.
 #pragma once
 
 #include <memory>
@@ -45,6 +45,9 @@ struct Moduli {
 
 // Cached for the life of the process.
 const simd::NttTables& ntt_tables(size_t degree, u32 prime);
+
+// For a polynomial whose coefficients are smaller than the prime, of either sign.
+void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out);
 
 // A fresh ternary secret in NTT form, one polynomial for each prime.
 Buffer<u32> secret_key(const Moduli& moduli);

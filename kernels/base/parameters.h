@@ -8,9 +8,6 @@ namespace obliq::parameters {
 inline constexpr unsigned kComputationalBits = 128;
 inline constexpr unsigned kStatisticalBits = 40;
 
-// SoftSpokenOT's field size 2^k trades traffic for time, and has no bearing on security.
-inline constexpr unsigned kSoftSpokenFieldBits = 4;
-
 // Primal LPN with regular noise and a 10-local code, as analysed in emp-ot's lpn-security.md.
 struct Lpn {
   unsigned secret_bits;  // log2 of the dimension

@@ -29,6 +29,7 @@ struct PerRole {
   T server{};
   T& operator[](Role role) { return role == Role::kClient ? client : server; }
   const T& operator[](Role role) const { return role == Role::kClient ? client : server; }
+  bool operator==(const PerRole&) const = default;
 };
 
 // A malformed plan, or weights or inputs that do not fit it.

@@ -47,7 +47,7 @@ BaseVole::Sums BaseVole::sum_streams(size_t tree, Block* leaves) const {
   Sums sums{Words(size_, 0), Words(size_, 0)};
   Words stream(size_);
   for (size_t leaf = kLeaves; leaf-- > 0;) {
-    Prg(leaves[leaf], seed[1]).fill(stream.data(), size_ * sizeof(u64));
+    Prg(leaves[leaf], seed[1], seed[0]).fill(stream.data(), size_ * sizeof(u64));
     simd::for_each(size_, [modulus = scalars_.modulus, in = stream.data(),
                            plain = sums.plain.data(), weighted = sums.weighted.data()](size_t i) {
       weighted[i] = modulus.add(weighted[i], plain[i]);

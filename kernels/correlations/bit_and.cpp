@@ -12,8 +12,7 @@ void BitAnd::allocate(Role /*role*/) {
 // The chosen pad is zero ^ choice * (zero ^ one): shares of a random bit times a random word.
 void BitAnd::generate(Lane& lane, size_t first, size_t count) {
   lane.ots.refill(lane.flight, {count, count});
-  const auto offered = lane.ots.offered_pads(0, count);
-  const auto chosen = lane.ots.chosen_pads(0, count);
+  const auto [offered, chosen] = lane.ots.two_way_pads(0, count);
   simd::for_each(count, [zero = offered[0].values.data(), one = offered[1].values.data(),
                          pad = chosen.values.data(), choice = lane.ots.choices(0),
                          mask = &masks_[first], product = &products_[first]](size_t i) {

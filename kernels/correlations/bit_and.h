@@ -17,7 +17,7 @@ class BitAnd : public Correlation {
 
   size_t units() const override { return count_; }
   size_t units_per_job() const override { return 2 * kOtsPerJob; }
-  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, count}, 0, 1}; }
+  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, count}}; }
   size_t online_bytes() const override { return 2 * packed_bytes(count_, width_ + 1); }
   size_t stock_bytes() const override { return 3 * count_; }
   void allocate(Role role) override;

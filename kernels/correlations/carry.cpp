@@ -19,6 +19,7 @@ class Turn {
         all_(static_cast<u32>(low_mask(1U << bits))),
         folds_(~0U << level) {}
 
+  unsigned distance() const { return distance_; }
   // v ^ turn(v) has parity 0 in each class of entries modulo the distance, so its top entries
   // follow from the others, and are not sent.
   unsigned sent() const { return sent_; }
@@ -45,42 +46,44 @@ class Turn {
   u32 folds_;
 };
 
+// The steps of one chooser.
+struct Half {
+  size_t count;
+  u32* steps;
+  u8* positions;
+};
+
+// The client chooses for the first half, which may be one step shorter and then wastes an OT.
 ot::Counts halves(size_t count) { return {count / 2, count - count / 2}; }
 
-void offer(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
-  Prg().fill(positions, count);
-  for_each(count, [=, mask = static_cast<u8>(low_mask(bits))](size_t i) {
-    positions[i] &= mask;
-    steps[i] = (u32{1} << positions[i]) - 1;
+void draw_steps(Half half, unsigned bits) {
+  Prg().fill(half.positions, half.count);
+  for_each(half.count, [=, mask = static_cast<u8>(low_mask(bits))](size_t i) {
+    half.positions[i] &= mask;
+    half.steps[i] = (u32{1} << half.positions[i]) - 1;
   });
-  Buffer<u32> message(count);
-  for (unsigned level = 0; level < bits; ++level) {
-    const Turn turn(bits, level);
-    const auto pads = lane.ots.offered_pads(first_ot + level * count, count);
-    for_each(count, [=, zero = pads[0].values.data(), one = pads[1].values.data(),
-                     out = message.data()](size_t i) {
-      out[i] = static_cast<u32>(zero[2 * i] ^ one[2 * i]) ^ turn.change(steps[i]);
-      steps[i] ^= turn.completed(static_cast<u32>(zero[2 * i]));
-    });
-    lane.flight.put(message.data(), count, turn.sent());
-  }
 }
 
-void choose(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
-  std::fill_n(steps, count, 0);
-  std::fill_n(positions, count, 0);
-  for (unsigned level = 0; level < bits; ++level) {
-    const Turn turn(bits, level);
-    const auto pads = lane.ots.chosen_pads(first_ot + level * count, count);
-    const auto message = lane.flight.get<u32>(count, turn.sent());
-    for_each(count, [=, choice = lane.ots.choices(first_ot + level * count),
-                     pad = pads.values.data(), in = message.data()](size_t i) {
-      const u32 chosen = 0U - choice[i];
-      steps[i] ^= ((turn.change(steps[i]) ^ turn.wrapped()) & chosen) ^
-                  turn.completed(static_cast<u32>(pad[2 * i]) ^ (in[i] & chosen));
-      positions[i] |= static_cast<u8>(chosen & (1U << level));
-    });
-  }
+void offer(Flight& flight, Half half, Turn turn, const std::array<ot::Pads, 2>& pads) {
+  Buffer<u32> message(half.count);
+  for_each(half.count, [=, steps = half.steps, zero = pads[0].values.data(),
+                        one = pads[1].values.data(), out = message.data()](size_t i) {
+    out[i] = static_cast<u32>(zero[2 * i] ^ one[2 * i]) ^ turn.change(steps[i]);
+    steps[i] ^= turn.completed(static_cast<u32>(zero[2 * i]));
+  });
+  flight.put(message.data(), half.count, turn.sent());
+}
+
+void choose(Flight& flight, Half half, Turn turn, const u8* choices, const u32* pads) {
+  const auto message = flight.get<u32>(half.count, turn.sent());
+  for_each(half.count, [=, steps = half.steps, in = message.data()](size_t i) {
+    const u32 chosen = 0U - choices[i];
+    steps[i] ^= ((turn.change(steps[i]) ^ turn.wrapped()) & chosen) ^
+                turn.completed(pads[i] ^ (in[i] & chosen));
+  });
+  for_each(half.count, [=, weight = static_cast<u8>(turn.distance())](size_t i) {
+    half.positions[i] |= static_cast<u8>(-choices[i]) & weight;
+  });
 }
 
 size_t message_bytes(size_t count, unsigned bits) {
@@ -95,20 +98,36 @@ size_t message_bytes(size_t count, unsigned bits) {
 
 JobCost cost(size_t count, unsigned bits) {
   const ot::Counts chosen = halves(count);
-  return {{chosen.client * bits, chosen.server * bits},
+  return {{chosen.server * bits, chosen.server * bits},
           message_bytes(chosen.client, bits) + message_bytes(chosen.server, bits),
-          2};
+          1};
 }
 
 void generate(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions) {
-  const ot::Counts chosen = halves(count);
-  const ot::Counts first{0, chosen.client};
-  const Role own = lane.role;
-  const Role peer = peer_of(own);
-  offer(lane, first_ot, chosen[peer], bits, steps + first[peer], positions + first[peer]);
-  lane.flight.expect_bytes(message_bytes(chosen[own], bits));
+  const ot::Counts counts = halves(count);
+  const PerRole<Half> parts{{counts.client, steps, positions},
+                            {counts.server, steps + counts.client, positions + counts.client}};
+  const Half chosen = parts[lane.role];
+  const Half offered = parts[peer_of(lane.role)];
+  const size_t stride = counts.server;
+
+  draw_steps(offered, bits);
+  Buffer<u32> chosen_pads(bits * stride);
+  for (unsigned level = 0; level < bits; ++level) {
+    const ot::TwoWayPads pads = lane.ots.two_way_pads(first_ot + level * stride, stride);
+    offer(lane.flight, offered, Turn(bits, level), pads.offered);
+    for_each(stride, [in = pads.chosen.values.data(), out = &chosen_pads[level * stride]](
+                         size_t i) { out[i] = static_cast<u32>(in[2 * i]); });
+  }
+  lane.flight.expect_bytes(message_bytes(chosen.count, bits));
   lane.flight.exchange();
-  choose(lane, first_ot, chosen[own], bits, steps + first[own], positions + first[own]);
+
+  std::fill_n(chosen.steps, chosen.count, 0);
+  std::fill_n(chosen.positions, chosen.count, 0);
+  for (unsigned level = 0; level < bits; ++level) {
+    choose(lane.flight, chosen, Turn(bits, level), lane.ots.choices(first_ot + level * stride),
+           &chosen_pads[level * stride]);
+  }
 }
 
 }  // namespace shifting

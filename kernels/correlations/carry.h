@@ -20,7 +20,7 @@ namespace obliq {
 namespace shifting {
 
 inline constexpr unsigned kMaxBits = 5;
-// With the exchange that refills the OTs, which is the caller's.
+// The caller refills the OTs.
 JobCost cost(size_t count, unsigned bits);
 void generate(Lane& lane, size_t first_ot, size_t count, unsigned bits, u32* steps, u8* positions);
 

@@ -20,7 +20,7 @@ class ChoicePads : public Correlation {
   size_t units() const override { return count_; }
   size_t units_per_job() const override { return ceil_div(4 * kOtsPerJob, cells()); }
   JobCost job_cost(size_t /*first*/, size_t count) const override {
-    return {{count * bits_, 0}, 0, 1, kEffortPerPad * count * bits_ * cells()};
+    return {{count * bits_, 0}, 0, 0, kEffortPerPad * count * bits_ * cells()};
   }
   size_t online_bytes() const override { return packed_bytes(count_, bits_); }
   size_t stock_bytes() const override { return count_ * (cells() + 1) * sizeof(u32); }

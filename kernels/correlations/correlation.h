@@ -35,7 +35,7 @@ struct Lane {
 struct JobCost {
   ot::Counts ots;
   size_t bytes = 0;      // both directions, without the OTs' own traffic and frame headers
-  size_t exchanges = 0;  // a refill of OTs counts as one
+  size_t exchanges = 0;  // without the refill of OTs, of which a job has at most one
   size_t multiplications = 0;
 };
 

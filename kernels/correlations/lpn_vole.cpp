@@ -76,7 +76,7 @@ class LpnVole::Generator {
   JobCost cost() const {
     return {{short_.ots() + long_.ots(), base_.ots()},
             base_.choice_bytes() + choice_bytes() + request_bytes() + reply_bytes(),
-            4,
+            3,
             base_.additions()};
   }
   std::unique_ptr<Common> common() const {

@@ -6,7 +6,7 @@
 // Uses:    for each column of U, and each 2^20 rows, one VOLE with that row of W as its scalars. A
 //          BaseVole is stretched twice: u becomes u * C + e, with C a public sparse code and e the
 //          noise of a MultiPoint, and the shares follow.
-// Costs:   offline 0.6 to 1.7 MB for each such VOLE of one scalar, in 4 rounds. Nothing online.
+// Costs:   offline 0.6 to 1.7 MB for each such VOLE of one scalar, in up to 4 rounds; none online.
 // Reveals: nothing beyond those parts' masked values.
 #pragma once
 

@@ -19,7 +19,7 @@ class ModularMux : public Correlation {
 
   size_t units() const override { return count_; }
   size_t units_per_job() const override { return ceil_div(4 * kOtsPerJob, width_); }
-  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, 0}, 0, 1}; }
+  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, 0}}; }
   size_t online_bytes() const override {
     return packed_bytes(count_, 1) + packed_bytes(cells(), bits());
   }

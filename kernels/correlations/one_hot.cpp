@@ -75,7 +75,7 @@ struct OneHot::Job {
 
 OneHot::OneHot(size_t count, unsigned bits, Index index, bool few_bytes)
     : count_(count), bits_(bits), index_(index) {
-  // In bits. An OT from Ferret sends less than one; one from SoftSpoken 31, and takes time.
+  // In bits. An OT from Ferret sends less than one; one from SoftSpoken 42, and takes time.
   const auto price = [&](const JobCost& cost) {
     return 8 * cost.bytes + (few_bytes ? 1 : 48) * (cost.ots.client + cost.ots.server);
   };
@@ -100,7 +100,7 @@ JobCost OneHot::job_cost(size_t /*first*/, size_t count) const {
 }
 
 JobCost OneHot::doubling_cost(size_t count, unsigned seed_bits) const {
-  JobCost cost = additive() ? shifting::cost(count, seed_bits) : JobCost{{}, 0, 1};
+  JobCost cost = additive() ? shifting::cost(count, seed_bits) : JobCost{};
   for (unsigned level = seed_bits; level < bits_; ++level) {
     for (const Role role : kRoles) cost.ots[role] += count;
     cost.bytes += 2 * words_at(level) * packed_bytes(count, sent_bits(level)) +
@@ -174,8 +174,9 @@ void OneHot::double_vector(const Job& job, unsigned level) {
   ot::Pads chosen;
   for (size_t word = 0; word < words; ++word) {
     if (word % 2 == 0) {
-      offered = ots.offered_pads(first_ot, count);
-      chosen = ots.chosen_pads(first_ot, count);
+      ot::TwoWayPads pads = ots.two_way_pads(first_ot, count);
+      offered = std::move(pads.offered);
+      chosen = std::move(pads.chosen);
     }
     for_each(
         count,

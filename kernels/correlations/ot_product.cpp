@@ -24,7 +24,7 @@ void for_each_cell(size_t count, size_t width, Body body) {
 }  // namespace
 
 JobCost OtProduct::job_cost(size_t /*first*/, size_t count) const {
-  JobCost cost{{}, 0, shape_.bits > 1 ? 2U : 1U};
+  JobCost cost{{}, 0, shape_.bits > 1 ? 1U : 0U};
   for (const Role role : kRoles) {
     if (!shape_.choosers[role]) continue;
     cost.ots[role] = count * shape_.bits;
@@ -67,16 +67,31 @@ void OtProduct::with_pads(Bytes& pads, unsigned bit, size_t first, Use use) {
   }
 }
 
+void OtProduct::keep_pads(Bytes& kept, size_t first, size_t count, unsigned bit,
+                          const ot::Pads& pads) {
+  with_pads(kept, bit, first, [&](auto* out) {
+    for_each_cell(
+        count, shape_.width,
+        [out, in = pads.values.data()](size_t, size_t cell, size_t pad) { out[cell] = in[pad]; });
+  });
+}
+
+ot::TwoWayPads OtProduct::draw_pads(ot::RandomOts& ots, size_t count, unsigned bit) const {
+  if (chooses() && offers()) return ots.two_way_pads(bit * count, count, shape_.width);
+  ot::TwoWayPads pads{};
+  if (offers()) pads.offered = ots.offered_pads(bit * count, count, shape_.width);
+  if (chooses()) pads.chosen = ots.chosen_pads(bit * count, count, shape_.width);
+  return pads;
+}
+
 // The first OT's two pads define the row mask. The others are corrected to the same difference.
-void OtProduct::offer_bit(Lane& lane, size_t first, size_t count, unsigned bit) {
+void OtProduct::offer_bit(Flight& flight, size_t first, size_t count, unsigned bit,
+                          const std::array<ot::Pads, 2>& pads) {
   const size_t width = shape_.width;
-  const auto pads = lane.ots.offered_pads(bit * count, count, width);
   const u64* zero = pads[0].values.data();
   const u64* one = pads[1].values.data();
   u64* mask = &row_masks_[first * width];
-  with_pads(offered_, bit, first, [&](auto* kept) {
-    for_each_cell(count, width, [=](size_t, size_t cell, size_t pad) { kept[cell] = zero[pad]; });
-  });
+  keep_pads(offered_, first, count, bit, pads[0]);
   if (bit == 0) {
     for_each_cell(count, width,
                   [=](size_t, size_t cell, size_t pad) { mask[cell] = one[pad] - zero[pad]; });
@@ -86,30 +101,30 @@ void OtProduct::offer_bit(Lane& lane, size_t first, size_t count, unsigned bit) 
   for_each_cell(count, width, [=, out = correction.data()](size_t, size_t cell, size_t pad) {
     out[cell] = mask[cell] - one[pad] + zero[pad];
   });
-  lane.flight.put(correction.data(), correction.size(), shape_.ring - bit);
+  flight.put(correction.data(), correction.size(), shape_.ring - bit);
 }
 
 void OtProduct::choose_bit(Lane& lane, size_t first, size_t count, unsigned bit) {
-  const size_t width = shape_.width;
-  const auto pads = lane.ots.chosen_pads(bit * count, count, width);
   const u8* choice = lane.ots.choices(bit * count);
-  const Words correction = lane.flight.get(count * width, bit == 0 ? 0 : shape_.ring - bit);
-  const u64* in = correction.data();
-  const u64* chosen = pads.values.data();
-  with_pads(chosen_, bit, first, [&](auto* out) {
-    for_each_cell(count, width, [=](size_t row, size_t cell, size_t pad) {
-      out[cell] = chosen[pad] + (in[cell] & spread(choice[row]));
-    });
-  });
   simd::for_each(count, [=, mask = &factor_masks_[first]](size_t i) {
     mask[i] = (mask[i] & low_mask(bit)) | (u64{choice[i]} << bit);
+  });
+  if (bit == 0) return;
+  const Words correction = lane.flight.get(count * shape_.width, shape_.ring - bit);
+  with_pads(chosen_, bit, first, [&](auto* out) {
+    for_each_cell(count, shape_.width,
+                  [=, in = correction.data()](size_t row, size_t cell, size_t) {
+                    out[cell] += in[cell] & spread(choice[row]);
+                  });
   });
 }
 
 void OtProduct::generate(Lane& lane, size_t first, size_t count) {
   lane.ots.refill(lane.flight, job_cost(first, count).ots);
   for (unsigned bit = 0; bit < shape_.bits; ++bit) {
-    if (offers()) offer_bit(lane, first, count, bit);
+    const ot::TwoWayPads pads = draw_pads(lane.ots, count, bit);
+    if (offers()) offer_bit(lane.flight, first, count, bit, pads.offered);
+    if (chooses()) keep_pads(chosen_, first, count, bit, pads.chosen);
     if (chooses() && bit > 0) lane.flight.expect(count * shape_.width, shape_.ring - bit);
   }
   if (shape_.bits > 1) lane.flight.exchange();

@@ -51,7 +51,10 @@ class OtProduct : public Correlation {
   size_t pad_bytes() const { return shape_.ring <= 32 ? sizeof(u32) : sizeof(u64); }
   template <class Use>
   void with_pads(Bytes& pads, unsigned bit, size_t first, Use use);
-  void offer_bit(Lane& lane, size_t first, size_t count, unsigned bit);
+  void keep_pads(Bytes& kept, size_t first, size_t count, unsigned bit, const ot::Pads& pads);
+  ot::TwoWayPads draw_pads(ot::RandomOts& ots, size_t count, unsigned bit) const;
+  void offer_bit(Flight& flight, size_t first, size_t count, unsigned bit,
+                 const std::array<ot::Pads, 2>& pads);
   void choose_bit(Lane& lane, size_t first, size_t count, unsigned bit);
 
   Shape shape_;

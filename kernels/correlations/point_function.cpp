@@ -167,7 +167,7 @@ JobCost PointFunction::job_cost(size_t /*first*/, size_t count) const {
                         << shape().tree_bits();
   return {{turns, turns},
           2 * (2 * turns + last * count) * sizeof(Block) + packed_bytes(turns, shape().bits()),
-          2 + std::max(shape().tree_bits(), shape().leaf_bits()) + last,
+          1 + std::max(shape().tree_bits(), shape().leaf_bits()) + last,
           kEffortPerHash * count * hashes};
 }
 
@@ -194,8 +194,9 @@ Buffer<Block> PointFunction::share_turns(Lane& lane, size_t first, size_t count)
   const size_t turns = count * bits;
   const bool client = lane.role == Role::kClient;
   const u8* own = lane.ots.choices(0);
-  const auto offered = lane.ots.offered_pads(0, turns, kPadWords);
-  const ot::Pads chosen = lane.ots.chosen_pads(0, turns, kPadWords);
+  const ot::TwoWayPads pads = lane.ots.two_way_pads(0, turns, kPadWords);
+  const auto& offered = pads.offered;
+  const ot::Pads& chosen = pads.chosen;
   const auto pad = [](const ot::Pads& pads, size_t i) { return &pads.values[i * pads.stride]; };
   const auto block = [&](const ot::Pads& pads, size_t i) {
     return Block{pad(pads, i)[0], pad(pads, i)[1]};

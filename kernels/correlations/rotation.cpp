@@ -80,7 +80,7 @@ size_t message_bytes(unsigned bits) { return ggm::message_bytes(bits) + (size_t{
 
 JobCost cost(size_t count, unsigned bits) {
   // An AES block takes about as long as eight multiplications.
-  return {{0, count * bits}, count * message_bytes(bits), 2, count << (2 * bits - 4)};
+  return {{0, count * bits}, count * message_bytes(bits), 1, count << (2 * bits - 4)};
 }
 
 void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* planes, size_t stride,

@@ -17,7 +17,7 @@ namespace obliq::rotation {
 
 inline constexpr unsigned kMinBits = 7;
 
-// With the exchange that refills the OTs, which is the caller's.
+// The caller refills the OTs.
 JobCost cost(size_t count, unsigned bits);
 // Word w of vector i is planes[w * stride + i].
 void generate(Lane& lane, bool additive, size_t count, unsigned bits, u64* planes, size_t stride,

@@ -16,7 +16,9 @@ static_assert(size_t{1} << RowProduct::kMaxDigitBits <= simd::PadSums::kMaxLeave
 // A digit's rows matter only modulo 2^(ring - position), so high digits expand fewer bytes.
 template <class Use>
 void with_word(unsigned bits, Use use) {
-  if (bits <= 16) {
+  if (bits <= 8) {
+    use(u8{});
+  } else if (bits <= 16) {
     use(u16{});
   } else if (bits <= 32) {
     use(u32{});
@@ -81,7 +83,7 @@ size_t RowProduct::message_bytes(Digit digit, size_t count) const {
 }
 
 JobCost RowProduct::job_cost(size_t /*first*/, size_t count) const {
-  JobCost cost{{}, 0, 2};
+  JobCost cost{{}, 0, 1};
   for (const Role role : kRoles) {
     if (!shape_.choosers[role]) continue;
     cost.ots[role] = count * opened_bits();

@@ -18,7 +18,7 @@ class SharedOr : public Correlation {
   size_t units() const override { return count_; }
   size_t units_per_job() const override { return 2 * kOtsPerJob; }
   JobCost job_cost(size_t /*first*/, size_t count) const override {
-    return {{count, 0}, packed_bytes(count, ring_), 2};
+    return {{count, 0}, packed_bytes(count, ring_), 1};
   }
   size_t online_bytes() const override { return 2 * packed_bytes(count_, 1); }
   size_t stock_bytes() const override { return count_ * (sizeof(u64) + 2); }

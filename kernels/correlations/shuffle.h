@@ -29,7 +29,7 @@ class Shuffle : public Correlation {
     JobCost cost{{swap_count(), 0}, packed_bytes(swap_count(), 1)};
     for (const NetworkLayer& layer : layers_)
       cost.bytes += packed_bytes(layer.pairs * width_, ring_);
-    cost.exchanges = 2 + ceil_div(layers_.size(), layers_per_message());
+    cost.exchanges = 1 + ceil_div(layers_.size(), layers_per_message());
     return cost;
   }
   size_t online_bytes() const override {

@@ -19,21 +19,24 @@ constexpr size_t kMaxJobs = size_t{1} << 22;
 
 size_t effort_of(const JobCost& cost) {
   return 10 * (cost.ots.client + cost.ots.server) + 3 * cost.bytes + cost.multiplications / 16 +
-         50'000 * cost.exchanges;
+         50'000 * (cost.exchanges + 1);
 }
 
 ot::Counts whole_units(ot::Counts ots, size_t unit) {
   return {ceil_div(ots.client, unit), ceil_div(ots.server, unit)};
 }
 
+size_t unit_of(Backend backend) {
+  if (backend == Backend::kEmp) return ot::kEmpUnit;
+  return backend == Backend::kFerret ? ot::Ferret::kUnit : ot::SoftSpoken::kUnit;
+}
+
 // One lane's bytes for those OTs without frame headers, and the rounds that its source adds.
-Traffic source_traffic(Backend backend, ot::Counts ots) {
+Traffic source_traffic(Backend backend, ot::Field field, ot::Counts ots) {
   if (backend == Backend::kEmp) return ot::emp_traffic(ots);
-  if (backend == Backend::kFerret) {
-    return {ot::Ferret::bytes_for(whole_units(ots, ot::Ferret::kUnit)), 1};
-  }
-  const ot::Counts units = whole_units(ots, ot::SoftSpoken::kUnit);
-  return {(units.client + units.server) * ot::SoftSpoken::kUnitBytes, 0};
+  const ot::Counts units = whole_units(ots, unit_of(backend));
+  if (backend == Backend::kFerret) return {ot::Ferret::bytes_for(units), 1};
+  return {(units.client + units.server) * ot::SoftSpoken::unit_bytes(field), 0};
 }
 
 }  // namespace
@@ -95,6 +98,10 @@ void OfflineSchedule::choose(Backend backend) {
   traffic_ = plan_ots(backend_);
 }
 
+ot::Field OfflineSchedule::field_for(Backend backend) const {
+  return backend == Backend::kSoftSpoken && !few_bytes_ ? ot::Field::kFast : ot::Field::kCompact;
+}
+
 // The largest job first, each to the lane with the least work.
 void OfflineSchedule::deal(std::vector<Job> jobs, size_t lanes) {
   lanes_.resize(std::min(lanes, jobs.size()));
@@ -126,13 +133,17 @@ Traffic OfflineSchedule::plan_ots(Backend backend) {
   size_t most_rounds = 0;
   ot_bytes_ = 0;
   for (LanePlan& lane : lanes_) {
-    const Traffic source = source_traffic(backend, lane.ots);
+    const Traffic source = source_traffic(backend, field_for(backend), lane.ots);
     ot_bytes_ += source.bytes;
     lane.first_tree = trees;
     for (const Role role : kRoles) trees[role] += ceil_div(lane.ots[role], ot::Ferret::kUnit);
     size_t rounds = source.rounds;
+    ot::Counts used;
     for (const Job& job : lane.jobs) {
-      rounds += job.cost.exchanges;
+      const ot::Counts units = whole_units(used, unit_of(backend));
+      for (const Role role : kRoles) used[role] += job.cost.ots[role];
+      const bool refills = whole_units(used, unit_of(backend)) != units;
+      rounds += job.cost.exchanges + (refills ? 1 : 0);
       job_bytes += job.cost.bytes;
     }
     job_bytes += rounds * transport::kExchangeOverhead;
@@ -179,7 +190,7 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
     const LanePlan& plan = lanes_[index];
     if (lanes_.size() >= 2 * thread_count()) keep_thread_serial();
     Flight flight(channel, index, &cores);
-    ot::SoftSpoken base(seeds, first_stream + index);
+    ot::SoftSpoken base(seeds, first_stream + index, field_for(backend_));
     const auto source = extension(plan, flight, seeds, base, secrets);
     ot::RandomOts ots(seeds, source ? *source : base, first_stream + index);
     Lane lane{seeds.role, flight, ots};

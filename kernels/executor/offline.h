@@ -54,6 +54,7 @@ class OfflineSchedule {
 
   void deal(std::vector<Job> jobs, size_t lanes);
   void choose(ot::Backend backend);
+  ot::Field field_for(ot::Backend backend) const;
   // Returns the traffic, and sets each lane's first tree.
   transport::Traffic plan_ots(ot::Backend backend);
   // Null for SoftSpoken, which is `base` itself.

@@ -10,7 +10,7 @@ class BareCots : public Correlation {
 
   size_t units() const override { return count_; }
   size_t units_per_job() const override { return 4 * kOtsPerJob; }
-  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, 0}, 0, 1}; }
+  JobCost job_cost(size_t /*first*/, size_t count) const override { return {{count, 0}}; }
   size_t online_bytes() const override { return 0; }
   size_t stock_bytes() const override { return count_ * (sizeof(Block) + 1); }
   void allocate(Role role) override { out_ = ot::Cots(role, {count_, 0}); }

@@ -146,7 +146,7 @@ class EmpFerret : public CotSource {
     }
   }
 
-  size_t unit() const override { return 1; }
+  size_t unit() const override { return kEmpUnit; }
 
   void produce(transport::Flight& flight, Counts units, CotView out) override {
     const size_t sent = units[peer_of(own_)];
@@ -175,7 +175,7 @@ transport::Traffic emp_traffic(Counts ots) {
   for (const Role role : kRoles) {
     const Epochs epochs(ots[role]);
     traffic.bytes +=
-        epochs.base_units() * SoftSpoken::kUnitBytes + epochs.count * epochs.message_bytes();
+        epochs.base_units() * SoftSpoken::unit_bytes() + epochs.count * epochs.message_bytes();
   }
   return traffic;
 }

@@ -13,6 +13,8 @@
 
 namespace obliq::ot {
 
+inline constexpr size_t kEmpUnit = 1;
+
 bool has_emp();
 
 // A source of exactly those OTs.

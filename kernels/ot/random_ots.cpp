@@ -25,9 +25,15 @@ const Block* hash_inputs(const Block* cots, size_t count, Pads& pads) {
 void RandomOts::refill(transport::Flight& flight, Counts counts) {
   const Role own = seeds_.role;
   const Role peer = peer_of(own);
+  salt_ = next_salt();
   Counts spare;
-  spare[own] = batch_.chosen.size() - handed_out_[own];
-  spare[peer] = batch_.keys.size() - handed_out_[peer];
+  spare[own] = made_.chosen.size() - end_[own];
+  spare[peer] = made_.keys.size() - end_[peer];
+  if (counts.client <= spare.client && counts.server <= spare.server) {
+    start_ = end_;
+    for (const Role role : kRoles) end_[role] += counts[role];
+    return;
+  }
   Counts units;
   Counts total;
   for (const Role role : kRoles) {
@@ -35,22 +41,22 @@ void RandomOts::refill(transport::Flight& flight, Counts counts) {
     total[role] = spare[role] + units[role] * source_.unit();
   }
   Cots next(own, total);
-  std::copy_n(batch_.keys.data() + handed_out_[peer], spare[peer], next.keys.data());
-  std::copy_n(batch_.chosen.data() + handed_out_[own], spare[own], next.chosen.data());
-  std::copy_n(batch_.choices.data() + handed_out_[own], spare[own], next.choices.data());
-  batch_ = std::exchange(next, {});
-  handed_out_ = counts;
-  salt_ = next_salt();
+  std::copy_n(made_.keys.data() + end_[peer], spare[peer], next.keys.data());
+  std::copy_n(made_.chosen.data() + end_[own], spare[own], next.chosen.data());
+  std::copy_n(made_.choices.data() + end_[own], spare[own], next.choices.data());
+  made_ = std::exchange(next, {});
+  start_ = {};
+  end_ = counts;
   source_.produce(flight, units,
-                  {batch_.keys.data() + spare[peer], batch_.chosen.data() + spare[own],
-                   batch_.choices.data() + spare[own]});
+                  {made_.keys.data() + spare[peer], made_.chosen.data() + spare[own],
+                   made_.choices.data() + spare[own]});
 }
 
 Pads RandomOts::chosen_pads(size_t first, size_t count, size_t words) {
   const Role chooser = seeds_.role;
   Pads pads = empty_pads(count, words);
   const size_t blocks = pads.values.size() / 2;
-  simd::kernels().tweaked_hash(hash_seed(chooser, 0), tweaks_[chooser],
+  simd::kernels().tweaked_hash(hash_seed(chooser, kOneWay), tweaks_[chooser],
                                hash_inputs(chosen(first), count, pads), blocks_of(pads), blocks);
   tweaks_[chooser] += blocks;
   return pads;
@@ -60,10 +66,22 @@ std::array<Pads, 2> RandomOts::offered_pads(size_t first, size_t count, size_t w
   const Role chooser = peer_of(seeds_.role);
   std::array pads{empty_pads(count, words), empty_pads(count, words)};
   const size_t blocks = pads[0].values.size() / 2;
-  simd::kernels().tweaked_hash_pair(hash_seed(chooser, 0), tweaks_[chooser],
+  simd::kernels().tweaked_hash_pair(hash_seed(chooser, kOneWay), tweaks_[chooser],
                                     hash_inputs(keys(first), count, pads[0]), delta(),
                                     blocks_of(pads[0]), blocks_of(pads[1]), blocks);
   tweaks_[chooser] += blocks;
+  return pads;
+}
+
+TwoWayPads RandomOts::two_way_pads(size_t first, size_t count, size_t words) {
+  TwoWayPads pads{{empty_pads(count, words), empty_pads(count, words)}, empty_pads(count, words)};
+  const size_t blocks = pads.chosen.values.size() / 2;
+  simd::kernels().tweaked_hash_triple(hash_seed(Role::kClient, kTwoWay), two_way_tweaks_,
+                                      hash_inputs(keys(first), count, pads.offered[0]), delta(),
+                                      blocks_of(pads.offered[0]), blocks_of(pads.offered[1]),
+                                      hash_inputs(chosen(first), count, pads.chosen),
+                                      blocks_of(pads.chosen), blocks);
+  two_way_tweaks_ += blocks;
   return pads;
 }
 

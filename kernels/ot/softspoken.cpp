@@ -10,16 +10,16 @@
 namespace obliq::ot {
 namespace {
 
-constexpr unsigned kField = parameters::kSoftSpokenFieldBits;
-constexpr size_t kLeaves = size_t{1} << kField;
+constexpr unsigned kMaxDepth = bits_of(Field::kCompact);
+constexpr size_t kMaxLeaves = size_t{1} << kMaxDepth;
 constexpr size_t kRowWords = 2 * simd::kTileBlocks;
 constexpr size_t kRowBytes = 8 * kRowWords;
 // Each leaf's stream is drawn for this many tiles at once, to keep AES's pipeline full.
 constexpr size_t kRun = 2;
 constexpr u64 kSetupFamily = ~u64{0};
 
-constexpr unsigned depth_of(size_t tree) {
-  return std::min<unsigned>(kField, kBaseOts - tree * kField);
+constexpr unsigned depth_of(Field field, size_t tree) {
+  return std::min<unsigned>(bits_of(field), kBaseOts - tree * bits_of(field));
 }
 
 u64 bit_of(Block block, size_t index) { return (block[index / 64] >> (index % 64)) & 1; }
@@ -29,7 +29,7 @@ simd::AesKey leaf_key(Block leaf) {
 }
 
 struct alignas(64) Streams {
-  u64 words[kLeaves][kRun * kRowWords];
+  u64 words[kMaxLeaves][kRun * kRowWords];
 };
 
 // Row j becomes the XOR of the streams whose leaf has bit j set, and `total` that of them all.
@@ -55,36 +55,7 @@ void fold(const Streams* streams, size_t first, u64* rows, u64* total) {
   });
 }
 
-// Fills the rows of `count` tiles, calling finish(tile, tree, rows, total) after each tree.
-template <class Finish>
-void fill_tiles(const std::vector<simd::AesKey>& leaves, const std::vector<Block>& salts,
-                size_t first_leaf, u64 stream, u64 position, Block* tiles, size_t count,
-                Finish finish) {
-  const auto aes_counter = simd::kernels().aes_counter;
-  Streams streams;
-  std::fill_n(streams.words[0], kRun * kRowWords, 0);
-  for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
-    for (size_t leaf = first_leaf; leaf < size_t{1} << depth_of(tree); ++leaf) {
-      aes_counter(leaves[tree * kLeaves + leaf], salts[tree][1] ^ stream,
-                  salts[tree][0] + position * simd::kTileBlocks,
-                  reinterpret_cast<Block*>(streams.words[leaf]), kRun * simd::kTileBlocks);
-    }
-    for (size_t tile = 0; tile < count; ++tile) {
-      u64* rows =
-          reinterpret_cast<u64*>(tiles + tile * SoftSpoken::kUnit) + tree * kField * kRowWords;
-      alignas(64) u64 total[kRowWords];
-      if (depth_of(tree) == kField) {
-        fold<kField>(&streams, tile * kRowWords, rows, total);
-      } else {
-        fold<depth_of(SoftSpoken::kTrees - 1)>(&streams, tile * kRowWords, rows, total);
-      }
-      finish(tile, tree, rows, total);
-    }
-  }
-  for (size_t tile = 0; tile < count; ++tile) {
-    simd::kernels().transpose_tile(tiles + tile * SoftSpoken::kUnit);
-  }
-}
+constexpr std::array kFolds{fold<1>, fold<2>, fold<3>, fold<kMaxDepth>};
 
 // In the order that the transpose gives: bit r of block c belongs to COT r * kTileBlocks + c.
 void spread_choices(const u64* row, u8* choices) {
@@ -104,6 +75,57 @@ void spread_choices(const u64* row, u8* choices) {
   });
 }
 
+// A base OT's key serves a level of a tree in each field.
+Block level_pad(Block key, Field field, size_t ot) {
+  const std::array message{key, Block{bits_of(field), ot}};
+  return digest_of(std::as_bytes(std::span(message)));
+}
+
+// Both sides' sums of each level of each tree, under the pads of that level's base OT.
+using MaskedSums = std::array<std::array<Block, 2>, kBaseOts>;
+
+std::vector<simd::AesKey> plant(Field field, std::span<const Block> salts, const BaseOts& ots,
+                                u8* message) {
+  std::vector<simd::AesKey> keys;
+  std::array<Block, kMaxLeaves> leaves{};
+  std::array<Block, kMaxDepth> sums{};
+  MaskedSums masked{};
+  for (size_t tree = 0, ot = 0; tree < trees_of(field); ++tree) {
+    const unsigned depth = depth_of(field, tree);
+    const Block offset = os_random_block();
+    ggm::expand(salts[tree], os_random_block(), offset, depth, leaves.data(), sums.data());
+    for (unsigned level = 0; level < depth; ++level, ++ot) {
+      masked[ot] = {level_pad(ots.sent[ot][0], field, ot) ^ sums[level],
+                    level_pad(ots.sent[ot][1], field, ot) ^ sums[level] ^ offset};
+    }
+    for (size_t leaf = 0; leaf >> depth == 0; ++leaf) keys.push_back(leaf_key(leaves[leaf]));
+  }
+  std::memcpy(message, masked.data(), sizeof masked);
+  return keys;
+}
+
+std::vector<simd::AesKey> rebuild(Field field, std::span<const Block> salts, const BaseOts& ots,
+                                  const u8* sides, const u8* message) {
+  std::vector<simd::AesKey> keys;
+  std::array<Block, kMaxLeaves> leaves{};
+  std::array<Block, kMaxDepth> sums{};
+  MaskedSums masked{};
+  std::memcpy(masked.data(), message, sizeof masked);
+  for (size_t tree = 0, ot = 0; tree < trees_of(field); ++tree) {
+    const unsigned depth = depth_of(field, tree);
+    for (unsigned level = 0; level < depth; ++level, ++ot) {
+      sums[level] = masked[ot][sides[ot]] ^ level_pad(ots.received[ot], field, ot);
+    }
+    const size_t missing =
+        ggm::reconstruct(salts[tree], sums.data(), sides + ot - depth, depth, leaves.data());
+    keys.emplace_back();
+    for (size_t leaf = 1; leaf >> depth == 0; ++leaf) {
+      keys.push_back(leaf_key(leaves[leaf ^ missing]));
+    }
+  }
+  return keys;
+}
+
 }  // namespace
 
 Block Seeds::salt(u64 family, u64 number) const {
@@ -113,99 +135,107 @@ Block Seeds::salt(u64 family, u64 number) const {
 }
 
 Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
-    : role(own_role),
-      delta(os_random_block() | Block{backend == Backend::kEmp, 0}),
-      chooser_leaves(SoftSpoken::kTrees * kLeaves),
-      sender_leaves(SoftSpoken::kTrees * kLeaves) {
+    : role(own_role), delta(os_random_block() | Block{backend == Backend::kEmp, 0}) {
   // Learning the side opposite to each bit of delta leaves out the leaf that delta names.
   std::array<u8, kBaseOts> sides{};
   for (size_t i = 0; i < kBaseOts; ++i) sides[i] = static_cast<u8>(bit_of(delta, i) ^ 1);
   const BaseOts ots = base_ots(flight, sides);
   transcript = expand_key(ots.transcript);
-  for (const Role chooser : kRoles) {
-    for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
-      tree_salts[chooser].push_back(salt(kSetupFamily, 2 * tree + static_cast<u64>(chooser)));
-    }
-  }
 
-  std::array<Block, kLeaves> leaves{};
-  std::array<Block, kField> sums{};
-  std::array<std::array<Block, 2>, kBaseOts> masked = ots.sent;
-  for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
-    const Block offset = os_random_block();
-    ggm::expand(tree_salts[role][tree], os_random_block(), offset, depth_of(tree), leaves.data(),
-                sums.data());
-    for (unsigned level = 0; level < depth_of(tree); ++level) {
-      masked[tree * kField + level][0] ^= sums[level];
-      masked[tree * kField + level][1] ^= sums[level] ^ offset;
+  u64 salts = 0;
+  for (const Field field : kFields) {
+    Forest& forest = forests[static_cast<size_t>(field)];
+    for (const Role chooser : kRoles) {
+      forest.salts[chooser].resize(trees_of(field));
+      for (Block& own : forest.salts[chooser]) own = salt(kSetupFamily, salts++);
     }
-    for (size_t leaf = 0; leaf < size_t{1} << depth_of(tree); ++leaf) {
-      chooser_leaves[tree * kLeaves + leaf] = leaf_key(leaves[leaf]);
-    }
+    forest.chooser_leaves =
+        plant(field, forest.salts[role], ots, flight.append(sizeof(MaskedSums)));
+    flight.expect_bytes(sizeof(MaskedSums));
   }
-  std::memcpy(flight.append(sizeof masked), masked.data(), sizeof masked);
-  flight.expect_bytes(sizeof masked);
   flight.exchange();
-  std::memcpy(masked.data(), flight.next(sizeof masked), sizeof masked);
+  for (const Field field : kFields) {
+    Forest& forest = forests[static_cast<size_t>(field)];
+    forest.sender_leaves = rebuild(field, forest.salts[peer_of(role)], ots, sides.data(),
+                                   flight.next(sizeof(MaskedSums)));
+  }
+}
 
-  for (size_t tree = 0; tree < SoftSpoken::kTrees; ++tree) {
-    const size_t first = tree * kField;
-    for (unsigned level = 0; level < depth_of(tree); ++level) {
-      sums[level] = masked[first + level][sides[first + level]] ^ ots.received[first + level];
+// Calls finish(tile, tree, rows, total) after each tree's rows.
+template <class Finish>
+void SoftSpoken::fill_tiles(Role chooser, Block* tiles, size_t count, Finish finish) {
+  const auto aes_counter = simd::kernels().aes_counter;
+  const Forest& forest = seeds_.forest(field_);
+  const bool chooses = chooser == seeds_.role;
+  const auto& leaves = chooses ? forest.chooser_leaves : forest.sender_leaves;
+  Streams streams;
+  std::fill_n(streams.words[0], kRun * kRowWords, 0);
+  for (size_t tree = 0; tree < trees_of(field_); ++tree) {
+    const unsigned depth = depth_of(field_, tree);
+    const Block salt = forest.salts[chooser][tree];
+    for (size_t leaf = chooses ? 0 : 1; leaf >> depth == 0; ++leaf) {
+      aes_counter(leaves[(tree << bits_of(field_)) + leaf], salt[1] ^ stream_,
+                  salt[0] + tiles_made_[chooser] * simd::kTileBlocks,
+                  reinterpret_cast<Block*>(streams.words[leaf]), count * simd::kTileBlocks);
     }
-    const size_t missing = ggm::reconstruct(tree_salts[peer_of(role)][tree], sums.data(),
-                                            &sides[first], depth_of(tree), leaves.data());
-    for (size_t leaf = 1; leaf < size_t{1} << depth_of(tree); ++leaf) {
-      sender_leaves[tree * kLeaves + leaf] = leaf_key(leaves[leaf ^ missing]);
+    for (size_t tile = 0; tile < count; ++tile) {
+      u64* rows = reinterpret_cast<u64*>(tiles + tile * kUnit) + tree * bits_of(field_) * kRowWords;
+      alignas(64) u64 total[kRowWords];
+      kFolds[depth - 1](&streams, tile * kRowWords, rows, total);
+      finish(tile, tree, rows, total);
     }
   }
+  for (size_t tile = 0; tile < count; ++tile) simd::kernels().transpose_tile(tiles + tile * kUnit);
+  tiles_made_[chooser] += count;
 }
 
 // The first tree's total is the choice vector. The other trees' totals are corrected to it.
 void SoftSpoken::choose_tiles(size_t count, Block* tiles, u8* choices, u8* message) {
   u64 first_totals[kRun][kRowWords];
-  fill_tiles(seeds_.chooser_leaves, seeds_.tree_salts[seeds_.role], 0, stream_, chosen_tiles_,
-             tiles, count, [&](size_t tile, size_t tree, u64* /*rows*/, u64* total) {
-               if (tree == 0) {
-                 std::copy_n(total, kRowWords, first_totals[tile]);
-                 spread_choices(total, choices + tile * kUnit);
-                 return;
-               }
-               for (size_t i = 0; i < kRowWords; ++i) total[i] ^= first_totals[tile][i];
-               std::memcpy(message + tile * kUnitBytes + (tree - 1) * kRowBytes, total, kRowBytes);
-             });
-  chosen_tiles_ += count;
+  fill_tiles(seeds_.role, tiles, count, [&](size_t tile, size_t tree, u64* /*rows*/, u64* total) {
+    if (tree == 0) {
+      std::copy_n(total, kRowWords, first_totals[tile]);
+      spread_choices(total, choices + tile * kUnit);
+      return;
+    }
+    simd::for_each(kRowWords,
+                   [total, first = first_totals[tile],
+                    out = message + tile * unit_bytes(field_) + (tree - 1) * kRowBytes](size_t i) {
+                     const u64 correction = total[i] ^ first[i];
+                     std::memcpy(out + i * sizeof correction, &correction, sizeof correction);
+                   });
+  });
 }
 
 void SoftSpoken::send_tiles(size_t count, Block* tiles, const u8* message) {
-  const Block delta = seeds_.delta;
-  fill_tiles(seeds_.sender_leaves, seeds_.tree_salts[peer_of(seeds_.role)], 1, stream_, sent_tiles_,
-             tiles, count, [&](size_t tile, size_t tree, u64* rows, u64* correction) {
-               if (tree == 0) return;
-               std::memcpy(correction, message + tile * kUnitBytes + (tree - 1) * kRowBytes,
-                           kRowBytes);
-               for (unsigned bit = 0; bit < depth_of(tree); ++bit) {
-                 const u64 mask = spread(bit_of(delta, tree * kField + bit));
-                 u64* row = rows + bit * kRowWords;
-                 simd::for_each(kRowWords, [=](size_t i) { row[i] ^= correction[i] & mask; });
-               }
-             });
-  sent_tiles_ += count;
+  fill_tiles(peer_of(seeds_.role), tiles, count, [&](size_t tile, size_t tree, u64* rows, u64*) {
+    if (tree == 0) return;
+    const u8* in = message + tile * unit_bytes(field_) + (tree - 1) * kRowBytes;
+    for (unsigned bit = 0; bit < depth_of(field_, tree); ++bit) {
+      const u64 mask = spread(bit_of(seeds_.delta, tree * bits_of(field_) + bit));
+      simd::for_each(kRowWords, [=, row = rows + bit * kRowWords](size_t i) {
+        u64 correction = 0;
+        std::memcpy(&correction, in + i * sizeof correction, sizeof correction);
+        row[i] ^= correction & mask;
+      });
+    }
+  });
 }
 
 void SoftSpoken::produce(transport::Flight& flight, Counts units, CotView out) {
   const size_t chosen = units[seeds_.role];
   const size_t sent = units[peer_of(seeds_.role)];
-  u8* outgoing = flight.append(chosen * kUnitBytes);
+  const size_t each = unit_bytes(field_);
+  u8* outgoing = flight.append(chosen * each);
   for (size_t i = 0; i < chosen; i += kRun) {
     choose_tiles(std::min(kRun, chosen - i), out.chosen + i * kUnit, out.choices + i * kUnit,
-                 outgoing + i * kUnitBytes);
+                 outgoing + i * each);
   }
-  flight.expect_bytes(sent * kUnitBytes);
+  flight.expect_bytes(sent * each);
   flight.exchange();
-  const u8* incoming = flight.next(sent * kUnitBytes);
+  const u8* incoming = flight.next(sent * each);
   for (size_t i = 0; i < sent; i += kRun) {
-    send_tiles(std::min(kRun, sent - i), out.keys + i * kUnit, incoming + i * kUnitBytes);
+    send_tiles(std::min(kRun, sent - i), out.keys + i * kUnit, incoming + i * each);
   }
 }
 

@@ -32,10 +32,11 @@ simd::AesKey expand_key(Block key) { return simd::kernels().expand_key(key); }
 
 Prg::Prg() {
   require_sodium();
-  std::array<u64, 3> words{};
+  std::array<u64, 4> words{};
   randombytes_buf(words.data(), sizeof words);
   key_ = expand_key(Block{words[0], words[1]});
   stream_ = words[2];
+  counter_ = words[3];
 }
 
 void Prg::fill(void* out, size_t bytes) {

@@ -17,11 +17,12 @@ Block digest_of(std::span<const std::byte> message);
 
 class Prg {
  public:
-  // For secrets: a fresh key from the operating system. The stream's number is random too, so that
+  // For secrets: a fresh key from the operating system. The first counter is random too, so that
   // a guess at a key cannot be tried on many generators at once.
   Prg();
   // For streams that the other party repeats. Each stream number gives an independent one.
-  explicit Prg(Block seed, u64 stream = 0) : key_(expand_key(seed)), stream_(stream) {}
+  explicit Prg(Block seed, u64 stream = 0, u64 first = 0)
+      : key_(expand_key(seed)), stream_(stream), counter_(first) {}
   Prg(const Prg&) = delete;
   Prg& operator=(const Prg&) = delete;
 
@@ -36,7 +37,7 @@ class Prg {
  private:
   simd::AesKey key_;
   u64 stream_;
-  u64 counter_ = 0;
+  u64 counter_;
 };
 
 }  // namespace obliq

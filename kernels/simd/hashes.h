@@ -23,115 +23,160 @@ inline void circular_hash(const AesKey& key, const Block* in, Block* out, size_t
 
 inline constexpr size_t kKeyBatch = KeySchedules::kKeys;
 
-// Side 0 hashes the inputs, and side 1 the inputs XOR `offset`, under the same keys.
+// Values that are hashed under the same keys as another side's. `out` may be any side's `in`.
+struct Side {
+  const Block* in;
+  Block* out;
+};
+
+// The second side's inputs are XORed with `offset`.
 template <size_t kSides>
-[[gnu::always_inline]] inline void tweaked_batch(Block seed, u64 tweak, const Block* in,
-                                                 Block offset, Block* const (&out)[kSides]) {
-  constexpr size_t kInputs = kInFlight / kSides;
-  const Blocks shifts[2] = {Blocks{}, orthomorphism(repeat(offset))};
+[[gnu::always_inline]] inline void tweaked_batch(Block seed, u64 tweak, const Side (&sides)[kSides],
+                                                 Block offset) {
+  constexpr size_t kInputs = kSides == 1 ? kInFlight : kInFlight / 2;
+  const Blocks shift = orthomorphism(repeat(offset));
   KeySchedules keys;
-  expand_keys(seed, tweak, keys);
+  count_keys(seed, tweak, keys.rounds[0], kKeyBatch);
+  expand_keys(keys);
   for (size_t first = 0; first < kKeyBatch; first += kInputs * kWidth) {
-    Blocks mixed[kInputs];
+    Blocks mixed[kInputs][kSides];
     Blocks state[kInputs][kSides];
 #pragma GCC unroll 11
     for (size_t round = 0; round <= 10; ++round) {
 #pragma GCC unroll 8
       for (size_t i = 0; i < kInputs; ++i) {
-        const auto key = load<Blocks>(&keys.rounds[round][first + i * kWidth]);
-        if (round == 0) mixed[i] = orthomorphism(load<Blocks>(in + first + i * kWidth));
+        const size_t at = first + i * kWidth;
+        const auto key = load<Blocks>(&keys.rounds[round][at]);
+#pragma GCC unroll 3
         for (size_t side = 0; side < kSides; ++side) {
+          Blocks& y = mixed[i][side];
+          if (round == 0) {
+            y = side == 1 ? mixed[i][0] ^ shift : orthomorphism(load<Blocks>(sides[side].in + at));
+          }
           Blocks& x = state[i][side];
-          x = round == 0 ? mixed[i] ^ shifts[side] ^ key : aes_round(x, key, round == 10);
+          x = round == 0 ? y ^ key : aes_round(x, key, round == 10);
         }
       }
     }
 #pragma GCC unroll 8
     for (size_t i = 0; i < kInputs; ++i) {
+#pragma GCC unroll 3
       for (size_t side = 0; side < kSides; ++side) {
-        store(out[side] + first + i * kWidth, state[i][side] ^ mixed[i] ^ shifts[side]);
+        store(sides[side].out + first + i * kWidth, state[i][side] ^ mixed[i][side]);
       }
     }
   }
 }
 
 template <size_t kSides>
-void tweaked_sides(Block seed, u64 tweak, const Block* in, Block offset,
-                   Block* const (&out)[kSides], size_t count) {
+void tweaked_sides(Block seed, u64 tweak, const Side (&sides)[kSides], Block offset, size_t count) {
   Block padded[kSides][kKeyBatch] = {};
   for (size_t done = 0; done < count; done += kKeyBatch) {
     const bool whole = done + kKeyBatch <= count;
     const size_t rest = (count - done) * sizeof(Block);
-    Block* targets[kSides];
+    Side batch[kSides];
     for (size_t side = 0; side < kSides; ++side) {
-      targets[side] = whole ? out[side] + done : padded[side];
+      batch[side] = whole ? Side{sides[side].in + done, sides[side].out + done}
+                          : Side{padded[side], padded[side]};
+      if (!whole) __builtin_memcpy(padded[side], sides[side].in + done, rest);
     }
-    if (!whole) __builtin_memcpy(padded[0], in + done, rest);
-    tweaked_batch(seed, tweak + done, whole ? in + done : padded[0], offset, targets);
+    tweaked_batch(seed, tweak + done, batch, offset);
     for (size_t side = 0; !whole && side < kSides; ++side) {
-      __builtin_memcpy(out[side] + done, padded[side], rest);
+      __builtin_memcpy(sides[side].out + done, padded[side], rest);
     }
   }
 }
 
 inline void tweaked_hash(Block seed, u64 tweak, const Block* in, Block* out, size_t count) {
-  tweaked_sides(seed, tweak, in, Block{}, {out}, count);
+  tweaked_sides(seed, tweak, {{in, out}}, Block{}, count);
 }
 
 inline void tweaked_hash_pair(Block seed, u64 tweak, const Block* in, Block offset, Block* plain,
                               Block* shifted, size_t count) {
-  tweaked_sides(seed, tweak, in, offset, {plain, shifted}, count);
+  tweaked_sides(seed, tweak, {{in, plain}, {in, shifted}}, offset, count);
 }
 
-// One vector's width of a tree's pads, under one key schedule. From the last leaf down, the
-// weighted sum is the sum of the partial sums.
+inline void tweaked_hash_triple(Block seed, u64 tweak, const Block* in, Block offset, Block* plain,
+                                Block* shifted, const Block* other, Block* other_out,
+                                size_t count) {
+  tweaked_sides(seed, tweak, {{in, plain}, {in, shifted}, {other, other_out}}, offset, count);
+}
+
+// Consecutive blocks of one tree's pads, under the schedules from `first_key` on.
+struct PadRun {
+  size_t tree;
+  size_t first_block;
+  size_t first_key;
+  size_t blocks;
+};
+
+// From the last leaf down, the weighted sum is the sum of the partial sums.
 template <class Word, size_t kTogether>
-void sum_column(const KeySchedules& keys, size_t column, const Blocks* mixed, size_t leaves,
-                Block* plain, Block* weighted) {
+void sum_run(const PadSums& job, const KeySchedules& keys, PadRun run) {
   using Lanes [[gnu::vector_size(sizeof(Blocks))]] = Word;
-  const auto key = [&](size_t round) { return load<Blocks>(&keys.rounds[round][column]); };
-  Lanes sum{};
-  Lanes moment{};
-  for (size_t end = leaves; end > 0; end -= kTogether) {
-    Blocks state[kTogether];
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kTogether; ++i) state[i] = mixed[end - 1 - i] ^ key(0);
-#pragma GCC unroll 10
-    for (size_t round = 1; round <= 10; ++round) {
-#pragma GCC unroll 8
-      for (Blocks& x : state) x = aes_round(x, key(round), round == 10);
-    }
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kTogether; ++i) {
-      moment += sum;
-      sum += (Lanes)(state[i] ^ mixed[end - 1 - i]);
-    }
+  const size_t leaves = job.leaves_each;
+  Blocks mixed[PadSums::kMaxLeaves];
+  for (size_t i = 0; i < leaves; ++i) {
+    mixed[i] = orthomorphism(repeat(job.leaves[run.tree * leaves + i]));
   }
-  store(plain, sum);
-  store(weighted, moment);
+  Block* const plain = job.plain + run.tree * job.stride + run.first_block;
+  Block* const weighted = job.weighted + run.tree * job.stride + run.first_block;
+  for (size_t block = 0; block < run.blocks; block += kWidth) {
+    Lanes sum{};
+    Lanes moment{};
+    for (size_t end = leaves; end > 0; end -= kTogether) {
+      Blocks state[kTogether];
+#pragma GCC unroll 11
+      for (size_t round = 0; round <= 10; ++round) {
+        const auto key = load<Blocks>(&keys.rounds[round][run.first_key + block]);
+#pragma GCC unroll 8
+        for (size_t i = 0; i < kTogether; ++i) {
+          state[i] = round == 0 ? mixed[end - 1 - i] ^ key : aes_round(state[i], key, round == 10);
+        }
+      }
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kTogether; ++i) {
+        moment += sum;
+        sum += (Lanes)(state[i] ^ mixed[end - 1 - i]);
+      }
+    }
+    store(plain + block, sum);
+    store(weighted + block, moment);
+  }
 }
 
+// Short pads of several trees share one batch of key schedules.
 template <class Word>
 void sum_pads_in(const PadSums& job) {
-  const size_t leaves = job.leaves_each;
-  const auto column = leaves >= kInFlight ? sum_column<Word, kInFlight> : sum_column<Word, 2>;
-  KeySchedules keys;
-  Blocks mixed[PadSums::kMaxLeaves];
+  const auto sum = job.leaves_each >= 8   ? sum_run<Word, 8>
+                   : job.leaves_each == 4 ? sum_run<Word, 4>
+                                          : sum_run<Word, 2>;
+  const size_t blocks = (job.blocks + kWidth - 1) / kWidth * kWidth;
+  KeySchedules keys{};
+  PadRun runs[kKeyBatch];
+  size_t run_count = 0;
+  size_t key_count = 0;
   for (size_t tree = 0; tree < job.trees; ++tree) {
-    for (size_t i = 0; i < leaves; ++i) {
-      mixed[i] = orthomorphism(repeat(job.leaves[tree * leaves + i]));
-    }
-    for (size_t block = 0; block < job.blocks; block += kWidth) {
-      const size_t place = tree * job.stride + block;
-      if (block % kKeyBatch == 0) expand_keys(job.seeds[tree], job.tweak + block, keys);
-      column(keys, block % kKeyBatch, mixed, leaves, job.plain + place, job.weighted + place);
+    for (size_t block = 0; block < blocks;) {
+      const size_t room = kKeyBatch - key_count;
+      const size_t length = blocks - block < room ? blocks - block : room;
+      count_keys(job.seeds[tree], job.tweak + block, keys.rounds[0] + key_count, length);
+      runs[run_count++] = {tree, block, key_count, length};
+      key_count += length;
+      block += length;
+      if (key_count < kKeyBatch && tree + 1 < job.trees) continue;
+      expand_keys(keys);
+      for (size_t i = 0; i < run_count; ++i) sum(job, keys, runs[i]);
+      run_count = key_count = 0;
     }
   }
 }
 
 inline void sum_pads(const PadSums& job) {
   static_assert(PadSums::kStrideUnit % kWidth == 0);
-  if (job.word_bytes == sizeof(u16)) {
+  if (job.word_bytes == sizeof(u8)) {
+    sum_pads_in<u8>(job);
+  } else if (job.word_bytes == sizeof(u16)) {
     sum_pads_in<u16>(job);
   } else if (job.word_bytes == sizeof(u32)) {
     sum_pads_in<u32>(job);

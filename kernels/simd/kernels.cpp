@@ -15,6 +15,7 @@ const Kernels OBLIQ_KERNELS{
     .circular_hash = circular_hash,
     .tweaked_hash = tweaked_hash,
     .tweaked_hash_pair = tweaked_hash_pair,
+    .tweaked_hash_triple = tweaked_hash_triple,
     .sum_pads = sum_pads,
     .corrected_hash = corrected_hash,
     .field_dot = field_dot,

@@ -21,7 +21,7 @@ struct PadSums {
   size_t trees;
   size_t leaves_each;  // a power of two, from 2 on
   size_t blocks;       // of a pad
-  size_t word_bytes;   // the sums wrap in words of 2, 4 or 8 bytes
+  size_t word_bytes;   // the sums wrap in words of 1, 2, 4 or 8 bytes
   size_t stride;       // between the sums of two trees: a multiple of kStrideUnit blocks
   Block* plain;
   Block* weighted;
@@ -81,6 +81,9 @@ struct Kernels {
   // The same of in[i], and of in[i] ^ offset.
   void (*tweaked_hash_pair)(Block seed, u64 tweak, const Block* in, Block offset, Block* plain,
                             Block* shifted, size_t count);
+  // The pair, and the hash of other[i] under the same key.
+  void (*tweaked_hash_triple)(Block seed, u64 tweak, const Block* in, Block offset, Block* plain,
+                              Block* shifted, const Block* other, Block* other_out, size_t count);
   void (*sum_pads)(const PadSums&);
   // out[i] = circular_hash(in[i]), XOR `correction` where in[i] is odd. Unless it is null,
   // siblings[i] = out[i] ^ in[i]. `out` may be `in`.

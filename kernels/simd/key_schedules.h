@@ -68,25 +68,23 @@ constexpr size_t rotated_source(size_t byte) {
 #endif
 }
 
-// Key i is seed ^ (tweak + i, 0).
-inline void expand_keys(Block seed, u64 tweak, KeySchedules& out) {
-  constexpr size_t kGroups = KeySchedules::kKeys / kSliceWords;
-  Slice64 seeds;
-  Slice64 steps;
-  Slice64 low_words;
-  for (size_t i = 0; i < 2 * kSliceBlocks; ++i) {
-    seeds[i] = seed[i % 2];
-    steps[i] = i / 2;
-    low_words[i] = i % 2 - 1;
+// Key i is seed ^ (tweak + i, 0). `count` is a multiple of kWidth.
+inline void count_keys(Block seed, u64 tweak, Block* keys, size_t count) {
+  Blocks counter = counters(0, tweak);
+  for (size_t i = 0; i < count; i += kWidth, counter += repeat(Block{kWidth, 0})) {
+    store(keys + i, repeat(seed) ^ counter);
   }
+}
+
+// From the keys in round 0.
+inline void expand_keys(KeySchedules& out) {
+  constexpr size_t kGroups = KeySchedules::kKeys / kSliceWords;
   Slice words[kGroups][4];
 #pragma GCC unroll 4
   for (size_t group = 0; group < kGroups; ++group) {
     Slice keys[4];
     for (size_t i = 0; i < 4; ++i) {
-      const size_t first = (4 * group + i) * kSliceBlocks;
-      keys[i] = (Slice)(seeds ^ ((steps + (tweak + first)) & low_words));
-      store(&out.rounds[0][first], keys[i]);
+      keys[i] = load<Slice>(&out.rounds[0][(4 * group + i) * kSliceBlocks]);
     }
     transpose_words(keys, words[group]);
   }

@@ -51,6 +51,15 @@ def recurring_pieces(phases):
     return len(pieces) - len(set(pieces))
 
 
+def test_the_two_forests_of_the_setup_share_no_pad():
+    """A shared pad would cancel, and leave the same difference at each level of a tree."""
+    (setup,) = transcripts_of([])
+    for direction in (setup.to_server, setup.to_client):
+        sums = np.frombuffer(direction[0][-1], np.uint64).reshape(2, 128, 2, 2)
+        differences = np.bitwise_xor.reduce(sums, axis=(0, 2))
+        assert len(np.unique(differences, axis=0)) == 128
+
+
 @BACK_ENDS
 def test_no_piece_of_a_payload_ever_recurs(few_bytes):
     """Not within a query, between queries or between connections."""

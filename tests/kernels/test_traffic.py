@@ -48,7 +48,9 @@ def test_ferret(recorded, size):
 
 def test_few_bytes_keeps_softspoken_where_ferret_would_cost_more():
     s, _ = signs(10)
-    assert same_traffic(s.circuit(few_bytes=True).offline, s.circuit().offline)
+    compact, fast = s.circuit(few_bytes=True).offline, s.circuit().offline
+    # One unit of 2,048 OTs each way, at 31 bits an OT and not 42.
+    assert (fast.bytes - compact.bytes, fast.rounds) == (2 * 2048 * 11 // 8, compact.rounds)
 
 
 def test_independent_instructions_share_their_rounds(recorded):

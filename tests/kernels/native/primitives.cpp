@@ -70,6 +70,11 @@ TEST_CASE("the counter mode and the hashes follow their definitions") {
       kernels().tweaked_hash(seed, kFirst, in.data(), tweaked.data(), count);
       kernels().tweaked_hash_pair(seed, kFirst, plain.data(), offset, plain.data(), shifted.data(),
                                   count);
+      const auto other = random_blocks(count, 0);
+      std::array triple{Buffer<Block>::copy_of(in.data(), count), Buffer<Block>(count),
+                        Buffer<Block>::copy_of(other.data(), count)};
+      kernels().tweaked_hash_triple(seed, kFirst, triple[0].data(), offset, triple[0].data(),
+                                    triple[1].data(), triple[2].data(), triple[2].data(), count);
       for (size_t i = 0; i < count; ++i) {
         const Block own_key = seed ^ Block{kFirst + i, 0};
         REQUIRE(same(stream[i], aes(key, Block{kFirst + i, kNonce})));
@@ -77,14 +82,17 @@ TEST_CASE("the counter mode and the hashes follow their definitions") {
         REQUIRE(same(tweaked[i], hash_under(own_key, in[i])));
         REQUIRE(same(plain[i], tweaked[i]));
         REQUIRE(same(shifted[i], hash_under(own_key, in[i] ^ offset)));
+        REQUIRE(same(triple[0][i], plain[i]));
+        REQUIRE(same(triple[1][i], shifted[i]));
+        REQUIRE(same(triple[2][i], hash_under(own_key, other[i])));
       }
     }
   });
 }
 
-TEST_CASE_TEMPLATE("the sums of pads are those of each leaf's pad", Word, u16, u32, u64) {
+TEST_CASE_TEMPLATE("the sums of pads are those of each leaf's pad", Word, u8, u16, u32, u64) {
   using Lanes = std::array<Word, sizeof(Block) / sizeof(Word)>;
-  constexpr size_t kTrees = 3;
+  constexpr size_t kTrees = 11;  // their short pads fill several batches of keys
   const auto seeds = random_blocks(kTrees, 1);
   const auto leaves = random_blocks(kTrees * simd::PadSums::kMaxLeaves, 2);
   on_each_instruction_set([&] {

@@ -47,14 +47,16 @@ void check_both_directions(const PerRole<Batches>& parties) {
   check_cots(parties.server, parties.client);
 }
 
-TEST_CASE("SoftSpoken gives fresh correlated OTs") {
+TEST_CASE("SoftSpoken gives fresh correlated OTs, in each field") {
   on_each_instruction_set([] {
     check_both_directions(with_seeds([](Flight& flight, const ot::Seeds& seeds) {
       Batches made{seeds.delta, {}};
       for (const u64 stream : {0, 1}) {
-        ot::SoftSpoken source(seeds, stream);
-        made.draw(flight, seeds.role, source, {1, 0});
-        made.draw(flight, seeds.role, source, {2, 3});
+        for (const ot::Field field : ot::kFields) {
+          ot::SoftSpoken source(seeds, stream, field);
+          made.draw(flight, seeds.role, source, {1, 0});
+          made.draw(flight, seeds.role, source, {2, 3});
+        }
       }
       return made;
     }));
@@ -93,12 +95,15 @@ TEST_CASE("the chooser gets the pad that it chose, and no pad recurs") {
     const auto keep = [](std::vector<u64>& into, const ot::Pads& pads) {
       into.insert(into.end(), pads.values.data(), pads.values.data() + kCount * kWords);
     };
-    for (size_t call = 0; call < 8; ++call) {
-      if (call % 2 == 0) ots.refill(flight, {kCount, kCount});
+    for (size_t call = 0; call < 16; ++call) {
+      if (call % 4 == 0) ots.refill(flight, {kCount, kCount});
       own.choices.insert(own.choices.end(), ots.choices(0), ots.choices(kCount));
-      keep(own.chosen, ots.chosen_pads(0, kCount, kWords));
-      const auto offered = ots.offered_pads(0, kCount, kWords);
-      for (const size_t side : {0, 1}) keep(own.offered[side], offered[side]);
+      const ot::TwoWayPads pads = call % 2 == 0
+                                      ? ots.two_way_pads(0, kCount, kWords)
+                                      : ot::TwoWayPads{ots.offered_pads(0, kCount, kWords),
+                                                       ots.chosen_pads(0, kCount, kWords)};
+      keep(own.chosen, pads.chosen);
+      for (const size_t side : {0, 1}) keep(own.offered[side], pads.offered[side]);
     }
     return own;
   });
@@ -113,6 +118,38 @@ TEST_CASE("the chooser gets the pad that it chose, and no pad recurs") {
   }
   CHECK(wrong == 0);
   CHECK(pads.size() == 2 * seen.client.chosen.size());
+}
+
+// Counts the calls of a source, each of which is an exchange.
+struct CountedSource : ot::SoftSpoken {
+  using SoftSpoken::SoftSpoken;
+  size_t calls = 0;
+
+  void produce(Flight& flight, ot::Counts units, ot::CotView out) override {
+    ++calls;
+    SoftSpoken::produce(flight, units, out);
+  }
+};
+
+TEST_CASE("a refill uses up what is left over, and hands out no OT twice") {
+  constexpr size_t kUnit = ot::SoftSpoken::kUnit;
+  check_both_directions(with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    CountedSource source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    Batches made{seeds.delta, {}};
+    std::vector<size_t> calls;
+    for (const ot::Counts counts : std::vector<ot::Counts>{
+             {300, 500}, {400, 200}, {kUnit - 700, 300}, {200, 300}, {300, kUnit}, {200, 200}}) {
+      ots.refill(flight, counts);
+      calls.push_back(source.calls);
+      ot::Cots& batch = made.batches.emplace_back(seeds.role, counts);
+      std::copy_n(ots.keys(0), batch.keys.size(), batch.keys.data());
+      std::copy_n(ots.chosen(0), batch.chosen.size(), batch.chosen.data());
+      std::copy_n(ots.choices(0), batch.choices.size(), batch.choices.data());
+    }
+    CHECK(calls == std::vector<size_t>{1, 1, 1, 2, 3, 3});
+    return made;
+  }));
 }
 
 TEST_CASE("all lanes carry large frames both ways at once") {

@@ -11,7 +11,9 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
   const auto seeds_used = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
     std::vector<u64> high_words;
     const auto note = [&](Block seed) { high_words.push_back(seed[1]); };
-    for (const Role chooser : kRoles) std::ranges::for_each(seeds.tree_salts[chooser], note);
+    for (const ot::Forest& forest : seeds.forests) {
+      for (const Role chooser : kRoles) std::ranges::for_each(forest.salts[chooser], note);
+    }
     for (const u64 stream : {0, 1}) {
       ot::SoftSpoken source(seeds, stream);
       ot::RandomOts ots(seeds, source, stream);
@@ -30,7 +32,23 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
   });
   const std::vector<u64>& words = seeds_used.client;
   CHECK(words == seeds_used.server);
-  CHECK(std::set(words.begin(), words.end()).size() == 2 * ot::SoftSpoken::kTrees + 2 * 3 * 6);
+  CHECK(std::set(words.begin(), words.end()).size() == 2 * (43 + 32) + 2 * 3 * 6);
+}
+
+TEST_CASE("pads for one way, pads for both ways and trees each hash a COT under their own key") {
+  const auto hashes = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    ot::SoftSpoken source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    ots.refill(flight, {1, 1});
+    std::set seen{ots.chosen_pads(0, 1).values[0], ots.two_way_pads(0, 1).chosen.values[0]};
+    for (const Block seed : {ots.chosen_tree(0), ots.offered_tree(0)}) {
+      Block hash{};
+      simd::kernels().tweaked_hash(seed, 0, ots.chosen(0), &hash, 1);
+      seen.insert(u64{hash[0]});
+    }
+    return seen.size();
+  });
+  CHECK(hashes == PerRole<size_t>{4, 4});
 }
 
 TEST_CASE("each secret of Ferret has a code of its own") {

@@ -18,7 +18,7 @@ from obliq.runtime.memory import default_limit, query_bytes
 from obliq.runtime.plan import Link
 from obliq.runtime.stats import Stats
 
-# A shorter run is mostly page faults and SEAL's tables, so it is made twice.
+# A shorter run is mostly page faults and the start of threads, so it is made twice.
 _SHORT_SECONDS = 0.5
 
 # Each takes the link, and its own options with their defaults.

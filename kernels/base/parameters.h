@@ -19,7 +19,7 @@ inline constexpr Lpn kFerret{19, 4200, 12};          // 141 bits
 inline constexpr Lpn kFerretBootstrap{16, 2400, 9};  // 144 bits
 
 // RLWE has a ternary secret and centred binomial noise of 2 x 21 coins (deviation 3.24), like
-// SEAL. SEAL checks each modulus against the Homomorphic Encryption Standard at 128 bits.
+// SEAL. Each modulus is held to SEAL's table of the Homomorphic Encryption Standard at 128 bits.
 inline constexpr unsigned kNoiseCoins = 21;
 
 // Noise is bounded at this many deviations: a sub-Gaussian passes it with probability below

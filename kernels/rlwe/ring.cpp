@@ -183,7 +183,7 @@ void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out)
 Buffer<u32> secret_key(const Moduli& moduli) {
   const size_t degree = moduli.degree;
   if (log_product(moduli.primes) > seal::CoeffModulus::MaxBitCount(degree, kSecurity)) {
-    throw PlanError("SEAL refuses the RLWE parameters: the modulus is too large for the degree");
+    throw PlanError("the RLWE modulus is too large to be secure at this degree");
   }
   Prg secret;
   const auto ternary = sample_ternary(secret, degree);

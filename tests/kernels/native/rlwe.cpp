@@ -2,6 +2,9 @@
 #include <seal/decryptor.h>
 #include <seal/evaluator.h>
 #include <seal/util/ntt.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstring>
@@ -328,6 +331,44 @@ TEST_CASE("a query has a fresh ternary secret, and fresh noise of the stated wid
     CHECK(plausible(counts[heads], expected));
     expected *= static_cast<double>(coins - heads) / static_cast<double>(heads + 1);
   }
+}
+
+TEST_CASE("a secret's coefficients are uniform, alone and in pairs") {
+  constexpr size_t kKeys = 64;
+  const rlwe::Moduli moduli = full_layout(1, 1).moduli;
+  const u64 prime = moduli.primes[0];
+  for (const size_t distance : {size_t{1}, size_t{4}, kDegree / 2}) {
+    std::array<size_t, 9> counts{};
+    for (size_t i = 0; i < kKeys; ++i) {
+      const auto key = rlwe::secret_key(moduli);
+      const Residues secret = seal_inverse_ntt({key.data(), key.data() + kDegree}, prime);
+      const auto digit = [&](size_t at) { return (secret[at] + 1) % prime; };
+      for (size_t at = 0; at < kDegree; ++at) {
+        if ((at & distance) == 0) ++counts.at(3 * digit(at) + digit(at + distance));
+      }
+    }
+    for (const size_t count : counts) CHECK(plausible(count, kKeys * kDegree / 18.0));
+  }
+}
+
+// A fixed seed, or a generator that outlives one key, would give both the same.
+TEST_CASE("a forked process draws a secret of its own") {
+  const rlwe::Moduli moduli = full_layout(1, 1).moduli;
+  const size_t bytes = rlwe::secret_key(moduli).size() * sizeof(u32);
+  void* theirs = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(theirs != MAP_FAILED);
+  const pid_t child = fork();
+  REQUIRE(child >= 0);
+  const auto key = rlwe::secret_key(moduli);
+  if (child == 0) {
+    std::memcpy(theirs, key.data(), bytes);
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(std::memcmp(theirs, key.data(), bytes) != 0);
+  munmap(theirs, bytes);
 }
 
 // The coefficients of all outputs, modulo the first prime. In NTT form even noise looks uniform.

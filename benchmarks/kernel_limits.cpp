@@ -61,9 +61,13 @@ double multiply_limit() {
   return 8 * OBLIQ_PEAK("vpmuludq %%zmm12, %%zmm\\r, %%zmm\\r");
 }
 
-// Without IFMA a wide product takes three narrow ones.
+// Without IFMA a 52-bit product takes five of 16 bits.
 double wide_multiply_limit() {
-  if (simd::level() != Level::kVaes) return multiply_limit() / 3;
+  constexpr double kLimbs = 5;
+  if (simd::level() == Level::kAvx2)
+    return 16 * OBLIQ_PEAK("vpmaddwd %%ymm12, %%ymm\\r, %%ymm\\r") / kLimbs;
+  if (simd::level() == Level::kAvx512)
+    return 32 * OBLIQ_PEAK("vpmaddwd %%zmm12, %%zmm\\r, %%zmm\\r") / kLimbs;
   return 8 * OBLIQ_PEAK("vpmadd52luq %%zmm12, %%zmm13, %%zmm\\r");
 }
 
@@ -153,7 +157,7 @@ void measure_gemm(std::vector<Row>& rows) {
   const auto right = Prg().draw<i16>(kWidth * kWidth);
   Words result(kRows * kWidth, 0);
   const simd::Gemm<i16> product{left.data(), right.data(), result.data(), kRows,
-                                kWidth,      kWidth,       kWidth,        48};
+                                kWidth,      kWidth,       kWidth,        52};
   rows.push_back(
       {"GEMM, 32 x 768 x 768", "52-bit multiply-adds",
        per_second(kRows * kWidth * kWidth, [&] { simd::kernels().gemm_narrow(product); }),

@@ -64,9 +64,9 @@ void add_fractions(const Layout& layout, size_t prime_count, size_t index, bool 
   for (size_t other = 0; other < prime_count; ++other) {
     if (other != index) divisor = product_mod(divisor, moduli.primes[other], prime);
   }
-  simd::kernels().inverse_ntt(ntt_tables(moduli.degree, prime), values,
-                              inverse_mod(divisor, prime));
-  const Window window = layout.window;
+  const simd::Window window = layout.window;
+  simd::kernels().inverse_ntt_window(ntt_tables(moduli.degree, prime), values,
+                                     inverse_mod(divisor, prime), window);
   for (size_t run = 0; run < window.runs; ++run) {
     std::memmove(values + run * window.length, values + window.first + run * window.stride,
                  window.length * sizeof(u32));
@@ -182,21 +182,27 @@ void Querier::encrypt(u64 stream, std::span<const i64> message, size_t sent, u8*
   Prg shared(seed_, stream);
   Prg secret;
   const auto noise = sample_noise(secret, sent);
-  Buffer<u32> polynomial(degree);
-  u32* c0 = polynomial.data();
+  Buffer<u32> polynomials(2 * degree);
+  u32* c0 = polynomials.data();
+  u32* payload = c0 + degree;
   for (size_t index = 0; index < moduli.primes.size(); ++index) {
     const u32 prime = moduli.primes[index];
     const auto& tables = ntt_tables(degree, prime);
     sample_uniform(shared, prime, c0, degree);
     simd::kernels().multiply_pointwise(tables, c0, &negated_secret_[index * degree], c0);
-    simd::kernels().inverse_ntt(tables, c0, inverse_mod(degree, prime));
     simd::for_each(sent, [=, e = noise.data()](size_t i) {
-      c0[i] = reduce_once(reduce_once(c0[i] + static_cast<u32>(e[i]) + prime, prime), prime);
+      payload[i] = reduce_once(static_cast<u32>(e[i]) + prime, prime);
     });
     const WideFactor encode(inverse_mod(moduli.plain_modulus, prime), prime);
     simd::for_each(message.size(), [=, m = message.data()](size_t i) {
-      c0[i] = reduce_once(c0[i] + encode(m[i]), prime);
+      payload[i] = reduce_once(payload[i] + encode(m[i]), prime);
     });
+    if (sent == degree) {
+      simd::kernels().ntt(tables, payload);
+    } else {
+      simd::kernels().inverse_ntt_window(tables, c0, inverse_mod(degree, prime), {0, 0, 1, sent});
+    }
+    add_to(c0, payload, sent, prime);
     out = write_residues(c0, sent, prime, out);
   }
 }
@@ -248,8 +254,10 @@ void Evaluator::read_ciphertext(u64 stream, const u8* in, size_t sent, u32* out)
   Prg shared(seed_, stream);
   for (const u32 prime : layout_.moduli.primes) {
     in = read_residues(in, sent, prime, out);
-    std::fill(out + sent, out + degree, 0);
-    simd::kernels().ntt(ntt_tables(degree, prime), out);
+    if (sent < degree) {
+      std::fill(out + sent, out + degree, 0);
+      simd::kernels().ntt(ntt_tables(degree, prime), out);
+    }
     sample_uniform(shared, prime, out + degree, degree);
     out += 2 * degree;
   }

@@ -16,15 +16,6 @@
 
 namespace obliq::rlwe {
 
-// The wanted coefficients of each output: `runs` runs of `length`, `stride` apart.
-struct Window {
-  size_t first;
-  size_t stride;
-  size_t runs;
-  size_t length;
-  size_t size() const { return runs * length; }
-};
-
 struct Layout {
   Moduli moduli;
   size_t inputs;
@@ -33,8 +24,10 @@ struct Layout {
   // It is 1, or a multiple of simd::kChunk.
   size_t spacing;
   size_t filled;  // the leading coefficients of an input that carry its message
-  size_t sent;    // the leading coefficients of an input on which the window depends
-  Window window;
+  // The leading coefficients of an input on which the window depends. If that is all of them, the
+  // input travels in NTT form, which spares the evaluator a transform.
+  size_t sent;
+  simd::Window window;  // of each output
 
   size_t key_bytes() const;
   size_t query_bytes() const { return inputs * moduli.bytes(sent, moduli.primes.size()); }

@@ -82,7 +82,9 @@ struct Tables {
 
 // The smallest root of X^degree + 1, as in SEAL, whose own tables take a millisecond each.
 u32 smallest_root(size_t degree, u32 prime) {
-  if (prime % (2 * degree) != 1) throw std::logic_error("this prime has no NTT of this degree");
+  if (degree > simd::kMaxDegree || prime % (2 * degree) != 1) {
+    throw std::logic_error("there is no NTT of this degree for this prime");
+  }
   u32 base = 2;
   while (power_mod(base, prime / 2, prime) == 1) ++base;
   u32 root = power_mod(base, prime / (2 * degree), prime);

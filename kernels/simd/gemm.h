@@ -72,10 +72,9 @@ template <bool kFitsIfma, class Right>
 void multiply_blocked(const Gemm<Right>& product) {
   Panel panel;
   for (size_t k = 0; k < product.inner; k += kPanelDepth) {
-    panel.depth = product.inner - k < kPanelDepth ? product.inner - k : kPanelDepth;
+    panel.depth = smaller(product.inner - k, kPanelDepth);
     for (size_t column = 0; column < product.columns; column += kPanelColumns) {
-      const size_t rest = product.columns - column;
-      panel.columns = rest < kPanelColumns ? rest : kPanelColumns;
+      panel.columns = smaller(product.columns - column, kPanelColumns);
       fill_panel(panel, product.right + k * product.stride + column, product.stride);
       for (size_t row = 0; row < product.rows;) {
         const bool whole = row + 4 <= product.rows;

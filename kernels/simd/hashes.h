@@ -158,8 +158,7 @@ void sum_pads_in(const PadSums& job) {
   size_t key_count = 0;
   for (size_t tree = 0; tree < job.trees; ++tree) {
     for (size_t block = 0; block < blocks;) {
-      const size_t room = kKeyBatch - key_count;
-      const size_t length = blocks - block < room ? blocks - block : room;
+      const size_t length = smaller(blocks - block, kKeyBatch - key_count);
       count_keys(job.seeds[tree], job.tweak + block, keys.rounds[0] + key_count, length);
       runs[run_count++] = {tree, block, key_count, length};
       key_count += length;

@@ -4,6 +4,7 @@
 #include "simd/aes.h"
 #include "simd/gemm.h"
 #include "simd/hashes.h"
+#include "simd/narrow_gemm.h"
 #include "simd/ntt.h"
 #include "simd/point_function.h"
 
@@ -22,10 +23,11 @@ const Kernels OBLIQ_KERNELS{
     .transpose_tile = transpose_tile,
     .ntt = ntt,
     .inverse_ntt = inverse_ntt,
+    .inverse_ntt_window = inverse_ntt_window,
     .ntt_columns = ntt_columns,
     .multiply_pointwise = multiply_pointwise,
     .multiply_accumulate = multiply_accumulate,
-    .gemm_narrow = gemm<i16>,
+    .gemm_narrow = gemm_narrow,
     .gemm_wide = gemm<u64>,
 };
 

@@ -40,6 +40,17 @@ struct NttTables {
   const u32* inverse_root_quotients;
 };
 
+// The wanted coefficients of a polynomial: `runs` runs of `length`, `stride` apart.
+struct Window {
+  size_t first;
+  size_t stride;
+  size_t runs;
+  size_t length;
+  size_t size() const { return runs * length; }
+};
+
+inline constexpr size_t kMaxDegree = 8192;
+
 // Coefficients that multiply_accumulate handles at once.
 inline constexpr size_t kChunk = 16;
 
@@ -98,6 +109,8 @@ struct Kernels {
   void (*ntt)(const NttTables&, u32* values);
   // `factor` multiplies the result, and includes 1/degree.
   void (*inverse_ntt)(const NttTables&, u32* values, u32 factor);
+  // The same, without the work that only the coefficients outside the window need.
+  void (*inverse_ntt_window)(const NttTables&, u32* values, u32 factor, const Window&);
   // The NTT of size `rows` down each column; `columns` is a multiple of kChunk.
   void (*ntt_columns)(const NttTables&, u32* values, size_t rows, size_t columns);
   // out = a * b / 2^32

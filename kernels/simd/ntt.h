@@ -57,13 +57,14 @@ inline void inverse_butterfly(V32& x, V32& y, const Twiddle& w, u32 prime) {
   y = multiply(difference, w, prime);
 }
 
+// On the first `count` butterflies of each group.
 template <auto kButterfly>
-void wide_stage(u32* values, size_t groups, size_t stride, const u32* roots, const u32* quotients,
-                u32 prime) {
+void wide_stage(u32* values, size_t groups, size_t stride, size_t count, const u32* roots,
+                const u32* quotients, u32 prime) {
   for (size_t group = 0; group < groups; ++group) {
     const Twiddle w = same_twiddle(roots[groups + group], quotients[groups + group]);
     u32* first = values + 2 * group * stride;
-    for (u32* at = first; at < first + stride; at += kLanes32) {
+    for (u32* at = first; at < first + count; at += kLanes32) {
       auto x = load<V32>(at);
       auto y = load<V32>(at + stride);
       kButterfly(x, y, w, prime);
@@ -75,8 +76,9 @@ void wide_stage(u32* values, size_t groups, size_t stride, const u32* roots, con
 
 inline void wide_stages(const NttTables& tables, u32* values, size_t rows, size_t columns) {
   for (size_t groups = 1; groups < rows; groups *= 2) {
-    wide_stage<butterfly>(values, groups, rows / (2 * groups) * columns, tables.roots,
-                          tables.root_quotients, tables.prime);
+    const size_t stride = rows / (2 * groups) * columns;
+    wide_stage<butterfly>(values, groups, stride, stride, tables.roots, tables.root_quotients,
+                          tables.prime);
   }
 }
 
@@ -163,18 +165,51 @@ inline void ntt_columns(const NttTables& tables, u32* values, size_t rows, size_
   }
 }
 
-inline void inverse_ntt(const NttTables& tables, u32* values, u32 factor) {
+// Vector v of a stage's output needs only those vectors of its input that equal v modulo the
+// stride.
+inline void inverse_ntt_window(const NttTables& tables, u32* values, u32 factor,
+                               const Window& window) {
   const u32 prime = tables.prime;
-  const size_t degree = tables.degree;
+  const size_t vectors = tables.degree / kLanes32;
+  // Entry p + r says whether any wanted vector is r modulo p.
+  bool wanted[2 * kMaxDegree / kLanes32] = {};
+  for (size_t run = 0; run < window.runs; ++run) {
+    const size_t first = window.first + run * window.stride;
+    for (size_t v = first / kLanes32; v * kLanes32 < first + window.length; ++v) {
+      wanted[vectors + v] = true;
+    }
+  }
+  for (size_t period = vectors / 2; period > 1; period /= 2) {
+    for (size_t r = 0; r < period; ++r) {
+      wanted[period + r] = wanted[2 * period + r] | wanted[3 * period + r];
+    }
+  }
+  // Calls body(first, count) for each stretch of wanted coefficients within one period.
+  const auto for_each_stretch = [&](size_t period, auto body) {
+    for (size_t begin = 0, end = 0; begin < period; begin = ++end) {
+      while (end < period && wanted[period + end]) ++end;
+      if (end > begin) body(begin * kLanes32, (end - begin) * kLanes32);
+    }
+  };
+
   narrow_pass<true>(tables, values);
-  for (size_t stride = 2 * kLanes32; stride < degree; stride *= 2) {
-    wide_stage<inverse_butterfly>(values, degree / (2 * stride), stride, tables.inverse_roots,
-                                  tables.inverse_root_quotients, prime);
+  for (size_t period = 2; period < vectors; period *= 2) {
+    for_each_stretch(period, [&](size_t first, size_t count) {
+      wide_stage<inverse_butterfly>(values + first, vectors / (2 * period), period * kLanes32,
+                                    count, tables.inverse_roots, tables.inverse_root_quotients,
+                                    prime);
+    });
   }
   const Twiddle scale = same_twiddle(factor, static_cast<u32>((u64{factor} << 32) / prime));
-  for (size_t i = 0; i < degree; i += kLanes32) {
-    store(values + i, reduce(multiply(load<V32>(values + i), scale, prime), prime));
-  }
+  for_each_stretch(vectors, [=](size_t first, size_t count) {
+    for (u32* at = values + first; at < values + first + count; at += kLanes32) {
+      store(at, reduce(multiply(load<V32>(at), scale, prime), prime));
+    }
+  });
+}
+
+inline void inverse_ntt(const NttTables& tables, u32* values, u32 factor) {
+  inverse_ntt_window(tables, values, factor, {0, 0, 1, tables.degree});
 }
 
 // Montgomery's reduction of sums below prime * 2^32.
@@ -203,7 +238,7 @@ void accumulate_tile(const NttTables& tables, const ChunkProduct& product, size_
   const u32* weights = product.weights + output * inputs * kWeightWords + (kShared ? 0 : lane);
   V64 sums[kOutputs][4] = {};  // even and odd lanes of both components
   for (size_t begin = 0; begin < inputs; begin += run) {
-    const size_t end = begin + run < inputs ? begin + run : inputs;
+    const size_t end = smaller(begin + run, inputs);
     for (size_t i = begin; i < end; ++i) {
       const auto c0 = load<V64>(product.ciphertexts + 2 * i * kChunk + lane);
       const auto c1 = load<V64>(product.ciphertexts + (2 * i + 1) * kChunk + lane);

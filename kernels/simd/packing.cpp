@@ -12,11 +12,15 @@ namespace {
 // lanes shift alike. What is left over is packed in order. Bytes are widened to 32-bit lanes.
 constexpr size_t kLanes = 8;
 
+// The lanes go in parts of 32 bytes, since GCC keeps a vector that is wider than the processor's
+// on the stack.
 template <class T>
 struct Layout {
   using Word = std::conditional_t<sizeof(T) == 8, u64, u32>;
-  using Lanes [[gnu::vector_size(kLanes * sizeof(Word))]] = Word;
-  using Values [[gnu::vector_size(kLanes * sizeof(T))]] = T;
+  static constexpr size_t kPartLanes = 32 / sizeof(Word);
+  static constexpr size_t kParts = kLanes / kPartLanes;
+  using Part [[gnu::vector_size(kPartLanes * sizeof(Word))]] = Word;
+  using Values [[gnu::vector_size(kPartLanes * sizeof(T))]] = T;
   static constexpr unsigned kWordBits = 8 * sizeof(Word);
   static constexpr size_t kGroup = kLanes * kWordBits;
 };
@@ -25,20 +29,22 @@ template <class T>
 void pack_groups(const T* values, size_t count, unsigned bits, u8* out) {
   using L = Layout<T>;
   const auto mask = static_cast<typename L::Word>(low_mask(bits));
-  typename L::Lanes word{};
+  typename L::Part words[L::kParts] = {};
   unsigned filled = 0;
   for (size_t i = 0; i < count; i += kLanes) {
-    typename L::Values narrow;
-    std::memcpy(&narrow, values + i, sizeof narrow);
-    const typename L::Lanes value = __builtin_convertvector(narrow, typename L::Lanes) & mask;
-    word |= value << filled;
-    filled += bits;
-    if (filled >= L::kWordBits) {
-      std::memcpy(out, &word, sizeof word);
-      out += sizeof word;
-      filled -= L::kWordBits;
-      word = value >> 1 >> (bits - filled - 1);
+    for (size_t part = 0; part < L::kParts; ++part) {
+      typename L::Values narrow;
+      std::memcpy(&narrow, values + i + part * L::kPartLanes, sizeof narrow);
+      const typename L::Part value = __builtin_convertvector(narrow, typename L::Part) & mask;
+      typename L::Part word = words[part] | value << filled;
+      if (filled + bits >= L::kWordBits) {
+        std::memcpy(out, &word, sizeof word);
+        out += sizeof word;
+        word = value >> 1 >> (L::kWordBits - filled - 1);
+      }
+      words[part] = word;
     }
+    filled = (filled + bits) % L::kWordBits;
   }
 }
 
@@ -46,22 +52,24 @@ template <class T>
 void unpack_groups(const u8* in, size_t count, unsigned bits, T* values) {
   using L = Layout<T>;
   const auto mask = static_cast<typename L::Word>(low_mask(bits));
-  typename L::Lanes word{};
+  typename L::Part words[L::kParts] = {};
   unsigned left = 0;
   for (size_t i = 0; i < count; i += kLanes) {
-    typename L::Lanes value = word;
-    if (left < bits) {
-      std::memcpy(&word, in, sizeof word);
-      in += sizeof word;
-      value |= word << left;
-      word = word >> 1 >> (bits - left - 1);
-      left += L::kWordBits;
-    } else {
-      word >>= bits;
+    for (size_t part = 0; part < L::kParts; ++part) {
+      typename L::Part value = words[part];
+      if (left < bits) {
+        typename L::Part word;
+        std::memcpy(&word, in, sizeof word);
+        in += sizeof word;
+        value |= word << left;
+        words[part] = word >> 1 >> (bits - left - 1);
+      } else {
+        words[part] >>= bits;
+      }
+      const auto narrow = __builtin_convertvector(value & mask, typename L::Values);
+      std::memcpy(values + i + part * L::kPartLanes, &narrow, sizeof narrow);
     }
-    left -= bits;
-    const auto narrow = __builtin_convertvector(value & mask, typename L::Values);
-    std::memcpy(values + i, &narrow, sizeof narrow);
+    left = (left - bits) % L::kWordBits;
   }
 }
 

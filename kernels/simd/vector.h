@@ -26,6 +26,9 @@ using V64 = u64 __attribute__((vector_size(kVectorBytes)));
 inline constexpr size_t kLanes32 = kVectorBytes / 4;
 inline constexpr size_t kLanes64 = kVectorBytes / 8;
 
+// In place of std::min, which has external linkage.
+constexpr size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
 template <class Vector>
 Vector load(const void* source) {
   Vector value;

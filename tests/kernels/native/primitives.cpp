@@ -204,6 +204,26 @@ TEST_CASE_TEMPLATE("the matrix product is exact in its ring", Right, i16, u64) {
   }
 }
 
+TEST_CASE("no sum of limbs overflows, in any ring") {
+  constexpr size_t kInner = 257;
+  const std::array<i16, 2> weights{INT16_MIN, INT16_MAX};
+  const std::array<u64, 4> values{~u64{0}, 0x8000800080008000, 0x7fff7fff7fff7fff,
+                                  random_values<u64>(1, 4)[0]};
+  std::vector<u64> left;
+  std::vector<i16> right;
+  for (const u64 value : values) left.insert(left.end(), kInner, value);
+  for (size_t k = 0; k < kInner; ++k) right.insert(right.end(), weights.begin(), weights.end());
+  on_each_instruction_set([&] {
+    for (unsigned ring = 1; ring <= 64; ++ring) {
+      std::array<u64, 8> result{};
+      multiply_add({1, 4, kInner, 2, ring}, left.data(), right.data(), result.data());
+      for (size_t i = 0; i < result.size(); ++i) {
+        CHECK(((result[i] - kInner * values[i / 2] * weights[i % 2]) & low_mask(ring)) == 0);
+      }
+    }
+  });
+}
+
 // The largest prime below 2^30 that has these roots: it is the first to overflow a lazy sum.
 constexpr u32 kPrime = 1073692673;
 constexpr size_t kDegree = 2048;

@@ -190,6 +190,30 @@ TEST_CASE("the NTT is SEAL's") {
   }
 }
 
+TEST_CASE("an inverse NTT is right in every window") {
+  constexpr u32 kPrime = 1073692673;
+  const auto values = random_residues(kDegree, kPrime, 3);
+  const Residues expected = seal_inverse_ntt({values.begin(), values.end()}, kPrime);
+  for (const simd::Window window : {simd::Window{0, 0, 1, 1},
+                                    {kDegree - 1, 0, 1, 1},
+                                    {1534, 1536, 2, 2},
+                                    {480, 512, 8, 32},
+                                    {15, 41, 99, 3},
+                                    {7, 0, 1, 2050}}) {
+    CAPTURE(window.first);
+    on_each_instruction_set([&] {
+      auto ours = values;
+      simd::kernels().inverse_ntt_window(rlwe::ntt_tables(kDegree, kPrime), ours.data(),
+                                         rlwe::inverse_mod(kDegree, kPrime), window);
+      for (size_t run = 0; run < window.runs; ++run) {
+        const size_t first = window.first + run * window.stride;
+        CHECK(std::ranges::equal(std::span(ours).subspan(first, window.length),
+                                 std::span(expected).subspan(first, window.length)));
+      }
+    });
+  }
+}
+
 TEST_CASE("a short NTT gives the distinct values of a sparse polynomial's") {
   constexpr size_t kRows = 128;
   constexpr size_t kSpacing = kDegree / kRows;
@@ -243,7 +267,7 @@ seal::Ciphertext seal_ciphertext(const seal::SEALContext& context, const Query& 
   seal::Ciphertext ciphertext(context);
   ciphertext.resize(2);
   for (size_t i = 0; i < moduli.primes.size(); ++i) {
-    std::ranges::copy(c0[i], ciphertext.data(0) + i * kDegree);
+    std::ranges::copy(seal_inverse_ntt(c0[i], moduli.primes[i]), ciphertext.data(0) + i * kDegree);
     std::ranges::copy(seal_inverse_ntt(c1[i], moduli.primes[i]), ciphertext.data(1) + i * kDegree);
   }
   return ciphertext;
@@ -315,7 +339,7 @@ TEST_CASE("a query has a fresh ternary secret, and fresh noise of the stated wid
     const u8* in = stream == 0
                        ? &query.key[sizeof(Block)]
                        : &query.ciphertexts[(stream - 1) * layout.query_bytes() / layout.inputs];
-    const Residues c0 = read_polynomial(in, layout.moduli, 1)[0];
+    const Residues c0 = seal_inverse_ntt(read_polynomial(in, layout.moduli, 1)[0], prime);
     Residues heads =
         seal_product(seeded_polynomial(query.key, stream, layout.moduli)[0], secret, prime);
     for (size_t i = 0; i < kDegree; ++i) {
@@ -418,9 +442,7 @@ TEST_CASE("each output is blinded by a fresh ternary factor and by noise") {
       {kSize, 2, {kKept, kDropped}, 1, true}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
   Wire key = random_values<u8>(sizeof(Block), 1);
   for (const u32 prime : layout.moduli.primes) {
-    std::vector<u32> c0(kSize);
-    c0[0] = u64{kKept} * kDropped / 4 % prime;
-    append_residues(key, c0, prime);
+    append_residues(key, std::vector<u32>(kSize, u64{kKept} * kDropped / 4 % prime), prime);
   }
   Wire reply(layout.reply_bytes());
   const Words kept =

@@ -79,7 +79,7 @@ MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, boo
   layout_ = {.moduli = rlwe::Moduli::choose(tile.budget),
              .inputs = ceil_div(shape.inner, tile.inner),
              .outputs = ceil_div(shape.columns, tile.columns),
-             .spacing = tile.rows < simd::kChunk ? 1 : tile.rows,
+             .spacing = tile.rows,
              .filled = tile.filled(shape),
              .sent = tile.sent(shape),
              .window = {(tile.inner - 1) * tile.rows, tile.inner * tile.rows, tile.columns,
@@ -88,7 +88,6 @@ MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, boo
 
 template <class Weight>
 rlwe::EncodedMatrix MatrixPacking::encode(const Weight* weights) const {
-  const size_t step = tile_rows_ / layout_.spacing;
   return {layout_, [&](size_t output, size_t input, i64* coefficients) {
             const size_t inner = std::min(tile_inner_, shape_.inner - input * tile_inner_);
             const size_t columns = std::min(tile_columns_, shape_.columns - output * tile_columns_);
@@ -96,7 +95,7 @@ rlwe::EncodedMatrix MatrixPacking::encode(const Weight* weights) const {
               const Weight* row =
                   weights + (input * tile_inner_ + k) * shape_.columns + output * tile_columns_;
               for (size_t c = 0; c < columns; ++c) {
-                coefficients[((c + 1) * tile_inner_ - 1 - k) * step] =
+                coefficients[(c + 1) * tile_inner_ - 1 - k] =
                     sign_extend(static_cast<u64>(row[c]), weight_bits_);
               }
             }

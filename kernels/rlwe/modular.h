@@ -54,25 +54,4 @@ class Factor {
   u32 prime_;
 };
 
-// The same for any signed 64-bit value.
-class WideFactor {
- public:
-  WideFactor(u64 factor, u32 prime)
-      : low_(factor, prime),
-        high_(product_mod(factor, u64{1} << 32, prime), prime),
-        offset_(prime - product_mod(factor, u64{1} << 63, prime)),
-        prime_(prime) {}
-  u32 operator()(i64 value) const {
-    const u64 shifted = static_cast<u64>(value) ^ (u64{1} << 63);
-    const u32 sum = low_(static_cast<u32>(shifted)) + high_(static_cast<u32>(shifted >> 32));
-    return reduce_once(reduce_once(sum, prime_) + offset_, prime_);
-  }
-
- private:
-  Factor low_;
-  Factor high_;
-  u32 offset_;
-  u32 prime_;
-};
-
 }  // namespace obliq::rlwe

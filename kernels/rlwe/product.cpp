@@ -37,17 +37,15 @@ void scale(u32* values, size_t count, Factor factor) {
   simd::for_each(count, [=](size_t i) { values[i] = factor(values[i]); });
 }
 
-// Each weight times 2^32, modulo the prime.
-void to_montgomery(const Buffer<i64>& weights, bool narrow, u32 prime, u32* out) {
-  const i64* in = weights.data();
-  if (narrow) {
-    const auto lift = static_cast<u32>(round_up(kNarrowWeight, prime));
-    simd::for_each(weights.size(), [=, factor = Factor(kWord, prime)](size_t i) {
-      out[i] = factor(static_cast<u32>(in[i]) + lift);
-    });
-  } else {
-    simd::for_each(weights.size(),
-                   [=, factor = WideFactor(kWord, prime)](size_t i) { out[i] = factor(in[i]); });
+// From the coefficients of a polynomial in X^spacing, whose NTT has each value `spacing` times.
+void spaced_ntt(simd::NttTables tables, u32* values, size_t spacing) {
+  tables.degree /= spacing;
+  simd::kernels().ntt(tables, values);
+  for (size_t count = tables.degree; spacing > 1; spacing /= 2, count *= 2) {
+    Buffer<u32> distinct(count);
+    std::copy_n(values, count, distinct.data());
+    simd::for_each(
+        count, [=, in = distinct.data()](size_t i) { values[2 * i] = values[2 * i + 1] = in[i]; });
   }
 }
 
@@ -112,18 +110,18 @@ size_t Layout::key_bytes() const {
   return sizeof(Block) + moduli.bytes(moduli.degree, moduli.primes.size());
 }
 
-// Stored as [prime][slot][output][input]. With a spacing of 1 a slot is a whole chunk.
+// Stored as [prime][slot][output][input]. A slot is one weight, or a whole chunk of them.
 EncodedMatrix::EncodedMatrix(const Layout& layout,
                              const std::function<void(size_t, size_t, i64*)>& fill)
     : chunks_per_slot_(ceil_div(layout.spacing, kChunk)),
-      slot_words_(layout.inputs * layout.outputs * (layout.spacing == 1 ? kChunk : 1)),
-      prime_words_(layout.inputs * layout.outputs * layout.moduli.degree / layout.spacing),
+      slot_words_(layout.inputs * layout.outputs * (layout.shares_weights() ? 1 : kChunk)),
+      prime_words_(slot_words_ * layout.moduli.degree / (kChunk * chunks_per_slot_)),
       values_(layout.moduli.primes.size() * prime_words_) {
   const Moduli& moduli = layout.moduli;
   const size_t length = moduli.degree / layout.spacing;
   const size_t count = layout.inputs * layout.outputs;
   // Short polynomials are transformed side by side, one in each vector lane.
-  const size_t group = layout.spacing == 1 ? 1 : kChunk;
+  const size_t group = layout.shares_weights() ? kChunk : 1;
   parallel_for(ceil_div(count, group), [&](size_t task) {
     const size_t first = task * group;
     const size_t used = std::min(group, count - first);
@@ -135,15 +133,16 @@ EncodedMatrix::EncodedMatrix(const Layout& layout,
     for (size_t i = 0; i < columns.size(); ++i) {
       columns[i] = polynomials[i % kChunk * length + i / kChunk];
     }
-    Buffer<u32> strip(group * length);
+    const Buffer<i64>& weights = group > 1 ? columns : polynomials;
+    Buffer<u32> strip(group > 1 ? weights.size() : moduli.degree);
     for (size_t index = 0; index < moduli.primes.size(); ++index) {
       const auto& tables = ntt_tables(moduli.degree, moduli.primes[index]);
-      to_montgomery(group > 1 ? columns : polynomials, moduli.narrow_weights, tables.prime,
-                    strip.data());
+      simd::kernels().to_residues(tables, weights.data(), tables.word, strip.data(),
+                                  weights.size());
       if (group > 1) {
         simd::kernels().ntt_columns(tables, strip.data(), length, kChunk);
       } else {
-        simd::kernels().ntt(tables, strip.data());
+        spaced_ntt(tables, strip.data(), layout.spacing);
       }
       u32* target = values_.data() + index * prime_words_ + task * kChunk;
       for (size_t slot = 0; slot < strip.size() / kChunk; ++slot) {
@@ -190,12 +189,12 @@ void Querier::encrypt(u64 stream, std::span<const i64> message, size_t sent, u8*
     const auto& tables = ntt_tables(degree, prime);
     sample_uniform(shared, prime, c0, degree);
     simd::kernels().multiply_pointwise(tables, c0, &negated_secret_[index * degree], c0);
+    simd::kernels().to_residues(tables, message.data(), inverse_mod(moduli.plain_modulus, prime),
+                                payload, message.size());
+    std::fill(payload + message.size(), payload + sent, 0);
     simd::for_each(sent, [=, e = noise.data()](size_t i) {
-      payload[i] = reduce_once(static_cast<u32>(e[i]) + prime, prime);
-    });
-    const WideFactor encode(inverse_mod(moduli.plain_modulus, prime), prime);
-    simd::for_each(message.size(), [=, m = message.data()](size_t i) {
-      payload[i] = reduce_once(payload[i] + encode(m[i]), prime);
+      payload[i] =
+          reduce_once(reduce_once(payload[i] + static_cast<u32>(e[i]) + prime, prime), prime);
     });
     if (sent == degree) {
       simd::kernels().ntt(tables, payload);
@@ -340,7 +339,7 @@ Words Evaluator::answer(const EncodedMatrix& matrix, const Buffer<u32>& query, u
     for (size_t i = task * kChunksPerTask; i < (task + 1) * kChunksPerTask; ++i) {
       simd::kernels().multiply_accumulate(
           tables, {&query[i * inputs * 2 * kChunk], matrix.chunk(index, i % chunks),
-                   layout_.spacing > 1, inputs, layout_.outputs,
+                   layout_.shares_weights(), inputs, layout_.outputs,
                    &results[2 * index * degree + i % chunks * kChunk], output_stride});
     }
   });

@@ -21,7 +21,7 @@ struct Layout {
   size_t inputs;
   size_t outputs;
   // Weights are polynomials in X^spacing, so their NTT has only degree / spacing distinct values.
-  // It is 1, or a multiple of simd::kChunk.
+  // It is a power of two.
   size_t spacing;
   size_t filled;  // the leading coefficients of an input that carry its message
   // The leading coefficients of an input on which the window depends. If that is all of them, the
@@ -29,6 +29,7 @@ struct Layout {
   size_t sent;
   simd::Window window;  // of each output
 
+  bool shares_weights() const { return spacing >= simd::kChunk; }  // one for a whole chunk
   size_t key_bytes() const;
   size_t query_bytes() const { return inputs * moduli.bytes(sent, moduli.primes.size()); }
   size_t reply_bytes() const { return outputs * moduli.bytes(moduli.degree, moduli.kept); }

@@ -158,8 +158,7 @@ Moduli Moduli::choose(const NoiseBudget& budget) {
     } else if (log_product(primes) < query_bits(budget)) {
       ++dropped;
     } else {
-      return {budget.degree, budget.plain_modulus, primes, kept,
-              budget.weight_bound <= kNarrowWeight};
+      return {budget.degree, budget.plain_modulus, primes, kept};
     }
   }
 }

@@ -28,14 +28,11 @@ struct ModulusBits {
 // below an eighth of a plaintext step. Empty if that would be insecure at this degree.
 std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget);
 
-inline constexpr u32 kNarrowWeight = 1 << 30;
-
 struct Moduli {
   size_t degree;
   u64 plain_modulus;
   std::vector<u32> primes;
-  size_t kept;          // a reply has the first `kept` primes
-  bool narrow_weights;  // none is larger than kNarrowWeight
+  size_t kept;  // a reply has the first `kept` primes
 
   // `modulus_bits(budget)` must not be empty.
   static Moduli choose(const NoiseBudget& budget);

@@ -114,16 +114,16 @@ Buffer<u32> Selection::flood() const {
   const unsigned top_bit = flood_bits_ % 32;
   const auto digits = Prg().draw<u32>(digit_count * kDegree);
   Buffer<u32> residues(moduli().primes.size() * kDegree);
+  Buffer<i64> sums(kDegree);
   u32* out = residues.data();
   for (const u32 prime : moduli().primes) {
-    const WideFactor reduce(1, prime);
-    simd::for_each(kDegree, [=, top = digits.data()](size_t i) {
-      out[i] = reduce(static_cast<i64>(top[i] & low_mask(top_bit + 1)) - (i64{1} << top_bit));
-    });
-    for (size_t digit = 1; digit < digit_count; ++digit) {
-      simd::for_each(kDegree, [=, in = &digits[digit * kDegree]](size_t i) {
-        out[i] = reduce(i64{out[i]} << 32 | in[i]);
+    const auto& tables = ntt_tables(kDegree, prime);
+    for (size_t digit = 0; digit < digit_count; ++digit) {
+      simd::for_each(kDegree, [=, in = &digits[digit * kDegree], sum = sums.data()](size_t i) {
+        sum[i] = digit == 0 ? static_cast<i64>(in[i] & low_mask(top_bit + 1)) - (i64{1} << top_bit)
+                            : i64{out[i]} << 32 | in[i];
       });
+      simd::kernels().to_residues(tables, sums.data(), 1, out, kDegree);
     }
     out += kDegree;
   }
@@ -139,14 +139,17 @@ Buffer<u32> Selection::flooded_mask(const Tile& tile, const Buffer<u32>& masks) 
   }
   Buffer<i64> message(kDegree);
   slots_.to_message(plain.data(), message.data());
+  Buffer<u32> encoded(kDegree);
   Buffer<u32> sum = flood();
   u32* out = sum.data();
   for (const u32 modulus : moduli().primes) {
-    const WideFactor encode(inverse_mod(prime(), modulus), modulus);
-    simd::for_each(kDegree, [=, in = message.data()](size_t i) {
-      out[i] = reduce_once(out[i] + encode(in[i]), modulus);
+    const auto& tables = ntt_tables(kDegree, modulus);
+    simd::kernels().to_residues(tables, message.data(), inverse_mod(prime(), modulus),
+                                encoded.data(), kDegree);
+    simd::for_each(kDegree, [=, in = encoded.data()](size_t i) {
+      out[i] = reduce_once(out[i] + in[i], modulus);
     });
-    simd::kernels().ntt(ntt_tables(kDegree, modulus), out);
+    simd::kernels().ntt(tables, out);
     out += kDegree;
   }
   return sum;

@@ -21,6 +21,7 @@ const Kernels OBLIQ_KERNELS{
     .corrected_hash = corrected_hash,
     .field_dot = field_dot,
     .transpose_tile = transpose_tile,
+    .to_residues = to_residues,
     .ntt = ntt,
     .inverse_ntt = inverse_ntt,
     .inverse_ntt_window = inverse_ntt_window,

@@ -105,6 +105,8 @@ struct Kernels {
   // Transposes each column of blocks, as a 128 x 128 bit matrix, in place.
   void (*transpose_tile)(Block* tile);
 
+  // out[i] = in[i] * factor modulo the prime, for a factor below it.
+  void (*to_residues)(const NttTables&, const i64* in, u32 factor, u32* out, size_t count);
   // Values are below the prime before and after each of these.
   void (*ntt)(const NttTables&, u32* values);
   // `factor` multiplies the result, and includes 1/degree.

@@ -220,6 +220,35 @@ inline V32 divide_by_word(V64 even, V64 odd, const NttTables& tables) {
   return reduce(high_halves(clear_low(even), clear_low(odd)), tables.prime);
 }
 
+constexpr size_t unzip_one_source(size_t lane) { return lane % kLanes64 * 2 + lane / kLanes64; }
+
+// With its sign bit flipped a value is two unsigned words, and 2^63 too large.
+inline void to_residues(const NttTables& shared, const i64* in, u32 factor, u32* out,
+                        size_t count) {
+  const NttTables tables = shared;
+  const u64 prime = tables.prime;
+  const u64 low = u64{factor} * tables.word % prime;
+  const u64 high = low * tables.word % prime;
+  const u64 offset = prime - (high << 31) % prime;
+  const auto convert = [=](const i64* source, u32* target) {
+    const auto sum = [=](size_t first) {
+      const V64 x = load<V64>(source + first) ^ (u64{1} << 63);
+      return multiply_low(x, V64{} + low) + multiply_low(x >> 32, V64{} + high) + offset;
+    };
+    // The sums reach 2 * prime * 2^32, which takes one more reduction.
+    const V32 zipped = reduce(divide_by_word(sum(0), sum(kLanes64), tables), tables.prime);
+    store(target, shuffle<unzip_one_source>(zipped, zipped));
+  };
+  size_t done = 0;
+  for (; done + kLanes32 <= count; done += kLanes32) convert(in + done, out + done);
+  if (done == count) return;
+  i64 padded[kLanes32] = {};
+  u32 residues[kLanes32];
+  __builtin_memcpy(padded, in + done, (count - done) * sizeof(i64));
+  convert(padded, residues);
+  __builtin_memcpy(out + done, residues, (count - done) * sizeof(u32));
+}
+
 inline void multiply_pointwise(const NttTables& shared, const u32* a, const u32* b, u32* out) {
   const NttTables tables = shared;
   for (size_t i = 0; i < tables.degree; i += kLanes32) {

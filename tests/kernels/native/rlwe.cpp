@@ -190,6 +190,23 @@ TEST_CASE("the NTT is SEAL's") {
   }
 }
 
+TEST_CASE("any signed value times a factor has its residue") {
+  auto values = random_values<i64>(99, 5);
+  values.insert(values.end(), {INT64_MIN, INT64_MAX, -1, 0, 1, i64{1} << 32, 0xffffffff});
+  for (const u32 prime : {12289U, 786433U, 1073692673U}) {
+    for (const u32 factor : {0U, 1U, prime / 3, prime - 1}) {
+      Residues expected = reduced(values, prime);
+      for (u64& residue : expected) residue = residue * factor % prime;
+      on_each_instruction_set([&] {
+        std::vector<u32> ours(values.size());
+        simd::kernels().to_residues(rlwe::ntt_tables(2048, prime), values.data(), factor,
+                                    ours.data(), ours.size());
+        CHECK(std::ranges::equal(ours, expected));
+      });
+    }
+  }
+}
+
 TEST_CASE("an inverse NTT is right in every window") {
   constexpr u32 kPrime = 1073692673;
   const auto values = random_residues(kDegree, kPrime, 3);
@@ -439,7 +456,7 @@ TEST_CASE("each output is blinded by a fresh ternary factor and by noise") {
   constexpr u32 kKept = 1073692673;
   constexpr u32 kDropped = 12289;
   const Layout layout{
-      {kSize, 2, {kKept, kDropped}, 1, true}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
+      {kSize, 2, {kKept, kDropped}, 1}, 1, 512, 1, kSize, kSize, {0, kSize, 1, kSize}};
   Wire key = random_values<u8>(sizeof(Block), 1);
   for (const u32 prime : layout.moduli.primes) {
     append_residues(key, std::vector<u32>(kSize, u64{kKept} * kDropped / 4 % prime), prime);

@@ -6,7 +6,7 @@
 namespace obliq {
 
 // Changes whenever a message of any protocol does.
-inline constexpr int kWireVersion = 2;
+inline constexpr int kWireVersion = 3;
 
 // The client's ids did not fit their buckets.
 struct PlacementError : std::runtime_error {

@@ -1,5 +1,5 @@
 // The hand-vectorised loops. kernels.cpp is compiled once for each instruction set, and all
-// versions give the same bits, so the two parties may have different processors.
+// versions give the same results, so the two parties may have different processors.
 #pragma once
 
 #include "base/types.h"
@@ -65,7 +65,7 @@ struct ChunkProduct {
   size_t output_stride;
 };
 
-// result += left * right, exact in the low `bits` bits. All are row-major.
+// result += left * right, exact in the low `bits` bits and unspecified above. All are row-major.
 template <class Right>
 struct Gemm {
   const u64* left;
@@ -111,7 +111,7 @@ struct Kernels {
   void (*ntt)(const NttTables&, u32* values);
   // `factor` multiplies the result, and includes 1/degree.
   void (*inverse_ntt)(const NttTables&, u32* values, u32 factor);
-  // The same, without the work that only the coefficients outside the window need.
+  // The same within the window. What it leaves outside is unspecified.
   void (*inverse_ntt_window)(const NttTables&, u32* values, u32 factor, const Window&);
   // The NTT of size `rows` down each column; `columns` is a multiple of kChunk.
   void (*ntt_columns)(const NttTables&, u32* values, size_t rows, size_t columns);

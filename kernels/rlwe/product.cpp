@@ -49,10 +49,6 @@ void spaced_ntt(simd::NttTables tables, u32* values, size_t spacing) {
   }
 }
 
-void add_to(u32* sum, const u32* term, size_t count, u32 prime) {
-  simd::for_each(count, [=](size_t i) { sum[i] = reduce_once(sum[i] + term[i], prime); });
-}
-
 // Adds one prime's part of (polynomial / modulus) mod 1, by the Chinese remainder theorem.
 void add_fractions(const Layout& layout, size_t prime_count, size_t index, bool negate, u32* values,
                    u64* fractions) {

@@ -174,6 +174,10 @@ const simd::NttTables& ntt_tables(size_t degree, u32 prime) {
   return memo->get({degree, prime}, [&] { return make_tables(degree, prime); }).view;
 }
 
+void add_to(u32* sum, const u32* term, size_t count, u32 prime) {
+  simd::for_each(count, [=](size_t i) { sum[i] = reduce_once(sum[i] + term[i], prime); });
+}
+
 void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out) {
   simd::for_each(coefficients.size(), [=, in = coefficients.data()](size_t i) {
     out[i] = reduce_once(static_cast<u32>(in[i]) + prime, prime);

@@ -43,6 +43,9 @@ struct Moduli {
 // Cached for the life of the process.
 const simd::NttTables& ntt_tables(size_t degree, u32 prime);
 
+// Residues are below the prime before and after.
+void add_to(u32* sum, const u32* term, size_t count, u32 prime);
+
 // For a polynomial whose coefficients are smaller than the prime, of either sign.
 void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out);
 

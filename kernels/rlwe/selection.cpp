@@ -146,9 +146,7 @@ Buffer<u32> Selection::flooded_mask(const Tile& tile, const Buffer<u32>& masks) 
     const auto& tables = ntt_tables(kDegree, modulus);
     simd::kernels().to_residues(tables, message.data(), inverse_mod(prime(), modulus),
                                 encoded.data(), kDegree);
-    simd::for_each(kDegree, [=, in = encoded.data()](size_t i) {
-      out[i] = reduce_once(out[i] + in[i], modulus);
-    });
+    add_to(out, encoded.data(), kDegree, modulus);
     simd::kernels().ntt(tables, out);
     out += kDegree;
   }

@@ -16,7 +16,10 @@ FOLDERS = {
     "obliq": "core",
     "obliq.compiler": "compiler",
     "obliq.converters": "converters",
+    "obliq.frontend": "frontend",
+    "obliq.ir": "ir",
     "obliq.models": "models",
+    "obliq.plan": "plan",
     "obliq.runtime": "runtime",
     "obliq.torch_plugin": "torch_plugin",
 }

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from obliq.bench import BENCHMARKS, declared_traffic
-from obliq.runtime.plan import Link
+from obliq.plan import Link
 
 LINKS: tuple[Link, ...] = ("lan", "wan")
 

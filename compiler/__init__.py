@@ -1,1 +1,1 @@
-"""The IR, its passes, and its lowering to a plan."""
+"""From a graph to a plan: passes, calibration and lowering."""

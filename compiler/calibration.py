@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.compiler.evaluate import DTYPES, evaluate
-from obliq.compiler.graph import Graph, Node
-from obliq.compiler.keys import with_extreme_keys, with_ordinary_keys
+from obliq.compiler.key_samples import with_extreme_keys, with_ordinary_keys
 from obliq.errors import InputError
+from obliq.ir.evaluate import DTYPES, evaluate
+from obliq.ir.graph import Graph, Node
 
 Sample = dict[str, NDArray[Any]]
 

@@ -6,14 +6,13 @@ import os
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.compiler.keys import LIMB_RANGE, LIMBS
-from obliq.compiler.lowering.assembler import Form, Wire
-from obliq.compiler.lowering.fixed import Context
-from obliq.compiler.lowering.key_layout import MAX_STRINGS_PER_GROUP
-from obliq.compiler.lowering.keyed import find
-from obliq.compiler.lowering.products import WEIGHT_BITS
-from obliq.runtime.plan import InputSpec, Layer, Link, OutputSpec, Plan
-from obliq.runtime.variant import Variant
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.linear.weights import WEIGHT_BITS
+from obliq.compiler.lowering.lookups.key_layout import MAX_STRINGS_PER_GROUP
+from obliq.compiler.lowering.lookups.keyed import find
+from obliq.hashing import LIMB_RANGE, LIMBS
+from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan
+from obliq.plan.variant import Variant
 
 INPUT, OUTPUT = "psi_hashes", "psi_matches"
 # A false match among this many is rarer than 2^-40: see kTagSlots in kernels/base/parameters.h.
@@ -49,13 +48,12 @@ def intersection(
 ) -> Variant:
     """For distinct `keys`. With `labels`, it gives each string's label, or zeros, not a bit."""
     context = Context(precision=0, link=link)
-    hashes, form = Wire(batch * LIMBS, with_client=True), Form("input", {"position": 0}, [])
-    context.assembler.emit([], [hashes], lambda _: form, kept=True)
+    hashes = context.assembler.input(0, batch * LIMBS)
     if labels is None:
         bits, result = 1, OutputSpec(output, (batch,), "bool", 0)
     else:
         bits, result = WEIGHT_BITS, OutputSpec(output, (batch, labels.shape[1]), "int16", 0)
-    context.reveal(find(context, keys, labels, hashes), bits, 0)
+    context.assembler.reveal(find(context, keys, labels, hashes), bits, 0)
     registers, instructions = context.assembler.finish()
     plan = Plan(
         registers=registers,
@@ -67,4 +65,4 @@ def intersection(
         link=link,
         rowwise=True,
     )
-    return Variant(plan, context.weights, {})
+    return Variant(plan, context.assembler.weights, {})

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from obliq.compiler.calibration import Sample, calibrate
-from obliq.compiler.graph import Graph
 from obliq.compiler.lowering import lower
 from obliq.compiler.passes import simplify
 from obliq.errors import RangeError, UnsupportedModelError
-from obliq.runtime.plan import Link, Plan, Weights
-from obliq.runtime.simulator import simulate
+from obliq.ir.graph import Graph
+from obliq.plan import Link, Plan, Weights
+from obliq.plan.simulator import simulate
+from obliq.plan.variant import Variant
 
 # Tried in turn: the bits kept below each value's typical magnitude, and how many fewer the tables
 # of smooth functions keep, whose size grows with them.
@@ -28,16 +29,8 @@ _FEW_SAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Compiled:
-    plan: Plan
-    weights: Weights
-    # By output name: the largest difference from the float model on the calibration data.
-    error: dict[str, float]
-
-
-@dataclass(frozen=True)
 class _Attempt:
-    compiled: Compiled
+    variant: Variant
     # Relative errors: the largest, and the one that a twentieth of an output's entries reach.
     worst: float
     common: float
@@ -49,7 +42,7 @@ def compile_graph(
     input_ranges: Mapping[str, tuple[float, float]],
     link: Link,
     progress: Callable[[str], None] | None = None,
-) -> Compiled:
+) -> Variant:
     report = progress or (lambda step: None)
     report("Simplifying the graph")
     graph = simplify(graph)
@@ -70,7 +63,7 @@ def compile_graph(
             break
         attempts.append(_measure(plan, weights, references, bool(samples)))
         if attempts[-1].worst <= goal:
-            return attempts[-1].compiled
+            return attempts[-1].variant
     # A tie that falls the other way is no reason to pay for more bits.
     best = min(attempts, key=lambda attempt: (max(attempt.common, _GOAL), round(attempt.worst, 3)))
     if best.common > _UNUSABLE:
@@ -79,7 +72,7 @@ def compile_graph(
             "data: its values span too many orders of magnitude. Rescale its inputs or weights, "
             "or declare narrower input_ranges."
         )
-    return best.compiled
+    return best.variant
 
 
 def _measure(
@@ -91,7 +84,7 @@ def _measure(
             pairs.append((simulate(plan, weights, inputs), expected))
         except RangeError:
             if given:
-                return _Attempt(Compiled(plan, weights, {}), np.inf, np.inf)
+                return _Attempt(Variant(plan, weights, {}), np.inf, np.inf)
     error, worst, common = {}, 0.0, 0.0
     for spec in plan.outputs if pairs else ():
         found, wanted = (
@@ -104,4 +97,4 @@ def _measure(
         bulk = float(np.quantile(differences, 0.999, method="higher"))
         worst = max(worst, bulk / scale, error[spec.name] / scale / 2)
         common = max(common, float(np.quantile(differences, 0.95, method="lower")) / scale)
-    return _Attempt(Compiled(plan, weights, error), worst, common)
+    return _Attempt(Variant(plan, weights, error), worst, common)

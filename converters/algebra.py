@@ -9,7 +9,7 @@ from operator import and_, or_
 
 import numpy as np
 import onnx
-from obliq.compiler.builder import (
+from obliq.ir.builder import (
     Builder,
     GraphError,
     Operand,
@@ -18,8 +18,7 @@ from obliq.compiler.builder import (
     positive_axis,
     value_of,
 )
-from obliq.compiler.graph import Node
-from obliq.compiler.passes.finite import HUGE
+from obliq.ir.graph import HUGE, Node
 
 # Adding and taking away a bound beyond this would cost the operand its low bits. That a
 # bound is so large is no more than a number format tells.

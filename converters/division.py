@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from obliq.compiler.builder import Builder, is_constant
-from obliq.compiler.graph import Node
 from obliq.converters.algebra import absolute, sign
+from obliq.ir.builder import Builder, is_constant
+from obliq.ir.graph import Node
 
 QUOTIENT_BITS = 32
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx.inliner
-from obliq.compiler.builder import Builder, GraphError
-from obliq.compiler.graph import Graph, Node, Origin, Output
 from obliq.converters.scope import Scope
 from obliq.errors import InputError, UnsupportedModelError
+from obliq.ir.builder import Builder, GraphError
+from obliq.ir.graph import Graph, Node, Origin, Output
 
 OLDEST_OPSET = 7
 # A later opset may give an operator a new attribute, which its rule would overlook.

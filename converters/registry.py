@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from obliq.compiler.builder import Builder, GraphError, is_constant, value_of
-from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Node
+from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.ir.evaluate import Array
+from obliq.ir.graph import Node
 
 # A list is an ONNX sequence.
 Value = Node | list[Node]

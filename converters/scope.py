@@ -10,12 +10,12 @@ from copy import copy
 
 import numpy as np
 import onnx
-from obliq.compiler.builder import Builder, GraphError, is_constant, is_public, value_of
-from obliq.compiler.graph import Node, Origin
 from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
 from obliq.converters.algebra import wrapped
 from obliq.converters.registry import RULES, Operator, Outputs, Value
 from obliq.converters.tensors import read_tensor
+from obliq.ir.builder import Builder, GraphError, is_constant, is_public, value_of
+from obliq.ir.graph import Node, Origin
 
 # Counts each turn of a loop.
 MAX_OPERATORS = 100_000

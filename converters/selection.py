@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from obliq.compiler.builder import Builder
-from obliq.compiler.graph import Node
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Node
 
 
 def arg_max(b: Builder, x: Node, places: Node | None = None) -> tuple[Node, Node]:

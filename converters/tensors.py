@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 import onnx
-from obliq.compiler.builder import MAX_CONSTANT_SIZE, GraphError, check_size, kind_of
-from obliq.compiler.evaluate import Array
+from obliq.ir.builder import MAX_CONSTANT_SIZE, GraphError, check_size, kind_of
+from obliq.ir.evaluate import Array
 
 
 def read_tensor(tensor: onnx.TensorProto) -> Array:

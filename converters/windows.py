@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from obliq.compiler.builder import GraphError, check_size
-from obliq.compiler.evaluate import Array
 from obliq.converters.registry import Operator
+from obliq.ir.builder import GraphError, check_size
+from obliq.ir.evaluate import Array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from obliq.errors import InputError, ObliqError, PeerError, RangeError, Unsuppor
 if TYPE_CHECKING:
     from obliq.compilation import compile
     from obliq.hashing import hash_keys
-    from obliq.runtime.client import Session, connect
+    from obliq.runtime.client.session import Session, connect
     from obliq.runtime.program import Program, load
     from obliq.runtime.stats import Result, Stats
     from obliq.torch_plugin import wrap
@@ -37,10 +37,10 @@ _HOMES = {
     "KeyedEmbedding": "obliq.torch_plugin.keyed_embedding",
     "Program": "obliq.runtime.program",
     "Result": "obliq.runtime.stats",
-    "Session": "obliq.runtime.client",
+    "Session": "obliq.runtime.client.session",
     "Stats": "obliq.runtime.stats",
     "compile": "obliq.compilation",
-    "connect": "obliq.runtime.client",
+    "connect": "obliq.runtime.client.session",
     "hash_keys": "obliq.hashing",
     "load": "obliq.runtime.program",
     "wrap": "obliq.torch_plugin",

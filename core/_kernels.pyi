@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.runtime.tunnel import Tunnel
+from obliq.runtime.network.tunnel import Tunnel
 
 _Integers = NDArray[np.int64]
 _Weights = Sequence[NDArray[np.int16] | NDArray[np.int64]]
@@ -38,7 +38,7 @@ class Cost:
     online_bytes: int
     rounds: int
 
-class Circuit:
+class Schedule:
     """A validated plan. No valid plan opens anything to the server, so it may be the peer's."""
 
     def __init__(
@@ -68,10 +68,10 @@ class Circuit:
     def output_sizes(self) -> list[int]: ...
     def simulate(self, weights: _Weights, inputs: Sequence[_Integers]) -> list[_Integers]: ...
 
-class Model:
+class EncodedWeights:
     """The server's weights, encoded once. Sessions in any number of threads may share it."""
 
-    def __init__(self, circuit: Circuit, weights: _Weights) -> None: ...
+    def __init__(self, schedule: Schedule, weights: _Weights) -> None: ...
 
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
@@ -106,15 +106,15 @@ class Session:
     def setup(self) -> Traffic: ...
     def prepare(
         self,
-        circuit: Circuit,
-        model: Model | None,
+        schedule: Schedule,
+        weights: EncodedWeights | None,
         progress: Callable[[float], Any] | None = None,
     ) -> tuple[Stock, Traffic]:
-        """The offline phase. `model` is the server's, and None in the client."""
+        """The offline phase. `weights` is the server's, and None in the client."""
     def prepare_many(
         self,
-        circuit: Circuit,
-        model: Model | None,
+        schedule: Schedule,
+        weights: EncodedWeights | None,
         queries: int,
         progress: Callable[[float], Any] | None = None,
     ) -> tuple[list[Stock], Traffic]:
@@ -137,7 +137,7 @@ class Session:
 
 class CheatingError(RuntimeError): ...
 
-class CheckedMemory:
+class ActiveMemory:
     """One party of the paper's actively secure memory, on a connected socket that it borrows."""
 
     def __init__(self, fd: int, *, server: bool, timeout: float) -> None: ...
@@ -145,7 +145,7 @@ class CheckedMemory:
     def run(
         self, offsets: list[int], values: list[int], *, index_bits: int, bits: int, period: int
     ) -> tuple[list[int], Traffic]:
-        """Takes XOR shares. Gives the client what each access read; see checked/memory.h."""
+        """Takes XOR shares. Gives the client what each access read; see active/memory.h."""
 
 def instruction_sets() -> list[str]:
     """The vector paths that this CPU can run, from the portable one to the default."""

@@ -1,14 +1,20 @@
-"""`obliq.hash_keys`."""
+"""The hashes that stand for strings in lookups by key."""
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from obliq.compiler.keys import LIMBS, digests
+from numpy.typing import NDArray
 from obliq.errors import InputError
+
+MAX_KEYS = 2**20
+# A hash has 128 bits, in limbs that every number type on the way holds exactly.
+LIMBS = 8
+LIMB_RANGE = (-(2.0**15), 2.0**15 - 1)
 
 
 def hash_keys(strings: Iterable[Any]) -> Any:
@@ -28,3 +34,25 @@ def hash_keys(strings: Iterable[Any]) -> Any:
     hashes = digests(nested.flat).astype(np.int64).reshape(*nested.shape, LIMBS)
     torch = sys.modules.get("torch")
     return torch.from_numpy(hashes) if torch else hashes
+
+
+def digests(strings: Iterable[str]) -> NDArray[np.int16]:
+    """One row of limbs for each string."""
+    joined = bytearray()
+    for place, string in enumerate(strings):
+        if not isinstance(string, str):
+            raise InputError(
+                f"Key {place} is of type {type(string).__name__}, not a string. Convert it with "
+                "str(), in the same way on the client and on the server."
+            )
+        text = string.encode(errors="surrogatepass")
+        joined += hashlib.blake2b(text, digest_size=2 * LIMBS, person=b"obliq keys 1").digest()
+    return np.frombuffer(joined, "<i2").reshape(-1, LIMBS)
+
+
+def require_few_enough(count: int, holder: str) -> None:
+    if count > MAX_KEYS:
+        raise InputError(
+            f"{holder} has {count:,} keys, and the limit is {MAX_KEYS:,} (2^20). Drop some, or "
+            "split them into several sets."
+        )

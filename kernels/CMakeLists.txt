@@ -29,7 +29,7 @@ find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
 find_library(SODIUM_LIBRARY sodium REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS base/*.cpp simd/*.cpp transport/*.cpp primitives/*.cpp
-     ot/*.cpp rlwe/*.cpp correlations/*.cpp protocols/*.cpp executor/*.cpp checked/*.cpp)
+     ot/*.cpp rlwe/*.cpp correlations/*.cpp protocols/*.cpp executor/*.cpp active/*.cpp)
 list(FILTER sources EXCLUDE REGEX "simd/kernels.cpp$")
 add_library(obliq STATIC ${sources})
 target_include_directories(obliq PUBLIC .)

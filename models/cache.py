@@ -17,15 +17,16 @@ import platformdirs
 from obliq import _kernels
 from obliq.errors import InputError
 from obliq.models.text_model import TextModel
-from obliq.runtime.bundle import Bundle, verify_bundle, write_bundle
-from obliq.runtime.plan import Link
+from obliq.plan import Link
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.folder import verify_bundle, write_bundle
 from obliq.runtime.text import Vocabulary
 
 # Shows that a long step is under way, and yields a function that takes a word on its stage.
 Step = Callable[[str], AbstractContextManager[Callable[[str], None]]]
 
 # Whatever decides the content of a compiled bundle.
-_COMPILER = ("compilation", "compiler", "converters", "models", "runtime.plan", "torch_plugin")
+_COMPILER = ("compiler", "converters", "frontend", "ir", "models", "plan", "torch_plugin")
 
 
 class CachedModel:

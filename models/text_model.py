@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from obliq.errors import InputError, ObliqError
 from obliq.models.calibration import calibration_ids
 from obliq.models.hub import Repository
-from obliq.runtime.encoding import Arrays
-from obliq.runtime.plan import Link
+from obliq.plan import Link
+from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 from obliq.runtime.text import Vocabulary
-from obliq.runtime.variant import Variant
 
 if TYPE_CHECKING:
     import torch
+    from obliq.frontend.source import Source
 
 
 class TextModel:
@@ -71,7 +72,7 @@ class TextModel:
         more_samples: Sequence[Arrays] = (),
         input_ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> Variant:
-        from obliq.compilation import compile
+        from obliq.frontend.compiling import compile_source
 
         if self.max_tokens is not None and tokens > self.max_tokens:
             raise InputError(
@@ -84,8 +85,8 @@ class TextModel:
         ]
         samples = [{name: arrays[name] for name in names} for arrays in padded]
         bits = [name for name in names if name in ("attention_mask", "token_type_ids")]
-        program = compile(
-            source,
+        program = compile_source(
+            _opened(source, samples[0]),
             samples[0],
             calibration=[*samples[1:], *more_samples],
             input_ranges={**dict.fromkeys(bits, (0, 1)), **(input_ranges or {})},
@@ -110,3 +111,13 @@ class TextModel:
                 "Convert that file itself, with --shape and --calibration."
             )
         return self._onnx_file, names
+
+
+def _opened(model: Path | torch.nn.Module, example: Arrays) -> Source:
+    if isinstance(model, Path):
+        from obliq.frontend.onnx_source import OnnxSource
+
+        return OnnxSource(model)
+    from obliq.torch_plugin.source import ModuleSource
+
+    return ModuleSource(model, example)

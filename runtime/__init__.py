@@ -1,1 +1,1 @@
-"""Sessions, the server, bundles and the simulator."""
+"""Runs compiled models: programs, bundles, the client and the server."""

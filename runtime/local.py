@@ -10,11 +10,11 @@ from typing import Any
 
 from obliq import _kernels
 from obliq.errors import PeerError
-from obliq.runtime.batch import Batch
-from obliq.runtime.emulation import emulated, parse_link
-from obliq.runtime.encoding import Integers, bind_inputs
+from obliq.plan.encoding import Integers, bind_inputs
+from obliq.plan.variant import Variant
+from obliq.runtime.client.batch import Batch
+from obliq.runtime.network.emulation import emulated, parse_link
 from obliq.runtime.stats import Result, Stats
-from obliq.runtime.variant import Variant
 
 # A party that fails closes its socket, so this only has to outlast the longest computation.
 _TIMEOUT = 3600.0
@@ -37,12 +37,12 @@ def run_locally(
 ) -> Result:
     """The client runs in this thread, and the server in another."""
     batch = Batch(variant.plan, bind_inputs(variant.plan, (), inputs))
-    circuit, model = variant.plan.circuit, variant.model
+    schedule, weights = variant.plan.schedule, variant.encoded_weights
     stats = Stats()
     with connected_pair(emulate) as (client_end, server_end), ThreadPoolExecutor(1) as pool:
         client = _kernels.Session(client_end.fileno(), server=False, timeout=_TIMEOUT)
         server = _kernels.Session(server_end.fileno(), server=True, timeout=_TIMEOUT)
-        serving = pool.submit(_serve, server, server_end, circuit, model, len(batch.queries))
+        serving = pool.submit(_serve, server, server_end, schedule, weights, len(batch.queries))
         asked = 0
 
         def report(fraction: float) -> None:
@@ -52,7 +52,7 @@ def run_locally(
         def ask(query: Integers) -> Integers:
             nonlocal asked
             with stats.offline.timed():
-                stock, traffic = client.prepare(circuit, None, report if progress else None)
+                stock, traffic = client.prepare(schedule, None, report if progress else None)
             stats.offline.add(traffic)
             asked += 1
             with stats.online.timed():
@@ -77,14 +77,14 @@ def run_locally(
 def _serve(
     session: _kernels.Session,
     end: socket.socket,
-    circuit: _kernels.Circuit,
-    model: _kernels.Model,
+    schedule: _kernels.Schedule,
+    weights: _kernels.EncodedWeights,
     queries: int,
 ) -> None:
     try:
         session.setup()
         for _ in range(queries):
-            stock, _ = session.prepare(circuit, model)
+            stock, _ = session.prepare(schedule, weights)
             session.run(stock, [])
     except BaseException:
         end.shutdown(socket.SHUT_RDWR)

@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from obliq.runtime.batch import Batch, choose_plan, fits
-from obliq.runtime.bundle import Bundle, read_bundle, write_bundle
-from obliq.runtime.encoding import Arrays, bind_inputs
+from obliq.plan import Plan, Weights
+from obliq.plan.encoding import Arrays, bind_inputs
+from obliq.plan.variant import Variant
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.folder import read_bundle, write_bundle
+from obliq.runtime.client.batch import Batch, choose_plan, fits
 from obliq.runtime.local import run_locally
-from obliq.runtime.plan import Plan, Weights
-from obliq.runtime.report import Report, build_report
+from obliq.runtime.report.costs import Report, build_report
 from obliq.runtime.stats import Result
 from obliq.runtime.text import tokenize
-from obliq.runtime.variant import Variant
 
 
 class Program:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 
 from obliq import _kernels
-from obliq.runtime.encoding import Arrays
+from obliq.plan.encoding import Arrays
 
 
 @dataclass

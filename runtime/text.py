@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from obliq.errors import InputError
-from obliq.runtime.encoding import Arrays
-from obliq.runtime.plan import Plan
+from obliq.plan import Plan
+from obliq.plan.encoding import Arrays
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

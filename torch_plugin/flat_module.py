@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from obliq.compiler.evaluate import Array
 from obliq.errors import InputError, UnsupportedModelError
+from obliq.ir.evaluate import Array
 from torch.utils import _pytree as pytree
 
 

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from obliq.compiler import keys as hashing
+from obliq import hashing
 from obliq.errors import InputError
+from obliq.ir.keys import places_of
 
 
 class KeyedEmbedding(torch.nn.Module):
@@ -112,7 +113,7 @@ def _matrix(weight: Any, count: int) -> torch.Tensor:
 
 
 def _places(keys: torch.Tensor, hashes: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(hashing.places_of(keys.cpu().numpy(), hashes.cpu().numpy()))
+    return torch.from_numpy(places_of(keys.cpu().numpy(), hashes.cpu().numpy()))
 
 
 # One operator, so that it reaches ONNX and torch.compile's graph whole.

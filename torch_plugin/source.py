@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx
 import torch
-from obliq.compiler.evaluate import Array
 from obliq.errors import InputError
+from obliq.ir.evaluate import Array
 from obliq.torch_plugin.exporting import export_flat
 from obliq.torch_plugin.flat_module import FlatModule, split_example
 

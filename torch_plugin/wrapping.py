@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from obliq.compilation import compile
 from obliq.errors import InputError
+from obliq.frontend.compiling import compile_source
 from obliq.runtime.program import Program
 from obliq.runtime.stats import Stats
 from obliq.torch_plugin.flat_module import FlatModule
@@ -41,4 +41,4 @@ def wrap(model: torch.nn.Module, example_inputs: Any, **options: Any) -> SecureM
             "For an ONNX model use obliq.compile."
         )
     source = ModuleSource(model, example_inputs)
-    return SecureModule(source.flat, compile(source, example_inputs, **options))
+    return SecureModule(source.flat, compile_source(source, example_inputs, **options))

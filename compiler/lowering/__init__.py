@@ -6,14 +6,16 @@ from collections import Counter
 from dataclasses import replace
 
 from obliq.compiler.calibration import Calibration, exponent_above
-from obliq.compiler.graph import Graph, Node, Origin
-from obliq.compiler.lowering import comparisons
-from obliq.compiler.lowering.assembler import Form, TooWideError, Wire
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import TooWideError
 from obliq.compiler.lowering.bounds import Bounds
-from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.rules import RULES, Step
 from obliq.errors import UnsupportedModelError
-from obliq.runtime.plan import InputSpec, Layer, Link, OutputSpec, Plan, Weights
+from obliq.ir.graph import Graph, Node, Origin
+from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan, Weights
 
 # The client rounds its own input for free, so it enters with bits to spare.
 _INPUT_BITS = 48
@@ -22,10 +24,16 @@ _CURE = "Declare narrower input_ranges, or calibrate on data without extreme val
 
 
 def lower(
-    graph: Graph, calibration: Calibration, precision: int, link: Link, table_slack: int = 0
+    graph: Graph,
+    calibration: Calibration,
+    precision: int,
+    link: Link,
+    table_slack: int = 0,
+    *,
+    check_assumptions: bool = False,
 ) -> tuple[Plan, Weights]:
     """`precision` is the number of bits to keep below each value's typical magnitude."""
-    context = Context(precision, link, table_slack)
+    context = Context(precision, link, table_slack, check_assumptions)
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)
@@ -73,10 +81,10 @@ def lower(
             OutputSpec(output.name, output.node.shape, output.dtype, result.fraction)
             for output, result in zip(graph.outputs, results, strict=True)
         ),
-        checked=bool(context.digests),
+        checked=bool(context.checks.digests),
         link=link,
     )
-    return plan, context.weights
+    return plan, context.assembler.weights
 
 
 def _enter(context: Context, node: Node, calibration: Calibration, specs: list[InputSpec]) -> Fixed:
@@ -84,30 +92,26 @@ def _enter(context: Context, node: Node, calibration: Calibration, specs: list[I
     low, high, is_id = calibration.inputs[name]
     fraction = _INPUT_BITS - exponent_above(max(-low, high) or 1.0) if node.kind == "float" else 0
     bounds = Bounds.between(low, high, node.shape).rounded(2.0**-fraction)
-    wire, form = (
-        Wire(bounds.low.size, with_client=True),
-        Form("input", {"position": len(specs)}, []),
-    )
-    context.assembler.emit([], [wire], lambda _: form, kept=True)
+    wire = context.assembler.input(len(specs), bounds.low.size)
     specs.append(InputSpec(name, node.shape, dtype, fraction, low, high, is_id))
     return Fixed(wire, node.shape, fraction, bounds)
 
 
 def _rounded(context: Context, value: Value) -> Fixed:
     """Bits far below the precision hold only rounding noise, which the client should not see."""
-    x = context.materialise(value)
+    x = formats.materialise(context, value)
     fraction = (
         context.fraction_for(min(x.stats.typical, 2**8 * x.stats.smallest)) + _OUTPUT_EXTRA_BITS
     )
-    return x if x.exact else context.with_fraction(x, min(fraction, x.fraction))
+    return x if x.exact else formats.with_fraction(context, x, min(fraction, x.fraction))
 
 
 def _reveal(context: Context, results: list[Fixed]) -> None:
-    verdict = context.verdict()
+    range_bit = context.checks.range_bit()
     for position, x in enumerate(results):
         bits = 1 if x.xor else x.bits
-        if verdict is not None:
-            x = comparisons.select(context, comparisons.shared_bit(verdict, ()), x)
-        context.reveal(x.wire, bits, position)
-    if verdict is not None:
-        context.reveal(verdict, 1, len(results))
+        if range_bit is not None:
+            x = comparisons.select(context, comparisons.shared_bit(range_bit, ()), x)
+        context.assembler.reveal(x.wire, bits, position)
+    if range_bit is not None:
+        context.assembler.reveal(range_bit, 1, len(results))

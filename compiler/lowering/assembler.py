@@ -7,15 +7,17 @@ width. Those demands flow backwards, and end at the rescalings, which can widen.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from obliq.runtime.plan import Instruction, Register
+import numpy as np
+from numpy.typing import NDArray
+from obliq.plan import Instruction, Register, Weights
+from obliq.plan import instructions as ops
 
 MAX_RING = 64
 MAX_MATRIX_RING = 56
-
-Attributes = Mapping[str, int | list[int]]
 
 
 class TooWideError(Exception):
@@ -34,10 +36,10 @@ class Wire:
 
 @dataclass(frozen=True)
 class Form:
-    """An instruction once the ring of its result is known. No `op` means a plain copy."""
+    """An instruction once the ring of its result is known. No operation means a plain copy."""
 
-    op: str | None
-    attributes: Attributes
+    operation: ops.Operation | None
+    # The ring that it needs of each operand.
     demands: Sequence[int]
 
 
@@ -53,6 +55,7 @@ class _Pending:
 @dataclass
 class Assembler:
     layer: int = 0
+    weights: Weights = field(default_factory=list)
     _pending: list[_Pending] = field(default_factory=list)
     _rescaled: dict[tuple[Wire, int, int, int], Wire] = field(default_factory=dict)
 
@@ -68,36 +71,70 @@ class Assembler:
         self._pending.append(_Pending(inputs, outputs, form, self.layer, kept))
 
     def modular(
-        self, op: str, inputs: Sequence[Wire], size: int, attributes: Attributes, *, local: bool
+        self, operation: ops.Operation, inputs: Sequence[Wire], size: int, *, local: bool
     ) -> Wire:
-        """An instruction that needs its operands in the ring of its result."""
+        """Emit an instruction that needs its operands in the ring of its result."""
         result = Wire(size, local and bool(inputs) and all(wire.with_client for wire in inputs))
-        self.emit(inputs, [result], lambda ring: Form(op, attributes, [ring] * len(inputs)))
+        self.emit(inputs, [result], lambda ring: Form(operation, [ring] * len(inputs)))
         return result
 
-    def reading(self, op: str, wire: Wire, bits: int, size: int) -> Wire:
-        """An instruction that reads `bits` bits of its operand, whatever its result's ring."""
-        _require_ring(bits)
+    def reading(self, operation: ops.Reading, wire: Wire, size: int) -> Wire:
+        _require_ring(operation.bits)
         result = Wire(size)
-        self.emit([wire], [result], lambda _: Form(op, {"bits": bits}, [bits]))
+        self.emit([wire], [result], lambda _: Form(operation, [operation.bits]))
         return result
+
+    def input(self, position: int, size: int) -> Wire:
+        wire = Wire(size, with_client=True)
+        self.emit([], [wire], lambda _: Form(ops.Input(position), []), kept=True)
+        return wire
+
+    def add_weight(self, integers: NDArray[np.integer], *, narrow: bool) -> int:
+        """Give the server these integers, in 16 bits if `narrow`, and return their index."""
+        flat = integers.reshape(-1)
+        self.weights.append(flat.astype(np.int16) if narrow else flat.astype(np.int64))
+        return len(self.weights) - 1
+
+    def weight(self, integers: NDArray[np.int64]) -> Wire:
+        index = self.add_weight(integers, narrow=False)
+        return self.modular(ops.Weight(index), [], integers.size, local=True)
 
     def constant(self, values: list[int], size: int, *, with_client: bool) -> Wire:
-        attributes: Attributes = {"values": values, "client": int(with_client)}
-        wire = self.modular("constant", [], size, attributes, local=True)
+        wire = self.modular(ops.Constant(values, with_client), [], size, local=True)
         wire.with_client = with_client
         return wire
+
+    def reveal(self, wire: Wire, bits: int, position: int) -> None:
+        self.emit([wire], [], lambda _: Form(ops.Reveal(position, bits), [bits]), kept=True)
+
+    def add(self, a: Wire, b: Wire) -> Wire:
+        return self.modular(ops.Add(), [a, b], a.size, local=True)
+
+    def subtract(self, a: Wire, b: Wire) -> Wire:
+        return self.modular(ops.Sub(), [a, b], a.size, local=True)
+
+    def view(self, x: Wire, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Wire:
+        return self.modular(ops.View(shape, strides, offset), [x], math.prod(shape), local=True)
+
+    def join(self, parts: Sequence[Wire], outer: int = 1) -> Wire:
+        """Cut each part into `outer` rows, and lay the parts' rows side by side."""
+        return self.modular(ops.Concat(outer), parts, sum(x.size for x in parts), local=True)
+
+    def total(self, x: Wire, length: int, inner: int) -> Wire:
+        """Sum over the middle axis of [outer, length, inner]."""
+        operation = ops.Sum(x.size // (length * inner), length, inner)
+        return self.modular(operation, [x], x.size // length, local=True)
 
     def scale(self, wire: Wire, factors: list[int]) -> Wire:
         zeros = min((factor & -factor).bit_length() - 1 if factor else 64 for factor in factors)
         wrapped = [(factor + 2**63) % 2**64 - 2**63 for factor in factors]
         result = Wire(wire.size, wire.with_client)
-        self.emit([wire], [result], lambda ring: Form("scale", {"values": wrapped}, [ring - zeros]))
+        self.emit([wire], [result], lambda ring: Form(ops.Scale(wrapped), [ring - zeros]))
         return result
 
     def select(self, bit: Wire, wire: Wire) -> Wire:
         result = Wire(wire.size)
-        self.emit([bit, wire], [result], lambda ring: Form("select", {}, [1, ring]))
+        self.emit([bit, wire], [result], lambda ring: Form(ops.Select(), [1, ring]))
         return result
 
     def rescale(self, wire: Wire, shift: int, bits: int, free_ring: int) -> Wire:
@@ -112,10 +149,10 @@ class Assembler:
 
         def form(ring: int) -> Form:
             if wire.with_client:
-                return Form("truncate", {"shift": shift}, [bits])
+                return Form(ops.Truncate(shift), [bits])
             if ring + shift <= free_ring:
-                return Form("truncate" if shift else None, {"shift": shift}, [ring + shift])
-            return Form("rescale", {"shift": shift, "bits": bits}, [bits])
+                return Form(ops.Truncate(shift) if shift else None, [ring + shift])
+            return Form(ops.Rescale(shift, bits), [bits])
 
         result = self._rescaled[key] = Wire(wire.size, wire.with_client)
         self.emit([wire], [result], form)
@@ -139,16 +176,14 @@ class Assembler:
         instructions: list[Instruction] = []
         for pending, form in reversed(live):
             inputs = tuple(numbers[wire] for wire in pending.inputs)
-            if form.op is None:
+            if form.operation is None:
                 numbers[pending.outputs[0]] = inputs[0]
                 continue
             for wire in pending.outputs:
                 numbers[wire] = len(registers)
                 registers.append(Register(wire.size, wire.ring))
             outputs = tuple(numbers[wire] for wire in pending.outputs)
-            instructions.append(
-                Instruction(form.op, inputs, outputs, form.attributes, pending.layer)
-            )
+            instructions.append(Instruction.of(form.operation, inputs, outputs, pending.layer))
         return tuple(registers), tuple(instructions)
 
 

@@ -13,8 +13,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from obliq.compiler.functions import Reals
-from obliq.compiler.graph import Shape
+from obliq.ir.functions import Reals
+from obliq.ir.graph import Shape
 
 # Beyond this side the Frobenius norm stands in for the spectral one.
 _LARGEST_GRAM = 2048

@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from obliq.compiler.calibration import Calibration, Seen
-from obliq.compiler.evaluate import compute
-from obliq.compiler.functions import FUNCTIONS
-from obliq.compiler.graph import Node
-from obliq.compiler.lowering import (
-    comparisons,
-    keyed,
-    layout,
-    lookups,
-    memory,
-    products,
-    rows,
-    sums,
-    tables,
-)
-from obliq.compiler.lowering.fixed import Constant, Context, Fixed, Value
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.linear import layout, products, sums
+from obliq.compiler.lowering.linear.matmul import matmul
+from obliq.compiler.lowering.lookups import embedding, keyed
+from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.nonlinear.activations import activation
+from obliq.compiler.lowering.nonlinear.normalization import normalize
+from obliq.compiler.lowering.nonlinear.powers import power
+from obliq.compiler.lowering.nonlinear.softmax import softmax
+from obliq.compiler.lowering.oblivious_memory import indexing
+from obliq.ir.evaluate import compute
+from obliq.ir.functions import FUNCTIONS
+from obliq.ir.graph import Node
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Step:
 
     @property
     def x(self) -> Fixed:
-        return self.context.materialise(self.values[0])
+        return formats.materialise(self.context, self.values[0])
 
     def __getitem__(self, attribute: str) -> Any:
         return self.node.attributes[attribute]
@@ -67,7 +67,7 @@ def _add(step: Step) -> Fixed:
 
 def _mul(step: Step) -> Fixed:
     a, b = sorted(step.values, key=lambda value: isinstance(value, Constant))
-    a = step.context.materialise(a)
+    a = formats.materialise(step.context, a)
     if isinstance(b, Constant) and b.public:
         few = math.prod(step.node.shape) <= sums.MAX_LISTED_FACTORS
         if few or b.value.min() == b.value.max():
@@ -88,16 +88,22 @@ def _compare(step: Step) -> Fixed:
 
 def _relu(step: Step) -> Fixed:
     fraction = step.context.fraction_for(min(step.x.stats.typical, 2 * step.seen.typical)) + 1
-    return comparisons.relu(step.context, step.context.narrow(step.x, fraction))
+    return comparisons.relu(step.context, formats.narrow(step.context, step.x, fraction))
 
 
 def _max(step: Step) -> Fixed:
     largest = comparisons.maximum(step.context, step.x, step["axis"])
-    return step.context.widenable(largest, comparisons.SPARE_SELECTION_BITS)
+    return formats.widenable(step.context, largest, comparisons.SPARE_SELECTION_BITS)
+
+
+def _function(step: Step) -> Fixed:
+    function = FUNCTIONS[step["name"]]
+    lower = activation if function.power is None else power
+    return lower(step.context, step.x, function, step.seen)
 
 
 def _logic(step: Step) -> Fixed:
-    bits = [step.context.materialise(value) for value in step.values]
+    bits = [formats.materialise(step.context, value) for value in step.values]
     return comparisons.logic(step.context, bits, [int(entry) for entry in step["table"]])
 
 
@@ -108,7 +114,7 @@ def _where(step: Step) -> Fixed:
 def _gather(step: Step) -> Fixed:
     table, ids = step.values
     assert isinstance(table, Constant) and isinstance(ids, Fixed)
-    return lookups.gather(step.context, table, ids, step.seen)
+    return embedding.gather(step.context, table, ids, step.seen)
 
 
 def _lookup(step: Step) -> Fixed:
@@ -118,25 +124,25 @@ def _lookup(step: Step) -> Fixed:
 
 
 def _read(step: Step) -> Fixed:
-    return memory.read(step.context, step.x, step.context.materialise(step.values[1]))
+    return indexing.read(step.context, step.x, formats.materialise(step.context, step.values[1]))
 
 
 def _write(step: Step) -> Fixed:
     array, ids, rows = step.values
-    places = step.context.materialise(ids)
-    return memory.write(
+    places = formats.materialise(step.context, ids)
+    return indexing.write(
         step.context, array, places, rows, step.fraction, accumulate=step["accumulate"]
     )
 
 
 def _softmax(step: Step) -> Fixed:
     keep = step.values[1] if len(step.values) > 1 else None
-    return rows.softmax(step.context, step.x, keep, step["empty_rows"])
+    return softmax(step.context, step.x, keep, step["empty_rows"])
 
 
 def _normalize(step: Step) -> Fixed:
     deviation = step.calibration.deviations[step.node]
-    return rows.normalize(step.context, step.x, step["epsilon"], step["center"], deviation)
+    return normalize(step.context, step.x, step["epsilon"], step["center"], deviation)
 
 
 RULES: dict[str, Callable[[Step], Fixed]] = {
@@ -152,12 +158,12 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "add": _add,
     "sub": _add,
     "mul": _mul,
-    "matmul": lambda step: products.matmul(step.context, step.values[0], step.values[1], step.seen),
+    "matmul": lambda step: matmul(step.context, step.values[0], step.values[1], step.seen),
     "sum": lambda step: sums.total(step.context, step.x, step["axis"]),
     "max": _max,
     "relu": _relu,
     "floor": lambda step: comparisons.floor(step.context, step.x),
-    "function": lambda step: tables.apply(step.context, step.x, FUNCTIONS[step["name"]], step.seen),
+    "function": _function,
     "less": _compare,
     "equal": _compare,
     "logic": _logic,
@@ -165,7 +171,7 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "cast": lambda step: comparisons.as_number(step.context, step.x),
     "gather": _gather,
     "lookup": _lookup,
-    "position": lambda step: memory.position(step.context, step.x, step["length"]),
+    "position": lambda step: indexing.position(step.context, step.x, step["length"]),
     "read": _read,
     "write": _write,
     "softmax": _softmax,

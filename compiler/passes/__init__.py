@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from obliq.compiler.graph import Graph
 from obliq.compiler.passes.activations import recognise_activations
 from obliq.compiler.passes.affine import fold_affine_maps
 from obliq.compiler.passes.dead_rows import drop_dead_rows
@@ -11,6 +10,8 @@ from obliq.compiler.passes.finite import require_finite_constants
 from obliq.compiler.passes.masks import recognise_masks
 from obliq.compiler.passes.normalization import recognise_normalization
 from obliq.compiler.passes.projections import fuse_projections
+from obliq.ir.graph import Graph
+from obliq.ir.verify import verify
 
 PASSES = (
     merge_duplicates,  # Patterns compare nodes by identity.
@@ -28,6 +29,8 @@ PASSES = (
 
 def simplify(graph: Graph) -> Graph:
     """Raises `UnsupportedModelError` if a constant that is no mask is not finite."""
+    verify(graph)
     for run_pass in PASSES:
         graph = run_pass(graph)
+        verify(graph)
     return graph

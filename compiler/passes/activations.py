@@ -7,10 +7,6 @@ steps are followed: two such formulas that agree on a grid agree in between.
 from __future__ import annotations
 
 import numpy as np
-from obliq.compiler.builder import Builder, is_constant, public_scalar
-from obliq.compiler.evaluate import Array, compute
-from obliq.compiler.functions import FUNCTIONS
-from obliq.compiler.graph import Graph, Node
 from obliq.compiler.passes.rewriting import (
     Replacements,
     is_function,
@@ -18,6 +14,10 @@ from obliq.compiler.passes.rewriting import (
     scalar,
     with_constant,
 )
+from obliq.ir.builder import Builder, is_constant, public_scalar
+from obliq.ir.evaluate import Array, compute
+from obliq.ir.functions import FUNCTIONS
+from obliq.ir.graph import Graph, Node
 
 _ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "mish")
 _SMOOTH_FUNCTIONS = ("erf", "tanh", "sigmoid", "softplus")

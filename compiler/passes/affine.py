@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.builder import Builder, broadcast_shape, compact, is_constant, value_of
-from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Graph, Node
 from obliq.compiler.passes.rewriting import (
     Replacements,
     count_readers,
     rewrite,
     with_constant,
 )
+from obliq.ir.builder import Builder, broadcast_shape, compact, is_constant, value_of
+from obliq.ir.evaluate import Array
+from obliq.ir.graph import Graph, Node
 
 _LONGEST_PATH = 16
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from obliq.compiler.builder import is_constant, value_of
-from obliq.compiler.graph import Graph, Node
 from obliq.errors import UnsupportedModelError
-
-# Past this a constant stands in for infinity, like the lowest float32.
-HUGE = 1e30
+from obliq.ir.builder import is_constant, value_of
+from obliq.ir.graph import HUGE, Graph, Node
 
 
 def require_finite_constants(graph: Graph) -> Graph:

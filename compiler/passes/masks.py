@@ -8,17 +8,6 @@ from functools import reduce
 from operator import and_, or_
 
 import numpy as np
-from obliq.compiler.builder import (
-    Builder,
-    compact,
-    is_constant,
-    is_public,
-    public_scalar,
-    value_of,
-)
-from obliq.compiler.evaluate import compute
-from obliq.compiler.graph import Graph, Node
-from obliq.compiler.passes.finite import HUGE
 from obliq.compiler.passes.rewriting import (
     ELEMENTWISE,
     LAYOUT,
@@ -27,6 +16,9 @@ from obliq.compiler.passes.rewriting import (
     scalar,
     with_constant,
 )
+from obliq.ir.builder import Builder, compact, is_constant, is_public, public_scalar, value_of
+from obliq.ir.evaluate import compute
+from obliq.ir.graph import HUGE, Graph, Node
 
 # Just above -1e4 as bfloat16 rounds it.
 _MASK_THRESHOLD = -9900.0

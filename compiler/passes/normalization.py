@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-from obliq.compiler.builder import Builder
-from obliq.compiler.graph import Graph, Node
 from obliq.compiler.passes.rewriting import (
     Replacements,
     is_function,
@@ -13,6 +11,8 @@ from obliq.compiler.passes.rewriting import (
     scalar,
     with_constant,
 )
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Graph, Node
 
 # A lower bound on a norm that is this small only guards against dividing by zero.
 _LARGEST_GUARD = 1e-8

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from obliq.compiler.builder import Builder, is_constant, value_of
-from obliq.compiler.graph import Graph, Node
+from obliq.ir.builder import Builder, is_constant, value_of
+from obliq.ir.graph import Graph, Node
 
 LAYOUT = frozenset({"reshape", "transpose", "slice", "broadcast", "windows", "take"})
 ELEMENTWISE = frozenset(

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.builder import Builder, Operand, positive_axis
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, rule
 from obliq.converters.selection import arg_max
+from obliq.ir.builder import Builder, Operand, positive_axis
+from obliq.ir.graph import Node
 
 
 def _leaky(b: Builder, x: Node, slope: Operand) -> Node:

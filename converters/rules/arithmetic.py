@@ -7,17 +7,10 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
-from obliq.compiler.builder import (
-    Builder,
-    GraphError,
-    broadcast_shape,
-    compact,
-    is_constant,
-    value_of,
-)
-from obliq.compiler.graph import Node
 from obliq.converters import algebra, division
 from obliq.converters.registry import Operator, rule
+from obliq.ir.builder import Builder, GraphError, broadcast_shape, compact, is_constant, value_of
+from obliq.ir.graph import Node
 
 _QUOTIENT_NOTE = f"A quotient of integers is exact, and has at most {division.QUOTIENT_BITS} bits"
 

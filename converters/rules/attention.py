@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from obliq.compiler.builder import Builder
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Node
 
 
 @rule("Attention")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.rules.indexing import gathered
 from obliq.converters.rules.normalization import share_of, unit_rows
 from obliq.converters.selection import arg_max
+from obliq.ir.builder import Builder, GraphError
+from obliq.ir.graph import Node
 
 _TRANSFORMS: dict[str, Callable[[Builder, Node], Node]] = {
     "NONE": lambda b, x: x,

@@ -6,10 +6,9 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.builder import Builder, broadcast_shape, is_constant, value_of
-from obliq.compiler.graph import Node
-from obliq.compiler.passes.finite import HUGE
 from obliq.converters.registry import Operator, rule
+from obliq.ir.builder import Builder, broadcast_shape, is_constant, value_of
+from obliq.ir.graph import HUGE, Node
 
 _GATES: dict[str, Callable[..., object]] = {
     "And": operator.and_,

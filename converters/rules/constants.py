@@ -6,19 +6,12 @@ import math
 
 import numpy as np
 import onnx
-from obliq.compiler.builder import (
-    Builder,
-    GraphError,
-    check_size,
-    compact,
-    is_constant,
-    kind_of,
-)
-from obliq.compiler.evaluate import DTYPES
-from obliq.compiler.graph import Node
 from obliq.converters.algebra import nonzero, truncate, wrapped
 from obliq.converters.registry import Operator, rule
 from obliq.converters.tensors import read_tensor
+from obliq.ir.builder import Builder, GraphError, check_size, compact, is_constant, kind_of
+from obliq.ir.evaluate import DTYPES
+from obliq.ir.graph import Node
 
 _TYPES = onnx.TensorProto
 _FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from obliq.compiler.builder import Builder, GraphError, is_constant, value_of
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, Value, fixed, rule
+from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.ir.graph import Node
 
 MAX_TURNS = 4096
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError
-from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, rule
 from obliq.converters.windows import halves, windows_of
+from obliq.ir.builder import Builder, GraphError
+from obliq.ir.evaluate import Array
+from obliq.ir.graph import Node
 
 
 @rule("Conv")

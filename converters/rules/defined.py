@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx
 import onnx.inliner
-from obliq.compiler.builder import Builder, GraphError
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder, GraphError
 from onnx import helper
 
 

@@ -7,17 +7,11 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.builder import (
-    Builder,
-    GraphError,
-    is_constant,
-    positive_axis,
-    value_of,
-)
-from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Node, Shape
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, fixed, rule
+from obliq.ir.builder import Builder, GraphError, is_constant, positive_axis, value_of
+from obliq.ir.evaluate import Array
+from obliq.ir.graph import Node, Shape
 
 _UPDATES: dict[str, Callable[[Builder, Node, Node], Node]] = {
     "none": lambda b, old, update: update,

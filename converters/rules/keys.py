@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from obliq.compiler.builder import Builder
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder
 
 
 @rule("KeyedLookup", note="What a [`KeyedEmbedding`](keys.md) exports as")

@@ -6,16 +6,10 @@ import math
 from typing import Any
 
 import numpy as np
-from obliq.compiler.builder import (
-    Builder,
-    GraphError,
-    broadcast_shape,
-    check_size,
-    positive_axis,
-)
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder, GraphError, broadcast_shape, check_size, positive_axis
+from obliq.ir.graph import Node
 
 
 @rule("Identity")

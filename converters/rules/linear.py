@@ -7,10 +7,10 @@ import string
 from collections import Counter
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError, is_constant
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, rule
+from obliq.ir.builder import Builder, GraphError, is_constant
+from obliq.ir.graph import Node
 
 
 @rule("MatMul")

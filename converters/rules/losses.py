@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from obliq.compiler.builder import Builder
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.rules.activations import log_softmax
 from obliq.converters.rules.indexing import elements, gathered
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Node
 
 
 @rule("NegativeLogLikelihoodLoss")

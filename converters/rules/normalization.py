@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from obliq.compiler.builder import Builder, GraphError, positive_axis
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.algebra import per_channel
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder, GraphError, positive_axis
+from obliq.ir.graph import Node
 
 # Stands in for the zero that LpNormalization adds, so that a zero vector stays zero.
 _GUARD = 1e-24

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.selection import arg_max
 from obliq.converters.windows import Window, windows_of
+from obliq.ir.builder import Builder, GraphError
+from obliq.ir.graph import Node
 
 
 @rule("MaxPool", "GlobalMaxPool")

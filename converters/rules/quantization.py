@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from obliq.compiler.builder import Builder, positive_axis
-from obliq.compiler.graph import Node
 from obliq.converters.registry import Operator, rule
+from obliq.ir.builder import Builder, positive_axis
+from obliq.ir.graph import Node
 
 
 @rule("DequantizeLinear")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from obliq.compiler.builder import Builder, GraphError
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.rules.activations import ACTIVATIONS
+from obliq.ir.builder import Builder, GraphError
+from obliq.ir.graph import Node
 
 Activation = Callable[[Node], Node]
 MAX_STEPS = 1024

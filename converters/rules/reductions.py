@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError, positive_axis
-from obliq.compiler.graph import Node
 from obliq.converters import algebra, division, selection
 from obliq.converters.algebra import total
 from obliq.converters.registry import Operator, Outputs, rule
+from obliq.ir.builder import Builder, GraphError, positive_axis
+from obliq.ir.graph import Node
 
 Axes = Sequence[int]
 

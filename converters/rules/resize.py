@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from obliq.compiler.builder import Builder, GraphError, check_size, positive_axis
-from obliq.compiler.evaluate import Array
-from obliq.compiler.graph import Node
 from obliq.converters import algebra
 from obliq.converters.registry import Operator, rule
+from obliq.ir.builder import Builder, GraphError, check_size, positive_axis
+from obliq.ir.evaluate import Array
+from obliq.ir.graph import Node
 
 
 @rule("Resize", "Upsample", note="Constant sizes or scales")

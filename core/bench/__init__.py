@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from obliq.bench import cot, fable, memory, protocols, psi, vole, workloads
 from obliq.bench.case import Case, Figures, Trial
-from obliq.compiler.builder import GraphError
 from obliq.errors import InputError, ObliqError
-from obliq.runtime.emulation import parse_link
+from obliq.ir.builder import GraphError
+from obliq.plan import Link
+from obliq.runtime.budget import default_limit, query_bytes
 from obliq.runtime.local import run_locally
-from obliq.runtime.memory import default_limit, query_bytes
-from obliq.runtime.plan import Link
+from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.stats import Stats
 
 # A shorter run is mostly page faults and the start of threads, so it is made twice.
@@ -52,14 +52,14 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
             f"The two parties of this {name} would not fit in memory; make it smaller."
         )
     started = time.perf_counter()
-    case.variant.model  # noqa: B018 (encodes the weights)
+    case.variant.encoded_weights  # noqa: B018 (encodes the weights)
     model_seconds = time.perf_counter() - started
 
-    stats, error = _checked_run(name, case, emulate)
+    stats, error = _compared_run(name, case, emulate)
     figures: Figures = {"max_abs_error": error, "model_seconds": model_seconds}
     first = stats.offline.seconds + stats.online.seconds
     if emulate is None and stats.setup.seconds + first < _SHORT_SECONDS:
-        stats, again = _checked_run(name, case, emulate)
+        stats, again = _compared_run(name, case, emulate)
         figures |= {"max_abs_error": max(error, again), "first_run_seconds": first}
     if case.uncounted.bytes:
         figures["uncounted_opening_bytes"] = case.uncounted.bytes
@@ -68,7 +68,7 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
     return stats, figures
 
 
-def _checked_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, float]:
+def _compared_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, float]:
     """On a new connection. Also returns the largest error."""
     result = run_locally(case.variant, case.inputs, emulate)
     error = np.abs((result.outputs["y"] - case.expected).astype(float))
@@ -89,12 +89,12 @@ def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, d
     case = make_case(name, link, **options)
     if isinstance(case, Trial):
         return {}
-    circuit = case.variant.plan.circuit
+    schedule = case.variant.plan.schedule
     return {
-        "offline": {"bytes": circuit.offline.bytes, "rounds": circuit.offline.rounds},
+        "offline": {"bytes": schedule.offline.bytes, "rounds": schedule.offline.rounds},
         "online": {
-            "bytes": circuit.online.bytes - case.uncounted.bytes,
-            "rounds": circuit.online.rounds - case.uncounted.rounds,
+            "bytes": schedule.online.bytes - case.uncounted.bytes,
+            "rounds": schedule.online.rounds - case.uncounted.rounds,
         },
     }
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
-from obliq.runtime.encoding import Arrays
+from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 from obliq.runtime.stats import Phase, Stats
-from obliq.runtime.variant import Variant
 
 # More keys for the result, such as the paper's figure beside ours.
 Figures = dict[str, float | str]

@@ -14,9 +14,9 @@ from obliq import _kernels
 from obliq.bench.case import Figures, Trial
 from obliq.bench.sketch import require_within
 from obliq.errors import ObliqError
+from obliq.plan import Link
 from obliq.runtime.local import connected_pair
-from obliq.runtime.ot import check_backend
-from obliq.runtime.plan import Link
+from obliq.runtime.network.ot import check_backend
 from obliq.runtime.stats import Stats
 
 _MAX_COUNT = 2**26

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.bench.case import Case, Figures
 from obliq.bench.sketch import Sketch, require_within
-from obliq.compiler.lowering import shared_lookups
+from obliq.compiler.lowering.lookups import shared_layout
 from obliq.errors import InputError
-from obliq.runtime.plan import Link
+from obliq.plan import Link
 from obliq.runtime.stats import Stats
 
 # The paper's Table 4, for 4,096 ids and entries as wide as an id. By that width and the OPRF: the
@@ -26,22 +26,21 @@ class _Lookup(Sketch):
     def look_up(
         self, table: NDArray[np.int64], ids: NDArray[np.int64], bits: int, oprf: str
     ) -> int:
-        sizes = shared_lookups.attributes(ids.size, table.size, 1, bits, oprf)
-        shared = self.shared(ids, sizes["id_bits"] + 1)
+        shared = self.shared(ids, shared_layout.id_bits(ids.size, table.size) + 1)
         self._weights.append(table)
-        return self.emit("fable_shared", [shared], [bits], weight=len(self._weights) - 1, **sizes)[
-            0
-        ]
+        weight = len(self._weights) - 1
+        operation = shared_layout.operation(ids.size, table.size, 1, bits, oprf, weight)
+        return self.emit(operation, [shared], [bits])[0]
 
 
 def fable(
     link: Link, count: int = 4096, table_size: int = 2**20, bits: int = 20, oprf: str = "aes"
 ) -> Case:
     """A quarter of the ids repeat another."""
-    require_within("--count", count, 1, shared_lookups.MAX_IDS)
-    require_within("--table-size", table_size, 2, shared_lookups.MAX_ROWS)
-    if oprf not in shared_lookups.OPRFS:
-        raise InputError(f"--oprf is {oprf!r}; it must be {' or '.join(shared_lookups.OPRFS)}.")
+    require_within("--count", count, 1, shared_layout.MAX_IDS)
+    require_within("--table-size", table_size, 2, shared_layout.MAX_ROWS)
+    if oprf not in shared_layout.OPRFS:
+        raise InputError(f"--oprf is {oprf!r}; it must be {' or '.join(shared_layout.OPRFS)}.")
     sketch = _Lookup(count, bits)
     table, ids = sketch.draw(bits, table_size), sketch.rng.integers(0, table_size, count)
     ids[: count // 4] = sketch.rng.choice(ids[count // 4 :], count // 4)

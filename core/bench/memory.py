@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 from obliq import _kernels
 from obliq.bench.case import Case, Figures, Trial
 from obliq.bench.sketch import require_within
-from obliq.compiler.lowering import arrays
-from obliq.compiler.lowering.assembler import Form, Wire
-from obliq.compiler.lowering.fixed import Context
+from obliq.compiler.lowering.assembler import Wire
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.oblivious_memory import arrays
 from obliq.errors import ObliqError, PeerError
-from obliq.runtime.encoding import Arrays
+from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan
+from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 from obliq.runtime.local import connected_pair
-from obliq.runtime.plan import InputSpec, Layer, Link, OutputSpec, Plan
 from obliq.runtime.stats import Stats
-from obliq.runtime.variant import Variant
 
 _MAX_COUNT = 2**13
 _MAX_TABLE_SIZE = 2**24
-# The checked stash is scanned in rows of this many entries.
+# The actively secure memory's stash is scanned in rows of this many entries.
 _STASH_ROW = 32
 _TIMEOUT = 3600.0
 
@@ -78,7 +78,7 @@ def memory(
     require_within("--count", count, 1, _MAX_COUNT)
     workload = _Workload.draw(count, index_bits, bits)
     if checked:
-        return _checked(workload)
+        return _actively_secure(workload)
     return _semi_honest(workload, access, period, link)
 
 
@@ -90,14 +90,9 @@ def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: 
     inputs: Arrays = {}
 
     def shared(values: _Integers) -> Wire:
-        share, own = _words(workload.rng, values.size), Wire(values.size, with_client=True)
-        form = Form("input", {"position": len(inputs)}, [])
-        assembler.emit([], [own], lambda _: form, kept=True)
+        share, own = _words(workload.rng, values.size), assembler.input(len(inputs), values.size)
         inputs[f"x{len(inputs)}"] = values - share
-        index = {"index": context.add_weight(share, narrow=False)}
-        return arrays.add(
-            context, own, assembler.modular("weight", [], own.size, index, local=True)
-        )
+        return assembler.add(own, assembler.weight(share))
 
     table = _signed(_words(workload.rng, access.length), bits)
     array = shared(table)
@@ -109,14 +104,14 @@ def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: 
 
     read: list[Wire] = []
     for turn in range(count):
-        address, value = (arrays.view(context, x, (1,), [1], turn) for x in (offsets, values))
+        address, value = (assembler.view(x, (1,), [1], turn) for x in (offsets, values))
         if read:
-            address = arrays.add(context, address, assembler.scale(read[-1], [stride]))
+            address = assembler.add(address, assembler.scale(read[-1], [stride]))
         read.append(arrays.read_copy(context, access, array, address))
-        change = arrays.add(context, value, read[-1], "sub")
+        change = assembler.subtract(value, read[-1])
         array = arrays.add_by_dpf(context, access, array, address, change)
-    total = arrays.total(context, array, access.length, 1)
-    context.reveal(arrays.join(context, [*read, total]), bits, 0)
+    total = assembler.total(array, access.length, 1)
+    assembler.reveal(assembler.join([*read, total]), bits, 0)
 
     registers, instructions = assembler.finish()
     plan = Plan(
@@ -133,10 +128,10 @@ def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: 
     )
     results = _signed(np.append(expected, table.sum()), bits)
     figures = _figures(workload, period, "traffic grows as the square root of the size")
-    return Case(Variant(plan, context.weights, {}), inputs, results, 0, count, figures)
+    return Case(Variant(plan, assembler.weights, {}), inputs, results, 0, count, figures)
 
 
-def _checked(workload: _Workload) -> Trial:
+def _actively_secure(workload: _Workload) -> Trial:
     """The paper's own protocol, on a memory that starts as zeros."""
     index_bits, bits, count = workload.index_bits, workload.bits, len(workload.values)
     # A refresh moves about as much as 100 entries of the stash do for every 2**14 rows.
@@ -148,7 +143,7 @@ def _checked(workload: _Workload) -> Trial:
     servers = _words(workload.rng, secrets.size).reshape(secrets.shape)
 
     def play(end: socket.socket, shares: _Integers, stats: Stats, *, server: bool) -> list[int]:
-        party = _kernels.CheckedMemory(end.fileno(), server=server, timeout=_TIMEOUT)
+        party = _kernels.ActiveMemory(end.fileno(), server=server, timeout=_TIMEOUT)
         own_offsets, own_values = shares.view(np.uint64).tolist()
         try:
             with stats.setup.timed():
@@ -172,7 +167,7 @@ def _checked(workload: _Workload) -> Trial:
                 found = client.result()
                 server.result()
             except (_kernels.LinkError, _kernels.CheatingError) as error:
-                raise PeerError(f"The checked memory stopped: {error}.") from error
+                raise PeerError(f"The actively secure memory stopped: {error}.") from error
             finally:
                 _hang_up(near)
         if found != expected.tolist():

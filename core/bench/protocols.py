@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 from obliq.bench.case import Case, Figures
 from obliq.bench.sketch import Sketch, require_within
-from obliq.runtime.plan import Link
+from obliq.plan import Link
+from obliq.plan import instructions as ops
 from obliq.runtime.stats import Phase, Stats
 
 _MAX_TABLE_SIZE = 4096
@@ -27,7 +28,7 @@ def rotl(link: Link, count: int = 65536, table_size: int = 256, bits: int = 32) 
     sketch, index_bits = Sketch(count, bits), _index_bits(table_size)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
     index = sketch.shared(indices, index_bits)
-    entries = sketch.emit("rotl", [index], [bits], bits=index_bits, tables=table.tolist())
+    entries = sketch.emit(ops.Rotl(index_bits, table.tolist()), [index], [bits])
     paper = _PAPER_ROTL_OFFLINE.get(table_size) if bits in (8, 16, 32, 64) else None
     online = 2 * index_bits + 4 * bits + 2
     case = sketch.finish(entries, bits, table[indices], link)
@@ -40,7 +41,7 @@ def flute(link: Link, count: int = 65536, table_size: int = 256, bits: int = 8) 
     require_within("--count times --bits", count * bits, 1, _MAX_RESULT_BITS)
     table, indices = sketch.draw(bits, 2**index_bits), sketch.rng.integers(0, table_size, count)
     index = [sketch.shared(indices >> place & 1, 1) for place in range(index_bits)]
-    entries = sketch.emit("flute", index, [1] * bits, table=table.tolist())
+    entries = sketch.emit(ops.Flute(table.tolist()), index, [1] * bits)
     # A revealed bit is signed.
     case = sketch.finish(entries, 1, -(table[indices, None] >> np.arange(bits) & 1), link)
     return _beside_the_paper(case, _PAPER_FLUTE.get(table_size))
@@ -51,11 +52,11 @@ def millionaires(link: Link, count: int = 65536, bits: int = 32) -> Case:
     sketch, ring = Sketch(count, bits), min(bits + 1, 64)
     own, other = sketch.draw(bits, count), sketch.draw(bits, count)
     numbers = [sketch.from_client(own, ring), sketch.from_server(other, ring)]
-    less = sketch.emit("negative", sketch.emit("sub", numbers, [ring]), [1], bits=ring)
+    less = sketch.emit(ops.Negative(ring), sketch.emit(ops.Sub(), numbers, [ring]), [1])
     if bits == ring:
         # The difference can overflow, but only where the signs differ, and then they decide.
         signs = [sketch.from_client(own >> 63, 1), sketch.from_server(other >> 63, 1)]
-        less = sketch.emit("flute", less + signs, [1], table=[0, 1, 1, 1, 0, 0, 0, 1])
+        less = sketch.emit(ops.Flute([0, 1, 1, 1, 0, 0, 0, 1]), less + signs, [1])
     case = sketch.finish(less, 1, -(own < other).astype(np.int64), link)
     return _beside_the_paper(case, _PAPER_MILLIONAIRES.get(bits))
 
@@ -73,7 +74,7 @@ def _beside_the_paper(case: Case, paper: tuple[float, float] | None) -> Case:
             found["paper_online_bits_each"] = paper[1]
         return found
 
-    opening = case.variant.plan.circuit.costs[-1].online_bytes + _HEADER_BYTES_OF_A_ROUND
+    opening = case.variant.plan.schedule.costs[-1].online_bytes + _HEADER_BYTES_OF_A_ROUND
     return replace(case, figures=figures, uncounted=Phase(bytes=opening, rounds=1))
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from obliq.bench.case import Case, Figures
 from obliq.bench.sketch import require_within
 from obliq.compiler.intersection import INPUT, intersection
-from obliq.compiler.keys import LIMBS, MAX_KEYS
-from obliq.compiler.lowering.key_layout import MAX_ENTRIES
-from obliq.runtime.plan import Link
+from obliq.compiler.lowering.lookups.key_layout import MAX_ENTRIES
+from obliq.hashing import LIMBS, MAX_KEYS
+from obliq.plan import Link
 from obliq.runtime.stats import Stats
 
 _MAX_COUNT = 2**14

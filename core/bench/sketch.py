@@ -6,18 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.bench.case import Case
 from obliq.errors import InputError
-from obliq.runtime.encoding import Arrays
-from obliq.runtime.plan import (
-    InputSpec,
-    Instruction,
-    Layer,
-    Link,
-    OutputSpec,
-    Plan,
-    Register,
-    Weights,
-)
-from obliq.runtime.variant import Variant
+from obliq.plan import InputSpec, Instruction, Layer, Link, OutputSpec, Plan, Register, Weights
+from obliq.plan import instructions as ops
+from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 
 _MAX_COUNT = 2**24
 
@@ -40,33 +32,31 @@ class Sketch:
     def draw(self, bits: int, size: int) -> _Integers:
         return self.rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), size)
 
-    def emit(
-        self, op: str, inputs: list[int], rings: list[int], **attributes: int | list[int]
-    ) -> list[int]:
+    def emit(self, operation: ops.Operation, inputs: list[int], rings: list[int]) -> list[int]:
         outputs = [len(self._registers) + place for place in range(len(rings))]
         self._registers += [Register(self._count, ring) for ring in rings]
-        self._instructions.append(Instruction(op, tuple(inputs), tuple(outputs), attributes, 0))
+        self._instructions.append(Instruction.of(operation, inputs, outputs))
         return outputs
 
     def from_client(self, values: _Integers, ring: int) -> int:
         self._inputs[f"x{len(self._inputs)}"] = values
-        return self.emit("input", [], [ring], position=len(self._inputs) - 1)[0]
+        return self.emit(ops.Input(len(self._inputs) - 1), [], [ring])[0]
 
     def from_server(self, values: _Integers, ring: int) -> int:
         self._weights.append(values)
-        return self.emit("weight", [], [ring], index=len(self._weights) - 1)[0]
+        return self.emit(ops.Weight(len(self._weights) - 1), [], [ring])[0]
 
     def shared(self, values: _Integers, ring: int) -> int:
         share = self.draw(ring, self._count)
         parts = [self.from_client(values - share, ring), self.from_server(share, ring)]
-        return self.emit("add", parts, [ring])[0]
+        return self.emit(ops.Add(), parts, [ring])[0]
 
     def finish(self, results: list[int], bits: int, expected: _Integers, link: Link) -> Case:
         """Opens `results` side by side."""
         size, joined = len(results) * self._count, len(self._registers)
         instructions = [
-            Instruction("concat", tuple(results), (joined,), {"outer": self._count}, 0),
-            Instruction("reveal", (joined,), (), {"position": 0, "bits": bits}, 0),
+            Instruction.of(ops.Concat(self._count), results, [joined]),
+            Instruction.of(ops.Reveal(0, bits), [joined], []),
         ]
         plan = Plan(
             registers=(*self._registers, Register(size, bits)),

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from obliq.bench.case import Figures, Trial
 from obliq.bench.sketch import require_within
 from obliq.errors import InputError, ObliqError
+from obliq.plan import Instruction, Layer, Link, OutputSpec, Plan, Register
+from obliq.plan import instructions as ops
+from obliq.plan.variant import Variant
 from obliq.runtime.local import run_locally
-from obliq.runtime.plan import Instruction, Layer, Link, OutputSpec, Plan, Register
 from obliq.runtime.stats import Phase, Stats
-from obliq.runtime.variant import Variant
 
 _MODULI = {"z64": 2**64, "p61": 2**61 - 1}
 _MAX_COUNT = 2**24
@@ -64,8 +65,8 @@ def _plan(count: int, field: str, link: Link) -> Plan:
     return Plan(
         registers=(Register(2 * count, 64),),
         instructions=(
-            Instruction("vole", (), (0,), {"weight": 0, "prime": int(field == "p61")}, 0),
-            Instruction("reveal", (0,), (), {"position": 0, "bits": 64}, 0),
+            Instruction.of(ops.Vole(weight=0, prime=field == "p61"), [], [0]),
+            Instruction.of(ops.Reveal(position=0, bits=64), [0], []),
         ),
         layers=(Layer("bench", "bench", 64, 0),),
         inputs=(),

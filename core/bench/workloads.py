@@ -9,13 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 from obliq.bench.case import Case
-from obliq.compiler.builder import MAX_CONSTANT_SIZE, Builder, check_size
-from obliq.compiler.evaluate import Array, evaluate
-from obliq.compiler.graph import Graph, Node, Origin, Output, Shape
 from obliq.compiler.pipeline import compile_graph
 from obliq.errors import InputError
-from obliq.runtime.plan import Link
-from obliq.runtime.variant import Variant
+from obliq.ir.builder import MAX_CONSTANT_SIZE, Builder, check_size
+from obliq.ir.evaluate import Array, evaluate
+from obliq.ir.graph import Graph, Node, Origin, Output, Shape
+from obliq.plan import Link
 
 # BERT-base's layer.
 _HIDDEN, _HEADS, _FEED_FORWARD = 768, 12, 3072
@@ -70,10 +69,9 @@ class _Network(Builder):
 
     def finish(self, result: Node, link: Link) -> Case:
         graph = Graph((self._input,), (Output("y", result, "float32"),))
-        compiled = compile_graph(graph, self._samples, {}, link)
+        variant = compile_graph(graph, self._samples, {}, link)
         inputs = self._samples[0]
         expected = evaluate(graph, inputs)["y"]
-        variant = Variant(compiled.plan, compiled.weights, compiled.error)
         tolerance = _TOLERANCE * float(np.abs(expected).max())
         return Case(variant, inputs, expected, tolerance, inputs["x"].size)
 

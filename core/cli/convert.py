@@ -13,11 +13,13 @@ from obliq.cli import options
 from obliq.cli.files import read_arrays
 from obliq.cli.terminal import say, step
 from obliq.errors import InputError
+from obliq.formatting import format_bytes
 from obliq.models.text_model import TextModel
-from obliq.runtime.bundle import Bundle, write_bundle
-from obliq.runtime.encoding import Arrays
-from obliq.runtime.plan import Link
-from obliq.runtime.report import build_report, format_bytes
+from obliq.plan import Link
+from obliq.plan.encoding import Arrays
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.folder import write_bundle
+from obliq.runtime.report.costs import build_report
 
 DEFAULT_BUCKETS = (16, 32, 64, 128)
 

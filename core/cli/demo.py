@@ -16,13 +16,13 @@ from obliq.cli.files import read_texts
 from obliq.cli.server_process import TIMEOUT, server_process
 from obliq.cli.terminal import format_stats, print_json, step
 from obliq.errors import InputError, ObliqError, PeerError
+from obliq.formatting import printable
 from obliq.models.cache import CachedModel
-from obliq.runtime.client import Session, connect
-from obliq.runtime.emulation import parse_link
-from obliq.runtime.ot import Backend, check_backend
-from obliq.runtime.plan import Link
+from obliq.plan import Link
+from obliq.runtime.client.session import Session, connect
+from obliq.runtime.network.emulation import parse_link
+from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.program import Program, load
-from obliq.runtime.report import printable
 from obliq.runtime.stats import Result
 from obliq.runtime.text import choose_bucket
 

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 from obliq.errors import InputError
-from obliq.runtime.encoding import Arrays
+from obliq.plan.encoding import Arrays
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (

@@ -9,9 +9,9 @@ import typer
 from obliq.cli import options
 from obliq.cli.files import replacing
 from obliq.cli.terminal import print_json, say
-from obliq.runtime.bundle import read_bundle
-from obliq.runtime.page import render_page
-from obliq.runtime.report import build_report
+from obliq.runtime.bundle.folder import read_bundle
+from obliq.runtime.report.costs import build_report
+from obliq.runtime.report.page import render_page
 from obliq.runtime.text import plan_for_tokens
 
 
@@ -24,15 +24,19 @@ def inspect(
     tokens: Annotated[
         int | None, typer.Option(min=1, help="Of a text model: the bucket for this many tokens.")
     ] = None,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Show the plan's instructions in place of the table.")
+    ] = False,
 ) -> None:
     """Show each layer's protocol, format and cost, and what is public."""
     bundle = read_bundle(folder)
-    report = build_report(bundle, plan_for_tokens(bundle.plans, tokens))
+    index = plan_for_tokens(bundle.plans, tokens)
+    report = build_report(bundle, index)
     if html:
         with replacing(html) as file:
             file.write(render_page(report, folder.resolve().name).encode())
         say(f"Wrote {html}")
     if json:
-        print_json(report.to_dict())
+        print_json(report.to_dict() | ({"plan": str(bundle.plans[index])} if plan else {}))
     else:
-        print(report)
+        print(bundle.plans[index] if plan else report)

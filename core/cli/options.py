@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 from obliq.errors import InputError
-from obliq.runtime.client import MAX_TIMEOUT
-from obliq.runtime.ot import Backend
-from obliq.runtime.plan import Link
+from obliq.plan import Link
+from obliq.runtime.client.session import MAX_TIMEOUT
+from obliq.runtime.network.ot import Backend
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 

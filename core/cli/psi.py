@@ -13,9 +13,9 @@ from obliq.cli.files import read_texts
 from obliq.cli.serve import serve_bundle
 from obliq.cli.terminal import format_stats, print_json, say, step
 from obliq.errors import InputError, PeerError
-from obliq.runtime.bundle import Bundle
-from obliq.runtime.client import connect
-from obliq.runtime.service import Limits
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.client.session import connect
+from obliq.runtime.server.service import Limits
 
 app = typer.Typer(
     no_args_is_help=True, help="Find the lines that two files share. Only the client learns them."
@@ -38,7 +38,7 @@ def serve(
 ) -> None:
     """Serve a set, without seeing the clients' items or which of them match."""
     from obliq.compiler.intersection import intersection, padded
-    from obliq.compiler.keys import digests, require_few_enough
+    from obliq.hashing import digests, require_few_enough
 
     def load() -> Bundle:
         items = _read_set(file)
@@ -70,7 +70,7 @@ def query(
 ) -> None:
     """Print the lines of FILE that the server has too, and learn nothing of its others."""
     from obliq.compiler.intersection import MAX_STRINGS, OUTPUT, is_intersection
-    from obliq.compiler.keys import digests
+    from obliq.hashing import digests
 
     items = _read_set(file)
     if len(items) > MAX_STRINGS:

@@ -14,14 +14,14 @@ from obliq.cli import options
 from obliq.cli.files import read_arrays, replacing, write_arrays
 from obliq.cli.terminal import format_stats, print_json, say, step
 from obliq.errors import InputError
-from obliq.runtime.client import Session, connect
-from obliq.runtime.encoding import Arrays
+from obliq.formatting import printable
+from obliq.plan.encoding import Arrays
+from obliq.runtime.client.session import Session, connect
 from obliq.runtime.local import run_locally
-from obliq.runtime.ot import Backend
+from obliq.runtime.network.ot import Backend
+from obliq.runtime.network.wire import PHASE_TIMEOUT
 from obliq.runtime.program import Program, load
-from obliq.runtime.report import printable
 from obliq.runtime.stats import Result
-from obliq.runtime.wire import PHASE_TIMEOUT
 
 _Input = Annotated[
     Path | None, typer.Option("--input", metavar="X.npz", help="One array for each input name.")

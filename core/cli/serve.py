@@ -15,14 +15,16 @@ from typing import Annotated
 import typer
 from obliq.cli import options
 from obliq.cli.terminal import step
-from obliq.runtime import memory, tls
-from obliq.runtime.address import Address
-from obliq.runtime.bundle import Bundle, read_bundle
-from obliq.runtime.ot import Backend, check_backend
-from obliq.runtime.public import fingerprint
-from obliq.runtime.server import Server, check_exposure
-from obliq.runtime.service import Limits, Service
-from obliq.runtime.telemetry import LOGGER, log, serve_metrics
+from obliq.runtime import budget
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.folder import read_bundle
+from obliq.runtime.bundle.public import fingerprint
+from obliq.runtime.network import tls
+from obliq.runtime.network.address import Address
+from obliq.runtime.network.ot import Backend, check_backend
+from obliq.runtime.server.listener import Server, check_exposure
+from obliq.runtime.server.service import Limits, Service
+from obliq.runtime.server.telemetry import LOGGER, log, serve_metrics
 
 
 def serve(
@@ -95,14 +97,14 @@ def serve_bundle(
     address, metrics_address = Address.parse(listen), Address.parse(metrics) if metrics else None
     for exposed in filter(None, (address, metrics_address)):
         check_exposure(exposed, context, insecure)
-    memory_bytes = options.parse_size(max_memory) if max_memory else memory.default_limit()
+    memory_bytes = options.parse_size(max_memory) if max_memory else budget.default_limit()
     limits = Limits(max_sessions, memory_bytes, **more_limits)
     # Before the slow loading, so that a taken port is reported at once.
     for wanted in filter(None, (address, metrics_address)):
         wanted.listen().close()
     with step("Loading the model"):
         service = Service(load(), context, limits, ot)
-    memory.return_to_system()
+    budget.return_to_system()
     LOGGER.addHandler(logging.StreamHandler(sys.stderr))
     LOGGER.setLevel(logging.INFO)
     with ExitStack() as resources:

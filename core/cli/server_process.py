@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from obliq.errors import PeerError
-from obliq.runtime.ot import Backend
+from obliq.runtime.network.ot import Backend
 
 # The child is ours and its end closes the socket, so a slow machine need not time out.
 TIMEOUT = 86_400

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from obliq.runtime.report import format_bytes, printable
+from obliq.formatting import format_bytes, printable
 from obliq.runtime.stats import Phase, Stats
 from rich import progress
 from rich.console import Console

@@ -18,7 +18,7 @@ namespace py = pybind11;
 
 namespace obliq {
 
-void bind_checked_memory(py::module_& module);  // in checked.cpp
+void bind_active_memory(py::module_& module);  // in active.cpp
 
 namespace {
 
@@ -48,9 +48,9 @@ auto interruptible(Work work, double seconds = INFINITY) {
   return work();
 }
 
-std::shared_ptr<Circuit> make_circuit(const py::sequence& registers,
-                                      const py::sequence& instructions, bool few_bytes,
-                                      double seconds) {
+std::shared_ptr<Schedule> make_circuit(const py::sequence& registers,
+                                       const py::sequence& instructions, bool few_bytes,
+                                       double seconds) {
   using Attribute = std::variant<i64, std::vector<i64>>;
   using Indices = std::vector<size_t>;
   using Entry = std::tuple<std::string, Indices, Indices, py::object>;
@@ -72,7 +72,7 @@ std::shared_ptr<Circuit> make_circuit(const py::sequence& registers,
   }
   return interruptible(
       [&] {
-        return std::make_shared<Circuit>(std::move(values), std::move(statements), few_bytes);
+        return std::make_shared<Schedule>(std::move(values), std::move(statements), few_bytes);
       },
       seconds);
 }
@@ -178,19 +178,19 @@ void bind_circuit(py::module_& module) {
       .def_readonly("offline_bytes", &Cost::offline_bytes)
       .def_readonly("online_bytes", &Cost::online_bytes)
       .def_readonly("rounds", &Cost::rounds);
-  py::class_<Circuit, std::shared_ptr<Circuit>>(module, "Circuit")
+  py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule")
       .def(py::init(&make_circuit), py::arg("registers"), py::arg("instructions"), py::kw_only(),
            py::arg("few_bytes"), py::arg("seconds") = INFINITY)
-      .def_property_readonly("costs", &Circuit::costs)
+      .def_property_readonly("costs", &Schedule::costs)
       .def_property_readonly("offline",
-                             [](const Circuit& self) { return self.offline().traffic(); })
-      .def_property_readonly("online", &Circuit::online)
-      .def_property_readonly("stock_bytes", &Circuit::stock_bytes)
-      .def_property_readonly("input_sizes", &Circuit::input_sizes)
-      .def_property_readonly("output_sizes", &Circuit::output_sizes)
+                             [](const Schedule& self) { return self.offline().traffic(); })
+      .def_property_readonly("online", &Schedule::online)
+      .def_property_readonly("stock_bytes", &Schedule::stock_bytes)
+      .def_property_readonly("input_sizes", &Schedule::input_sizes)
+      .def_property_readonly("output_sizes", &Schedule::output_sizes)
       .def(
           "simulate",
-          [](const Circuit& self, const std::vector<py::array>& arrays,
+          [](const Schedule& self, const std::vector<py::array>& arrays,
              const std::vector<Integers>& inputs) {
             const auto weights = weights_of(arrays);
             const auto spans = spans_of(inputs);
@@ -200,18 +200,19 @@ void bind_circuit(py::module_& module) {
             return arrays_of(party.outputs);
           },
           py::arg("weights"), py::arg("inputs"));
-  py::class_<Model, std::shared_ptr<Model>>(module, "Model")
-      .def(py::init([](std::shared_ptr<Circuit> circuit, const std::vector<py::array>& arrays) {
+  py::class_<EncodedWeights, std::shared_ptr<EncodedWeights>>(module, "EncodedWeights")
+      .def(py::init([](std::shared_ptr<Schedule> schedule, const std::vector<py::array>& arrays) {
              const std::shared_ptr<const void> owner(new std::vector(arrays), [](auto* kept) {
                const py::gil_scoped_acquire acquire;
                delete kept;
              });
              auto weights = weights_of(arrays);
              return interruptible([&] {
-               return std::make_shared<Model>(std::move(circuit), std::move(weights), owner);
+               return std::make_shared<EncodedWeights>(std::move(schedule), std::move(weights),
+                                                       owner);
              });
            }),
-           py::arg("circuit").none(false), py::arg("weights"));
+           py::arg("schedule").none(false), py::arg("weights"));
 }
 
 void bind_tls(py::module_& module) {
@@ -236,23 +237,25 @@ void bind_session(py::module_& module) {
            })
       .def(
           "prepare",
-          [](Session& self, const std::shared_ptr<Circuit>& circuit,
-             const std::shared_ptr<Model>& model, const py::object& progress) {
-            Stock stock = supervised(self, progress, [&] { return self.prepare(circuit, model); });
+          [](Session& self, const std::shared_ptr<Schedule>& schedule,
+             const std::shared_ptr<EncodedWeights>& weights, const py::object& progress) {
+            Stock stock =
+                supervised(self, progress, [&] { return self.prepare(schedule, weights); });
             if (!progress.is_none()) progress(1.0);
             return std::pair(std::move(stock), self.traffic());
           },
-          py::arg("circuit").none(false), py::arg("model"), py::arg("progress") = py::none())
+          py::arg("schedule").none(false), py::arg("weights"), py::arg("progress") = py::none())
       .def(
           "prepare_many",
-          [](Session& self, const std::shared_ptr<Circuit>& circuit,
-             const std::shared_ptr<Model>& model, size_t queries, const py::object& progress) {
+          [](Session& self, const std::shared_ptr<Schedule>& schedule,
+             const std::shared_ptr<EncodedWeights>& weights, size_t queries,
+             const py::object& progress) {
             auto stocks = supervised(self, progress,
-                                     [&] { return self.prepare_many(circuit, model, queries); });
+                                     [&] { return self.prepare_many(schedule, weights, queries); });
             if (!progress.is_none()) progress(1.0);
             return std::pair(std::move(stocks), self.traffic());
           },
-          py::arg("circuit").none(false), py::arg("model"), py::arg("queries"),
+          py::arg("schedule").none(false), py::arg("weights"), py::arg("queries"),
           py::arg("progress") = py::none())
       .def(
           "draw_cots",
@@ -293,7 +296,7 @@ PYBIND11_MODULE(_kernels, module) {
   obliq::bind_circuit(module);
   obliq::bind_tls(module);
   obliq::bind_session(module);
-  obliq::bind_checked_memory(module);
+  obliq::bind_active_memory(module);
   module.def("instruction_sets", &obliq::simd::instruction_sets);
   module.def("use_instruction_set", &obliq::simd::use_instruction_set, py::arg("name"));
   module.def("set_threads", &obliq::set_thread_count, py::arg("count"));

@@ -65,35 +65,35 @@ void Session::generate(const OfflineSchedule& schedule, std::span<Correlations> 
   });
 }
 
-std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Circuit>& circuit,
-                                         const std::shared_ptr<const Model>& model,
+std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& schedule,
+                                         const std::shared_ptr<const EncodedWeights>& weights,
                                          size_t queries) {
-  require(role_ == Role::kServer ? model && model->circuit == circuit : !model,
-          "the server, and only the server, needs the model of this plan");
+  require(role_ == Role::kServer ? weights && weights->schedule == schedule : !weights,
+          "the server, and only the server, needs the weights of this plan");
   require(queries >= 1 && queries <= kMaxTogether, "1 to 64 queries can be prepared together");
   static std::atomic<u64> serials;
   const std::lock_guard lock(busy_);
-  const auto encoded = model ? std::span(model->encoded) : std::span<const std::any>();
+  const auto encoded = weights ? std::span(weights->encoded) : std::span<const std::any>();
   std::vector<Correlations> all;
   for (size_t query = 0; query < queries; ++query) {
-    std::ranges::move(circuit->correlations(encoded), std::back_inserter(all));
+    std::ranges::move(schedule->correlations(encoded), std::back_inserter(all));
   }
   if (queries == 1 && backend_ == ot::Backend::kAutomatic) {
-    generate(circuit->offline(), all, 1);
+    generate(schedule->offline(), all, 1);
   } else {
-    generate(circuit->offline().together(queries, backend_), all, queries);
+    generate(schedule->offline().together(queries, backend_), all, queries);
   }
 
   std::vector<Stock> stocks(queries);
   const size_t each = all.size() / queries;
   for (size_t query = 0; query < queries; ++query) {
     Stock& stock = stocks[query];
-    stock.circuit = circuit;
-    stock.model = model;
+    stock.schedule = schedule;
+    stock.weights = weights;
     stock.serial = ++serials;
     std::ranges::move(std::span(all).subspan(query * each, each),
                       std::back_inserter(stock.correlations));
-    prepared_.emplace_back(circuit.get(), stock.serial);
+    prepared_.emplace_back(schedule.get(), stock.serial);
   }
   return stocks;
 }
@@ -113,24 +113,24 @@ DrawnCots Session::draw_cots(size_t count) {
 std::vector<std::vector<i64>> Session::run(Stock& stock,
                                            std::span<const std::span<const i64>> inputs) {
   const std::lock_guard lock(busy_);
-  require(stock.circuit != nullptr, "this stock has been used; prepare a new one");
+  require(stock.schedule != nullptr, "this stock has been used; prepare a new one");
   const auto oldest = std::ranges::find_if(
-      prepared_, [&](const auto& entry) { return entry.first == stock.circuit.get(); });
+      prepared_, [&](const auto& entry) { return entry.first == stock.schedule.get(); });
   require(oldest != prepared_.end() && oldest->second == stock.serial,
           "stocks must run on the session that prepared them, in the same order");
-  if (role_ == Role::kClient) stock.circuit->check_inputs(inputs);
+  if (role_ == Role::kClient) stock.schedule->check_inputs(inputs);
   prepared_.erase(oldest);
   Stock taken = std::exchange(stock, {});
 
   Party party{role_, {}, inputs};
   std::span<const std::any> encoded;
-  if (taken.model) {
-    party.weights = taken.model->weights;
-    encoded = taken.model->encoded;
+  if (taken.weights) {
+    party.weights = taken.weights->plain;
+    encoded = taken.weights->encoded;
   }
-  run_phase(taken.circuit->online().bytes, 1, [&] {
+  run_phase(taken.schedule->online().bytes, 1, [&] {
     Flight flight(channel_, 0);
-    taken.circuit->run(party, flight, std::move(taken.correlations), encoded);
+    taken.schedule->run(party, flight, std::move(taken.correlations), encoded);
   });
   if (party.placement_failed) throw PlacementError();
   return std::move(party.outputs);

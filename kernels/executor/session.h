@@ -1,7 +1,7 @@
 // One party's end of a connection: set-up once, then an offline and an online phase per query.
 #pragma once
 
-#include "executor/circuit.h"
+#include "executor/schedule.h"
 
 namespace obliq {
 
@@ -14,25 +14,25 @@ struct PlacementError : std::runtime_error {
 };
 
 // The server's weights, encoded once for all sessions.
-struct Model {
+struct EncodedWeights {
   // `owner` keeps the weights' memory alive.
-  Model(std::shared_ptr<const Circuit> own_circuit, std::vector<Weight> own_weights,
-        std::shared_ptr<const void> own_owner)
-      : circuit(std::move(own_circuit)),
-        weights(std::move(own_weights)),
+  EncodedWeights(std::shared_ptr<const Schedule> own_schedule, std::vector<Weight> own_weights,
+                 std::shared_ptr<const void> own_owner)
+      : schedule(std::move(own_schedule)),
+        plain(std::move(own_weights)),
         owner(std::move(own_owner)),
-        encoded(circuit->encode(weights)) {}
+        encoded(schedule->encode(plain)) {}
 
-  std::shared_ptr<const Circuit> circuit;
-  std::vector<Weight> weights;
+  std::shared_ptr<const Schedule> schedule;
+  std::vector<Weight> plain;
   std::shared_ptr<const void> owner;
   std::vector<std::any> encoded;
 };
 
 // The correlations of one query. It cannot be copied, and running the query empties it.
 struct Stock {
-  std::shared_ptr<const Circuit> circuit;
-  std::shared_ptr<const Model> model;
+  std::shared_ptr<const Schedule> schedule;
+  std::shared_ptr<const EncodedWeights> weights;
   std::vector<Correlations> correlations;
   // Its place among all the stocks of this process. The peer pairs stocks by order alone.
   u64 serial = 0;
@@ -64,11 +64,12 @@ class Session {
 
   // Each throws LinkError. An error that leaves the parties out of step ends the session.
   void setup();
-  std::vector<Stock> prepare_many(const std::shared_ptr<const Circuit>& circuit,
-                                  const std::shared_ptr<const Model>& model, size_t queries);
-  Stock prepare(const std::shared_ptr<const Circuit>& circuit,
-                const std::shared_ptr<const Model>& model) {
-    return std::move(prepare_many(circuit, model, 1).front());
+  std::vector<Stock> prepare_many(const std::shared_ptr<const Schedule>& schedule,
+                                  const std::shared_ptr<const EncodedWeights>& weights,
+                                  size_t queries);
+  Stock prepare(const std::shared_ptr<const Schedule>& schedule,
+                const std::shared_ptr<const EncodedWeights>& weights) {
+    return std::move(prepare_many(schedule, weights, 1).front());
   }
   // An offline phase of nothing but COTs, to measure and test the back ends. It hands out the
   // connection's delta, so no phase can follow.
@@ -94,7 +95,7 @@ class Session {
   std::mutex busy_;
   std::optional<ot::Seeds> seeds_;
   u64 streams_used_ = 0;
-  std::vector<std::pair<const Circuit*, u64>> prepared_;  // the stocks not yet run
+  std::vector<std::pair<const Schedule*, u64>> prepared_;  // the stocks not yet run
   std::atomic<double> progress_ = 0;
 };
 

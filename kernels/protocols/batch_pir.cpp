@@ -14,15 +14,15 @@ BatchPir::BatchPir(const Shape& shape)
     : shape_(shape),
       digits_(ceil_div(shape.entry_bits, Selection::kMaxBits)),
       digit_bits_(ceil_div(shape.entry_bits, digits_)),
-      record_(1 + checked_product({shape.columns, digits_})),
+      record_(1 + bounded_product({shape.columns, digits_})),
       selection_(selection_shape()) {}
 
 Selection::Shape BatchPir::selection_shape() const {
-  checked_product({lanes(), shape_.hashing.positions});
-  checked_product({lanes(), size_t{1} << choice_bits(), record_});
+  bounded_product({lanes(), shape_.hashing.positions});
+  bounded_product({lanes(), size_t{1} << choice_bits(), record_});
   const size_t values = shape_.candidates * record_;
   const size_t groups = ceil_div(lanes(), Selection::kDegree / shape_.width);
-  checked_product({groups, steps() + ceil_div(values, shape_.width), Selection::kDegree});
+  bounded_product({groups, steps() + ceil_div(values, shape_.width), Selection::kDegree});
   const auto number_bits = static_cast<unsigned>(std::bit_width(shape_.hashing.rows - 1));
   return {lanes(), steps(), values, shape_.width, std::max(digit_bits_, number_bits)};
 }

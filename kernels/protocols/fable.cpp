@@ -25,16 +25,16 @@ class Fable : public Instruction {
     const Register& ids = operands.in[0];
     require(!ids.holders.server, "the ids must be the client's own");
     require(ids.size % groups_ == 0 &&
-                operands.out[0].size == checked_product({groups_, buckets_.count(), columns_}) &&
-                operands.out[1].size == checked_product({ids.size, buckets_.count()}),
+                operands.out[0].size == bounded_product({groups_, buckets_.count(), columns_}) &&
+                operands.out[1].size == bounded_product({ids.size, buckets_.count()}),
             "wrong size");
-    checked_product({rows_, columns_});
+    bounded_product({rows_, columns_});
     operands.rows_left -= rows_;
     id_ring_ = ids.ring;
     ring_ = operands.out[0].ring;
     operands.out[1].holders = {true, false};
     choose_layout();
-    checked_product({groups_, layout_.inputs + layout_.outputs, degree()});
+    bounded_product({groups_, layout_.inputs + layout_.outputs, degree()});
   }
 
   const char* protocol() const override { return "fable"; }

@@ -6,7 +6,7 @@ void require(bool condition, const char* problem) {
   if (!condition) throw PlanError(problem);
 }
 
-size_t checked_product(std::initializer_list<size_t> factors) {
+size_t bounded_product(std::initializer_list<size_t> factors) {
   size_t product = 1;
   for (const size_t factor : factors) {
     require(factor <= Register::kMaxSize && product * factor <= Register::kMaxSize,

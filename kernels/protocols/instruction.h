@@ -41,7 +41,7 @@ struct Operands {
 
 // Throws PlanError.
 void require(bool condition, const char* problem);
-size_t checked_product(std::initializer_list<size_t> factors);
+size_t bounded_product(std::initializer_list<size_t> factors);
 
 struct Weight {
   std::span<const i16> narrow;

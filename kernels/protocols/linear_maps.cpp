@@ -42,7 +42,7 @@ class View : public LinearMap {
     for (size_t axis = 0; axis < shape_.size(); ++axis) {
       require(shape_[axis] > 0 && strides_[axis] >= -kLimit && strides_[axis] <= kLimit,
               "bad axis");
-      size = checked_product({size, static_cast<size_t>(shape_[axis])});
+      size = bounded_product({size, static_cast<size_t>(shape_[axis])});
       (strides_[axis] < 0 ? lowest : highest) += (shape_[axis] - 1) * strides_[axis];
     }
     require(size == size_, "wrong size");
@@ -78,7 +78,7 @@ class AlongAxis : public LinearMap {
         outer_(operands.number("outer", 1)),
         length_(operands.number("length", 1)),
         inner_(operands.number("inner", 1)) {
-    require(operands.in[0].size == checked_product({outer_, length_, inner_}), "wrong size");
+    require(operands.in[0].size == bounded_product({outer_, length_, inner_}), "wrong size");
   }
 
   size_t outer_;
@@ -89,7 +89,7 @@ class AlongAxis : public LinearMap {
 class Take : public AlongAxis {
  public:
   explicit Take(Operands& operands) : AlongAxis(operands), indices_(operands.list("indices")) {
-    require(size_ == checked_product({outer_, indices_.size(), inner_}), "wrong size");
+    require(size_ == bounded_product({outer_, indices_.size(), inner_}), "wrong size");
     for (const i64 index : indices_) require(static_cast<u64>(index) < length_, "bad index");
   }
   void simulate(Frame& frame) const override {

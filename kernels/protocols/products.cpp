@@ -131,10 +131,10 @@ class Multiply : public Product {
 MatrixShape matrix_shape(const Operands& operands, const MatrixShape& dimensions) {
   const auto [batch, rows, inner, columns, ring] = dimensions;
   require(ring <= MatrixPacking::kMaxRing, "a matrix product's ring has at most 56 bits");
-  require(operands.in[0].size == checked_product({batch, rows, inner}) &&
-              operands.out[0].size == checked_product({batch, rows, columns}),
+  require(operands.in[0].size == bounded_product({batch, rows, inner}) &&
+              operands.out[0].size == bounded_product({batch, rows, columns}),
           "wrong size");
-  checked_product({batch, inner, columns});
+  bounded_product({batch, inner, columns});
   return dimensions;
 }
 

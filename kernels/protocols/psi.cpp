@@ -46,20 +46,20 @@ class Psi : public Instruction {
     require(layout_.buckets >= 3 || (layout_.buckets == 1 && per_group_ == 1),
             "several strings need at least three buckets");
     require(per_group_ <= layout_.buckets, "there are more strings than buckets");
-    require(hashes.size == checked_product({groups_, per_group_, kKeyLimbs}) &&
-                operands.out[0].size == checked_product({groups_, layout_.buckets}) &&
-                operands.out[1].size == checked_product({all_buckets(), per_group_}),
+    require(hashes.size == bounded_product({groups_, per_group_, kKeyLimbs}) &&
+                operands.out[0].size == bounded_product({groups_, layout_.buckets}) &&
+                operands.out[1].size == bounded_product({all_buckets(), per_group_}),
             "wrong size");
     operands.out[1].holders = {true, false};
     if (has_rows()) {
       table_ = operands.number("table", 0);
       ring_ = operands.out[2].ring;
-      require(operands.out[2].size == checked_product({all_buckets(), layout_.columns}),
+      require(operands.out[2].size == bounded_product({all_buckets(), layout_.columns}),
               "wrong size");
     }
-    checked_product({count_, std::max(layout_.columns, kKeyLimbs)});
-    checked_product({all_buckets(), layout_.partitions, layout_.values()});
-    checked_product({groups_, layout_.cells + KeyLayout::kSlab * layout_.slabs(), kDegree});
+    bounded_product({count_, std::max(layout_.columns, kKeyLimbs)});
+    bounded_product({all_buckets(), layout_.partitions, layout_.values()});
+    bounded_product({groups_, layout_.cells + KeyLayout::kSlab * layout_.slabs(), kDegree});
   }
 
   const char* protocol() const override { return "psi"; }

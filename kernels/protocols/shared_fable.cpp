@@ -39,9 +39,9 @@ BatchPir::Shape shape_of(const Operands& operands, unsigned id_bits) {
   hashing.dummies = shape.count;
   hashing.buckets = operands.number("buckets", shape.count, kMaxBuckets);
   hashing.homes = std::min<size_t>(shape.count, 3);
-  hashing.positions = checked_product({operands.number("steps", 1), shape.candidates});
-  checked_product({hashing.rows, shape.columns});
-  require(operands.out[0].size == checked_product({shape.count, shape.columns}), "wrong size");
+  hashing.positions = bounded_product({operands.number("steps", 1), shape.candidates});
+  bounded_product({hashing.rows, shape.columns});
+  require(operands.out[0].size == bounded_product({shape.count, shape.columns}), "wrong size");
   return shape;
 }
 

@@ -88,7 +88,7 @@ class OneHotRows : public Instruction {
   explicit OneHotRows(Operands& operands) : classes_(operands.number("classes", 1)) {
     operands.require_counts(1, 1);
     require(!operands.in[0].holders.server, "the ids must be the client's own");
-    require(operands.out[0].size == checked_product({operands.in[0].size, classes_}), "wrong size");
+    require(operands.out[0].size == bounded_product({operands.in[0].size, classes_}), "wrong size");
     ring_ = operands.in[0].ring;
     operands.out[0].holders = {true, false};
   }

@@ -93,8 +93,8 @@ class LpnLinear : public FromVole {
     operands.number("batch", 1, 1);
     ring_ = operands.out[0].ring;
     require(operands.in[0].ring >= ring_, "an operand's ring is too narrow");
-    require(operands.in[0].size == checked_product({rows_, inner_}) &&
-                operands.out[0].size == checked_product({rows_, columns_}),
+    require(operands.in[0].size == bounded_product({rows_, inner_}) &&
+                operands.out[0].size == bounded_product({rows_, columns_}),
             "wrong size");
   }
   size_t rounds() const override { return 1; }

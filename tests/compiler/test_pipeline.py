@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from obliq.compiler import pipeline
-from obliq.compiler.builder import Builder
-from obliq.compiler.graph import Graph, Origin, Output
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Graph, Origin, Output
 from support.graphs import Compiled, secret
 
 

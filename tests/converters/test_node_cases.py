@@ -5,11 +5,11 @@ import random
 import numpy as np
 import obliq
 import pytest
-from obliq.compiler.evaluate import evaluate
 from obliq.compiler.passes import simplify
-from obliq.compiler.verify import verify
 from obliq.converters import convert
 from obliq.converters.registry import RULES
+from obliq.ir.evaluate import evaluate
+from obliq.ir.verify import verify
 from support.onnx_node_cases import node_cases
 
 TOLERANCE = 0.01

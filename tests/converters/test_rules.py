@@ -5,8 +5,8 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from obliq.compiler.evaluate import evaluate
 from obliq.converters import convert
+from obliq.ir.evaluate import evaluate
 from onnx import helper
 from support.onnx_models import assert_close, float_outputs, model, normal, simplified
 

@@ -60,7 +60,7 @@ def test_a_wrong_result_is_an_error(monkeypatch, name, options):
 def test_a_lone_nonlinear_layer_runs_on_shared_data(name):
     plan = make_case(name, "lan", size="4x8").variant.plan
     assert {"input", "weight"} <= {instruction.op for instruction in plan.instructions}
-    assert any(cost.protocol in ("rotl", "millionaires") for cost in plan.circuit.costs)
+    assert any(cost.protocol in ("rotl", "millionaires") for cost in plan.schedule.costs)
 
 
 @pytest.mark.parametrize(

@@ -87,26 +87,27 @@ class Parties:
         self.setup_traffic, _ = self.together(self.client.setup, self.server.setup)
         return self
 
-    def prepare(self, circuit, model):
+    def prepare(self, schedule, model):
         """Returns the client's stock and the server's."""
         results = self.together(
-            lambda: self.client.prepare(circuit, None), lambda: self.server.prepare(circuit, model)
+            lambda: self.client.prepare(schedule, None),
+            lambda: self.server.prepare(schedule, model),
         )
-        assert all(same_traffic(traffic, circuit.offline) for _, traffic in results)
+        assert all(same_traffic(traffic, schedule.offline) for _, traffic in results)
         return [stock for stock, _ in results]
 
-    def run(self, circuit, stocks, inputs):
+    def run(self, schedule, stocks, inputs):
         (outputs, traffic), (server_outputs, server_traffic) = self.together(
             lambda: self.client.run(stocks[0], inputs), lambda: self.server.run(stocks[1], [])
         )
-        assert same_traffic(traffic, circuit.online) and same_traffic(traffic, server_traffic)
+        assert same_traffic(traffic, schedule.online) and same_traffic(traffic, server_traffic)
         assert server_outputs == []
         return outputs
 
     def query(self, sketch, few_bytes=False):
-        circuit = sketch.circuit(few_bytes)
-        stocks = self.prepare(circuit, _kernels.Model(circuit, sketch.weights))
-        return self.run(circuit, stocks, sketch.inputs)
+        schedule = sketch.schedule(few_bytes)
+        stocks = self.prepare(schedule, _kernels.EncodedWeights(schedule, sketch.weights))
+        return self.run(schedule, stocks, sketch.inputs)
 
     def together(self, client_call, server_call):
         served = self._pool.submit(self._guarded, server_call)

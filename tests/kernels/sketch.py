@@ -57,11 +57,11 @@ class Sketch:
             self.emit("reveal", [register], position=position, bits=self.registers[register][1])
         return self
 
-    def circuit(self, few_bytes=False):
-        return _kernels.Circuit(self.registers, self.instructions, few_bytes=few_bytes)
+    def schedule(self, few_bytes=False):
+        return _kernels.Schedule(self.registers, self.instructions, few_bytes=few_bytes)
 
     def simulate(self):
-        return self.circuit().simulate(self.weights, self.inputs)
+        return self.schedule().simulate(self.weights, self.inputs)
 
 
 def every_instruction(data, weights, size=64):

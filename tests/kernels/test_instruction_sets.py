@@ -24,12 +24,12 @@ def test_each_path_agrees_with_the_portable_one(portable_outputs, instruction_se
 
 
 def test_one_path_can_finish_what_another_prepared(portable_outputs, parties, instruction_set):
-    circuit = SKETCH.circuit()
-    model = _kernels.Model(circuit, SKETCH.weights)
+    schedule = SKETCH.schedule()
+    model = _kernels.EncodedWeights(schedule, SKETCH.weights)
     _kernels.use_instruction_set(_kernels.instruction_sets()[-1])
-    stocks = parties.prepare(circuit, model)
+    stocks = parties.prepare(schedule, model)
     _kernels.use_instruction_set(instruction_set)
-    outputs = parties.run(circuit, stocks, SKETCH.inputs)
+    outputs = parties.run(schedule, stocks, SKETCH.inputs)
     assert_array_equal(np.concatenate(outputs), portable_outputs)
 
 

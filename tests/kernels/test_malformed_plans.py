@@ -58,7 +58,7 @@ def test_a_bad_attribute_is_named(op, change, message):
     s = valid()
     first(s, op)[3].update(change)
     with pytest.raises(_kernels.PlanError, match=rf"\({op}\).*{message}"):
-        s.circuit()
+        s.schedule()
 
 
 def test_every_attribute_and_operand_is_required():
@@ -71,7 +71,7 @@ def test_every_attribute_and_operand_is_required():
             s = valid()
             s.instructions[index] = instruction
             with pytest.raises(_kernels.PlanError, match=f"instruction {index} "):
-                s.circuit()
+                s.schedule()
 
 
 ENTER = ("input", [], [0], {"position": 0})
@@ -97,7 +97,7 @@ ENTER = ("input", [], [0], {"position": 0})
 )
 def test_bad_structure(registers, instructions):
     with pytest.raises(_kernels.PlanError):
-        _kernels.Circuit(registers, instructions, few_bytes=False)
+        _kernels.Schedule(registers, instructions, few_bytes=False)
 
 
 @pytest.mark.parametrize("holder", ["both", "server"])
@@ -105,7 +105,7 @@ def test_ids_must_be_the_clients_own(holder):
     s = Sketch()
     s.emit("one_hot", [s.value([1], 8, holder)], (4, 8), classes=4)
     with pytest.raises(_kernels.PlanError, match="client's own"):
-        s.circuit()
+        s.schedule()
 
 
 def huge_lookups(count, groups):
@@ -120,7 +120,7 @@ def huge_lookups(count, groups):
 @pytest.mark.parametrize(("count", "groups"), [(3, 1), (1, 2**25)], ids=["memory", "overflow"])
 def test_a_short_plan_cannot_ask_for_unbounded_tables(count, groups):
     with pytest.raises(_kernels.PlanError):
-        huge_lookups(count, groups).circuit()
+        huge_lookups(count, groups).schedule()
 
 
 @pytest.mark.parametrize(
@@ -138,16 +138,16 @@ def test_a_short_plan_cannot_ask_for_unbounded_tables(count, groups):
 def test_weights_must_fit(spoil):
     s = valid()
     with pytest.raises(_kernels.PlanError, match="weights"):
-        _kernels.Model(s.circuit(), spoil(s.weights))
+        _kernels.EncodedWeights(s.schedule(), spoil(s.weights))
     with pytest.raises(_kernels.PlanError, match="weights"):
-        s.circuit().simulate(spoil(s.weights), s.inputs)
+        s.schedule().simulate(spoil(s.weights), s.inputs)
 
 
 def test_inputs_must_fit():
     s = valid()
     for inputs in (s.inputs[:-1], s.inputs[::-1], [*s.inputs, s.inputs[0]]):
         with pytest.raises(_kernels.PlanError, match="inputs"):
-            s.circuit().simulate(s.weights, inputs)
+            s.schedule().simulate(s.weights, inputs)
 
 
 NUMBERS = st.integers(-1, 66) | st.sampled_from([4096, LIMIT, 2**32, 2**63 - 1, -(2**63)])

@@ -101,7 +101,7 @@ def test_only_a_party_with_a_share_sends_a_copy(parties, holder):
     s, (arrays, indices) = Sketch(), example(1, 1000, 1, 32)
     (rows,) = parties.query(s.reveal(read(s, arrays, indices, 32, holder)))
     assert_array_equal(rows, arrays[0, indices[0], 0])
-    refresh = next(cost for cost in s.circuit().costs if cost.protocol == "dpf")
+    refresh = next(cost for cost in s.schedule().costs if cost.protocol == "dpf")
     assert refresh.online_bytes == (8000 if holder == "both" else 4000)
 
 
@@ -131,7 +131,7 @@ def test_a_bad_attribute_is_named(op, change, message):
     s = everything(0, 0)
     next(step for step in s.instructions if step[0] == op)[3].update(change)
     with pytest.raises(_kernels.PlanError, match=rf"\({op}\).*{message}"):
-        s.circuit()
+        s.schedule()
 
 
 def test_every_operand_must_be_wide_enough():
@@ -143,7 +143,7 @@ def test_every_operand_must_be_wide_enough():
             s.instructions[at][1][place] = len(s.registers) - 1
             s.instructions.insert(0, s.instructions.pop())
             with pytest.raises(_kernels.PlanError, match=rf"\({op}\).*too narrow"):
-                s.circuit()
+                s.schedule()
 
 
 def test_one_instruction_cannot_ask_for_endless_hashing():
@@ -151,7 +151,7 @@ def test_one_instruction_cannot_ask_for_endless_hashing():
     x = s.emit("constant", [], (size, 32), values=[0], client=0)
     s.emit("write", [x, x, x], (size, 32), batch=1, length=size, width=1)
     with pytest.raises(_kernels.PlanError, match="pass over"):
-        s.circuit()
+        s.schedule()
 
 
 def transcripts_of(*sketches):

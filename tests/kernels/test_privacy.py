@@ -24,7 +24,7 @@ def transcripts_of(sketches, few_bytes=False):
 
 def test_the_plan_of_these_tests_reaches_ferret():
     s = every_instruction(ZEROS, ZEROS, FERRET_SIZE)
-    assert s.circuit(few_bytes=True).offline.bytes < s.circuit().offline.bytes
+    assert s.schedule(few_bytes=True).offline.bytes < s.schedule().offline.bytes
 
 
 @BACK_ENDS

@@ -93,7 +93,7 @@ def test_a_full_partition_and_the_longest_query_are_exact(parties):
 def test_keys_that_cannot_be_encoded_are_refused(keys):
     s, _ = bare(keys, keys, [KEYS[:2]], buckets=3, partitions=1)
     with pytest.raises(_kernels.PlanError, match="keys"):
-        _kernels.Model(s.circuit(), s.weights)
+        _kernels.EncodedWeights(s.schedule(), s.weights)
 
 
 @pytest.mark.parametrize(
@@ -117,14 +117,14 @@ def test_a_bad_attribute_is_named(change, message):
     s, _ = bare(KEYS, KEYS, [KEYS[:4]])
     s.instructions[-1][3].update(change)
     with pytest.raises(_kernels.PlanError, match=rf"\(psi\).*{message}"):
-        s.circuit()
+        s.schedule()
 
 
 def test_the_strings_must_be_the_clients_own():
     s, _ = bare(KEYS, KEYS, [KEYS[:4]])
     s.instructions[0] = ("weight", [], [0], {"index": 0})
     with pytest.raises(_kernels.PlanError, match="client's own"):
-        s.circuit()
+        s.schedule()
 
 
 @pytest.mark.parametrize("weight", [0, 1], ids=["keys", "table"])

@@ -57,12 +57,12 @@ def test_ten_million_rescalings_have_no_large_error(parties):
     """The values fill the ring, so a truncation without the wrap term would fail very often."""
     rng = np.random.default_rng(1)
     s = rescaled(np.zeros(10**6), 9, 24, 40)
-    circuit = s.circuit()
-    model = _kernels.Model(circuit, s.weights)
+    schedule = s.schedule()
+    model = _kernels.EncodedWeights(schedule, s.weights)
     for _ in range(10):
         values = in_range(draw(rng, 23, 10**6), 9, 24)
-        stocks = parties.prepare(circuit, model)
-        assert_rounded(parties.run(circuit, stocks, [values - s.weights[0]])[0], values, 9)
+        stocks = parties.prepare(schedule, model)
+        assert_rounded(parties.run(schedule, stocks, [values - s.weights[0]])[0], values, 9)
 
 
 @pytest.mark.parametrize("op", ["truncate", "rescale"])

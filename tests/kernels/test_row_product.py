@@ -28,15 +28,15 @@ def test_every_edge_of_the_factor(recorded, bits, ring, first, few_bytes):
     s = product(factors, rows, bits, ring, first)
     (found,) = recorded.query(s.reveal(len(s.registers) - 1), few_bytes)
     assert_array_equal(found, signed(factors[:, None] * rows, ring).ravel())
-    assert_declared(recorded, s.circuit(few_bytes))
+    assert_declared(recorded, s.schedule(few_bytes))
 
 
 @pytest.mark.parametrize(("few_bytes", "most_bits"), [(False, 340), (True, 200)])
 def test_digits_cost_a_fraction_of_what_bits_do(few_bytes, most_bits):
     """Gilboa's product would send 2 * (31 + 30 + ... + 1) = 992 bits for each value."""
     rows = np.zeros((32, 768))
-    circuit = product(np.zeros(32), rows, 32, 32).circuit(few_bytes)
-    assert 8 * circuit.offline.bytes < most_bits * rows.size
+    schedule = product(np.zeros(32), rows, 32, 32).schedule(few_bytes)
+    assert 8 * schedule.offline.bytes < most_bits * rows.size
 
 
 @LINKS

@@ -20,13 +20,13 @@ SKETCH = every_instruction(random_secrets(5), random_secrets(6))
 
 
 @pytest.fixture(scope="module")
-def circuit():
-    return SKETCH.circuit()
+def schedule():
+    return SKETCH.schedule()
 
 
 @pytest.fixture(scope="module")
-def model(circuit):
-    return _kernels.Model(circuit, SKETCH.weights)
+def model(schedule):
+    return _kernels.EncodedWeights(schedule, SKETCH.weights)
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def phase_bounds():
 @pytest.mark.parametrize("phase", range(3), ids=["setup", "offline", "online"])
 @settings(max_examples=15)
 @given(data=st.data(), upstream=st.booleans())
-def test_overwritten_bytes_crash_nothing(circuit, model, phase_bounds, phase, data, upstream):
+def test_overwritten_bytes_crash_nothing(schedule, model, phase_bounds, phase, data, upstream):
     """Nothing authenticates a payload, so the query either fails or gives some output."""
     start, end = phase_bounds[not upstream][phase : phase + 2]
     place = data.draw(st.integers(start, end - 1))
@@ -106,16 +106,16 @@ def test_overwritten_bytes_crash_nothing(circuit, model, phase_bounds, phase, da
         return (piece[:at] + garbage + piece[at + len(garbage) :])[: len(piece)]
 
     with Parties(tamper=overwrite, timeout=1) as parties, suppress(_kernels.LinkError):
-        outputs = parties.run(circuit, parties.setup().prepare(circuit, model), SKETCH.inputs)
-        assert list(map(len, outputs)) == circuit.output_sizes
+        outputs = parties.run(schedule, parties.setup().prepare(schedule, model), SKETCH.inputs)
+        assert list(map(len, outputs)) == schedule.output_sizes
 
 
-def test_parties_with_different_plans_fail(circuit, model):
-    other = every_instruction(random_secrets(0), random_secrets(0), 4096).circuit()
+def test_parties_with_different_plans_fail(schedule, model):
+    other = every_instruction(random_secrets(0), random_secrets(0), 4096).schedule()
     with Parties() as parties, pytest.raises(_kernels.LinkError):
         parties.setup().together(
             lambda: parties.client.prepare(other, None),
-            lambda: parties.server.prepare(circuit, model),
+            lambda: parties.server.prepare(schedule, model),
         )
 
 
@@ -138,47 +138,47 @@ def test_any_number_of_threads(parties, threads):
         _kernels.set_threads(len(os.sched_getaffinity(0)))
 
 
-def test_stocks_can_be_prepared_ahead(parties, circuit, model):
-    for stocks in [parties.prepare(circuit, model) for _ in range(3)]:
-        assert_right(parties.run(circuit, stocks, SKETCH.inputs))
+def test_stocks_can_be_prepared_ahead(parties, schedule, model):
+    for stocks in [parties.prepare(schedule, model) for _ in range(3)]:
+        assert_right(parties.run(schedule, stocks, SKETCH.inputs))
 
 
-def test_a_stock_cannot_be_used_twice(recorded, circuit, model):
-    stocks = recorded.prepare(circuit, model)
-    assert_right(recorded.run(circuit, stocks, SKETCH.inputs))
+def test_a_stock_cannot_be_used_twice(recorded, schedule, model):
+    stocks = recorded.prepare(schedule, model)
+    assert_right(recorded.run(schedule, stocks, SKETCH.inputs))
     for session, stock in zip((recorded.client, recorded.server), stocks, strict=True):
         with pytest.raises(_kernels.PlanError, match="has been used"):
             session.run(stock, SKETCH.inputs)
 
 
-def test_a_stock_cannot_skip_its_turn(recorded, circuit, model):
+def test_a_stock_cannot_skip_its_turn(recorded, schedule, model):
     """The parties would pair different stocks, and the output would be silently wrong."""
-    _, (later, _) = recorded.prepare(circuit, model), recorded.prepare(circuit, model)
+    _, (later, _) = recorded.prepare(schedule, model), recorded.prepare(schedule, model)
     with pytest.raises(_kernels.PlanError, match="stock"):
         recorded.client.run(later, SKETCH.inputs)
 
 
-def test_a_stock_belongs_to_its_session(recorded, circuit, model):
+def test_a_stock_belongs_to_its_session(recorded, schedule, model):
     with Parties() as others:
-        foreign, _ = others.setup().prepare(circuit, model)
-    _, peers = recorded.prepare(circuit, model)
+        foreign, _ = others.setup().prepare(schedule, model)
+    _, peers = recorded.prepare(schedule, model)
     for stock in (foreign, peers):
         with pytest.raises(_kernels.PlanError, match="stock"):
             recorded.client.run(stock, SKETCH.inputs)
 
 
-def test_only_the_server_takes_a_model_and_only_of_that_plan(circuit, model):
+def test_only_the_server_takes_a_model_and_only_of_that_plan(schedule, model):
     with Parties() as parties:
         parties.setup()
         for session, plan, given_model in [
-            (parties.client, circuit, model),
-            (parties.server, circuit, None),
-            (parties.server, SKETCH.circuit(), model),
+            (parties.client, schedule, model),
+            (parties.server, schedule, None),
+            (parties.server, SKETCH.schedule(), model),
         ]:
             with pytest.raises(_kernels.PlanError, match="model"):
                 session.prepare(plan, given_model)
 
 
-def test_setup_comes_first(circuit):
+def test_setup_comes_first(schedule):
     with Parties() as parties, pytest.raises(_kernels.PlanError, match="not been set up"):
-        parties.client.prepare(circuit, None)
+        parties.client.prepare(schedule, None)

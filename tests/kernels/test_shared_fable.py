@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import _kernels
-from obliq.compiler.lowering.shared_lookups import OPRFS, attributes
+from obliq.compiler.lowering.lookups.shared_layout import OPRFS, operation
 
 from .parties import Parties
 from .sketch import Sketch, draw, signed
@@ -12,12 +12,12 @@ from .sketch import Sketch, draw, signed
 
 def lookup(table, ids, bits=16, oprf="aes", ring=None, server_share=None, **changes):
     s, ids = Sketch(), np.asarray(ids)
+    weight = s.weight(table, np.int16 if bits <= 16 else np.int64)
     s.emit(
         "fable_shared",
         [s.value(ids, 32, server_share=server_share)],
         (ids.size * table.shape[1], ring or bits),
-        weight=s.weight(table, np.int16 if bits <= 16 else np.int64),
-        **{**attributes(ids.size, *table.shape, bits, oprf), **changes},
+        **{**operation(ids.size, *table.shape, bits, oprf, weight).attributes, **changes},
     )
     return s.reveal(len(s.registers) - 1)
 
@@ -84,15 +84,15 @@ def test_each_instruction_set_gives_the_same_rows(parties, instruction_set):
 
 def test_tables_that_overflow_under_every_key_are_an_error():
     sketch = lookup(np.zeros((100, 1)), [0], buckets=1, steps=1, candidates=1)
-    circuit = sketch.circuit()
+    schedule = sketch.schedule()
 
     def serve():
         with pytest.raises(_kernels.PlanError, match="cuckoo tables are too small"):
-            pair.server.prepare(circuit, _kernels.Model(circuit, sketch.weights))
+            pair.server.prepare(schedule, _kernels.EncodedWeights(schedule, sketch.weights))
 
     def ask():
         with pytest.raises(_kernels.LinkError):
-            pair.client.prepare(circuit, None)
+            pair.client.prepare(schedule, None)
 
     with Parties(timeout=2) as pair:
         pair.setup().together(ask, serve)
@@ -119,12 +119,12 @@ def test_a_bad_attribute_is_named(change, message):
     sketch = lookup(np.zeros((1000, 3)), [0] * 5)
     sketch.instructions[-2][3].update(change)
     with pytest.raises(_kernels.PlanError, match=rf"\(fable_shared\).*{message}"):
-        sketch.circuit()
+        sketch.schedule()
 
 
 def test_a_batch_over_the_limit_is_refused():
     with pytest.raises(_kernels.PlanError, match="at most 16384 ids"):
-        lookup(np.zeros((10, 1)), np.zeros(16385, int)).circuit()
+        lookup(np.zeros((10, 1)), np.zeros(16385, int)).schedule()
 
 
 def test_a_plan_has_a_budget_of_lookups():
@@ -133,17 +133,17 @@ def test_a_plan_has_a_budget_of_lookups():
     for _ in range(200):
         s.emit(op, inputs, (16384, 16), **sizes)
     with pytest.raises(_kernels.PlanError, match="too many lookups"):
-        s.circuit()
+        s.schedule()
 
 
 @pytest.mark.parametrize("bits", [8, 20])
 def test_an_entry_that_is_too_wide_is_refused(bits):
     sketch = lookup(np.full((10, 1), 2 ** (bits - 1)), [0], bits)
     with pytest.raises(_kernels.PlanError, match="wider than the plan"):
-        _kernels.Model(sketch.circuit(), sketch.weights)
+        _kernels.EncodedWeights(sketch.schedule(), sketch.weights)
 
 
 def test_a_table_of_another_size_is_refused():
     sketch = lookup(np.zeros((1000, 3)), [0])
     with pytest.raises(_kernels.PlanError, match="do not belong"):
-        _kernels.Model(sketch.circuit(), [weight[:2999] for weight in sketch.weights])
+        _kernels.EncodedWeights(sketch.schedule(), [weight[:2999] for weight in sketch.weights])

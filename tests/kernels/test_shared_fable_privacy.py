@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from obliq import _kernels
-from obliq.compiler.lowering.shared_lookups import OPRFS
+from obliq.compiler.lowering.lookups.shared_layout import OPRFS
 
 from .sketch import draw
 from .test_privacy import assert_uniform, recurring_pieces, transcripts_of
@@ -74,6 +74,6 @@ def test_the_server_cannot_tell_a_failed_placement(recorded):
     with pytest.raises(_kernels.PlacementError):
         recorded.query(sketch)
     _, _, failed = recorded.transcripts
-    assert failed.bytes == sketch.circuit().online.bytes
+    assert failed.bytes == sketch.schedule().online.bytes
     # The session lives on, since a hang-up would tell too.
     assert_array_equal(recorded.query(lookup(table, [3]))[0], [3])

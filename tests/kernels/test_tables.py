@@ -103,7 +103,7 @@ def test_one_index_reads_a_table_of_every_width(evaluate, bits):
 def test_tables_of_bits_need_no_round_for_the_sign(evaluate):
     s, expected = read_tables(5, [1, 1], 301)
     assert_array_equal(evaluate(s), expected)
-    assert s.circuit().costs[-3].rounds == 1
+    assert s.schedule().costs[-3].rounds == 1
 
 
 def boolean_table(bits, size):
@@ -126,14 +126,14 @@ LOOKUPS = pytest.mark.parametrize(
 def test_the_generators_of_a_slow_link(recorded, lookup, bits):
     s, expected = lookup(bits, 301)
     assert_array_equal(recorded.query(s, few_bytes=True), expected)
-    assert_declared(recorded, s.circuit(few_bytes=True))
+    assert_declared(recorded, s.schedule(few_bytes=True))
 
 
 @LOOKUPS
 @pytest.mark.parametrize(("bits", "rotates"), [(10, False), (11, True), (12, True)])
 def test_a_slow_link_takes_the_rotation_where_it_sends_less(lookup, bits, rotates):
     size = 2**15
-    sent = 8 * lookup(bits, size)[0].circuit(few_bytes=True).offline.bytes / size
+    sent = 8 * lookup(bits, size)[0].schedule(few_bytes=True).offline.bytes / size
     by_rotation, by_doubling = 128 * (bits - 1) + 2**bits, 2 * (2**bits - 1 - bits)
     assert (by_rotation < by_doubling) == rotates
     # The OTs take the rest: mostly Ferret's bootstrap.
@@ -152,7 +152,7 @@ def test_a_table_of_a_wrong_size_is_refused(change, message):
     s, _ = read_tables(4, [8], 2)
     s.instructions[-2][-1].update(change)
     with pytest.raises(_kernels.PlanError, match=message):
-        s.circuit()
+        s.schedule()
 
 
 def constant_lookup(op, bits, share):

@@ -8,14 +8,16 @@ from .parties import HEADER_BYTES, same_traffic
 from .sketch import Sketch, draw, every_instruction, random_secrets
 
 
-def assert_declared(parties, circuit):
+def assert_declared(parties, schedule):
     *_, offline, online = parties.transcripts
-    assert same_traffic(offline, circuit.offline)
-    assert same_traffic(online, circuit.online)
-    assert sum(cost.online_bytes for cost in circuit.costs) == sum(map(len, online.payloads()))
+    assert same_traffic(offline, schedule.offline)
+    assert same_traffic(online, schedule.online)
+    assert sum(cost.online_bytes for cost in schedule.costs) == sum(map(len, online.payloads()))
     # Instructions share the OTs' traffic, each rounding down. Ferret's set-up counts as theirs.
-    payloads, declared = offline.payloads(), sum(cost.offline_bytes for cost in circuit.costs)
-    assert -len(circuit.costs) <= declared - sum(map(len, payloads)) <= HEADER_BYTES * len(payloads)
+    payloads, declared = offline.payloads(), sum(cost.offline_bytes for cost in schedule.costs)
+    assert (
+        -len(schedule.costs) <= declared - sum(map(len, payloads)) <= HEADER_BYTES * len(payloads)
+    )
 
 
 def test_setup_counts_what_it_moves(recorded):
@@ -28,7 +30,7 @@ def test_every_instruction(recorded, size, few_bytes):
     s = every_instruction(random_secrets(1), random_secrets(2), size)
     for actual, expected in zip(recorded.query(s, few_bytes), s.simulate(), strict=True):
         assert_array_equal(actual, expected)
-    assert_declared(recorded, s.circuit(few_bytes))
+    assert_declared(recorded, s.schedule(few_bytes))
 
 
 def signs(size):
@@ -42,13 +44,13 @@ def signs(size):
 def test_ferret(recorded, size):
     s, expected = signs(size)
     assert_array_equal(recorded.query(s, few_bytes=True)[0] != 0, expected)
-    assert_declared(recorded, s.circuit(few_bytes=True))
-    assert recorded.transcripts[1].bytes < 0.7 * s.circuit().offline.bytes
+    assert_declared(recorded, s.schedule(few_bytes=True))
+    assert recorded.transcripts[1].bytes < 0.7 * s.schedule().offline.bytes
 
 
 def test_few_bytes_keeps_softspoken_where_ferret_would_cost_more():
     s, _ = signs(10)
-    compact, fast = s.circuit(few_bytes=True).offline, s.circuit().offline
+    compact, fast = s.schedule(few_bytes=True).offline, s.schedule().offline
     # One unit of 2,048 OTs each way, at 31 bits an OT and not 42.
     assert (fast.bytes - compact.bytes, fast.rounds) == (2 * 2048 * 11 // 8, compact.rounds)
 
@@ -58,7 +60,7 @@ def test_independent_instructions_share_their_rounds(recorded):
     for bits in (32, 32, 8):
         s.reveal(s.emit("negative", [s.value([1, -1])], (2, 1), bits=bits))
     recorded.query(s)
-    assert recorded.transcripts[-1].rounds == signs(2)[0].circuit().online.rounds
+    assert recorded.transcripts[-1].rounds == signs(2)[0].schedule().online.rounds
 
 
 def test_a_local_plan_costs_only_its_output(recorded):

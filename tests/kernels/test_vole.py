@@ -57,9 +57,9 @@ def test_every_size_of_the_long_stage(parties, count):
 
 @FIELDS
 def test_a_million_values_cost_under_two_megabytes(modulus):
-    circuit = random_vole(2**20, 1, modulus)[0].circuit()
-    assert circuit.offline.bytes + circuit.online.bytes < 2_000_000
-    assert circuit.offline.rounds == 4
+    schedule = random_vole(2**20, 1, modulus)[0].schedule()
+    assert schedule.offline.bytes + schedule.online.bytes < 2_000_000
+    assert schedule.offline.rounds == 4
 
 
 @pytest.mark.parametrize("weight", [512, 1024, 1536, 2048, 1088])
@@ -114,7 +114,7 @@ def test_several_voles_of_two_batches_move_what_they_declare(recorded, few_bytes
     assert_array_equal(
         recorded.query(s.reveal(result), few_bytes)[0], signed(x @ weights, 16)[:, 0]
     )
-    assert_declared(recorded, s.circuit(few_bytes))
+    assert_declared(recorded, s.schedule(few_bytes))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 import transformers
 from obliq.models.calibration import calibration_ids
 from obliq.models.text_model import TextModel
-from obliq.runtime.bundle import Bundle
+from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.text import Vocabulary
 from support import tiny
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import obliq
 import pytest
-from obliq.runtime.bundle import MANIFEST, Bundle, read_bundle, write_bundle
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.folder import MANIFEST, read_bundle, write_bundle
 from support import tiny
 
 FILES = [MANIFEST, "public-*", "private-*"]

@@ -8,8 +8,9 @@ import numpy as np
 import obliq
 import pytest
 from obliq import _kernels
-from obliq.runtime import memory, wire
-from obliq.runtime.address import Address
+from obliq.runtime import budget
+from obliq.runtime.network import wire
+from obliq.runtime.network.address import Address
 from support import tiny
 from support.backends import BACKENDS
 from support.relay import Relay, inside
@@ -173,7 +174,7 @@ def test_bad_input_sends_nothing_and_keeps_the_stock(server):
 
 
 def test_the_stock_has_a_memory_limit(server, mlp_program):
-    each = memory.query_bytes(mlp_program.plan)
+    each = budget.query_bytes(mlp_program.plan)
     with obliq.connect(server.address, max_memory=2 * each) as session:
         session.prepare(1)
         with pytest.raises(obliq.InputError, match="room for 1 more"):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import obliq
 import pytest
-from obliq.runtime.emulation import parse_link
 from obliq.runtime.local import connected_pair
+from obliq.runtime.network.emulation import parse_link
 
 
 def test_a_round_trip_takes_at_least_the_delay():

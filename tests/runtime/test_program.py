@@ -4,7 +4,7 @@ import numpy as np
 import obliq
 import pytest
 from obliq import _kernels
-from obliq.runtime.batch import Batch
+from obliq.runtime.client.batch import Batch
 from obliq.runtime.local import run_locally
 from support import tiny
 
@@ -33,7 +33,7 @@ def test_a_saved_program_takes_any_batch(tmp_path, count):
     program = obliq.load(tmp_path)
     result = program.run(x)
     assert tiny.is_right(result.outputs["y"], x)
-    assert result.stats.online.bytes == -(-count // 3) * program.plan.circuit.online.bytes
+    assert result.stats.online.bytes == -(-count // 3) * program.plan.schedule.online.bytes
 
 
 def test_rows_that_may_depend_on_each_other_are_not_split(mlp_program):

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 from obliq import _kernels
-from obliq.runtime import public
-from obliq.runtime.plan import Instruction, Register
-from obliq.runtime.public import FormatError, decode_public, encode_public
+from obliq.plan import Instruction, Register
+from obliq.runtime.bundle import public
+from obliq.runtime.bundle.public import FormatError, decode_public, encode_public
 
 
 def test_encoding_is_stable(mlp_program):

@@ -1,4 +1,4 @@
-from obliq.runtime.page import render_page
+from obliq.runtime.report.page import render_page
 from support import tiny
 
 

@@ -9,10 +9,11 @@ from dataclasses import astuple
 
 import obliq
 import pytest
-from obliq.runtime import memory, wire
-from obliq.runtime.address import Address
-from obliq.runtime.server import MAX_UNGREETED
-from obliq.runtime.telemetry import serve_metrics
+from obliq.runtime import budget
+from obliq.runtime.network import wire
+from obliq.runtime.network.address import Address
+from obliq.runtime.server.listener import MAX_UNGREETED
+from obliq.runtime.server.telemetry import serve_metrics
 from support import tiny
 from support.relay import Relay, cut, inside, stall
 from support.servers import dial, serving, serving_process, wait_until
@@ -53,7 +54,7 @@ def test_past_the_session_limit_the_server_is_busy(mlp_program):
 
 
 def test_past_the_memory_limit_the_server_is_busy_and_the_stock_stays(mlp_program):
-    limit = 2 * memory.query_bytes(mlp_program.plan)
+    limit = 2 * budget.query_bytes(mlp_program.plan)
     with serving(mlp_program, memory_bytes=limit) as server:
         with obliq.connect(server.address) as session:
             session.prepare(1)
@@ -66,7 +67,7 @@ def test_past_the_memory_limit_the_server_is_busy_and_the_stock_stays(mlp_progra
 
 
 def test_one_client_cannot_take_more_than_its_share(mlp_program, monkeypatch):
-    limit = 4 * memory.query_bytes(mlp_program.plan)
+    limit = 4 * budget.query_bytes(mlp_program.plan)
     with serving(mlp_program, sessions=2, memory_bytes=limit, client_share=0.5) as server:
         with obliq.connect(server.address) as greedy:
             greedy.prepare(2)

@@ -6,9 +6,9 @@ import obliq
 import pytest
 import trustme
 from obliq import _kernels
-from obliq.runtime import tls
-from obliq.runtime.address import Address
-from obliq.runtime.server import check_exposure
+from obliq.runtime.network import tls
+from obliq.runtime.network.address import Address
+from obliq.runtime.server.listener import check_exposure
 from support import tiny
 from support.relay import Relay, cut, inside
 from support.servers import dial, serving, wait_until

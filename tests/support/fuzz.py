@@ -21,9 +21,10 @@ import obliq
 import xxhash
 from obliq import _kernels
 from obliq.bench import make_case
-from obliq.runtime import public, wire
-from obliq.runtime.bundle import MANIFEST
-from obliq.runtime.plan import InputSpec, Instruction, Layer, OutputSpec, Plan, Register
+from obliq.plan import InputSpec, Instruction, Layer, OutputSpec, Plan, Register
+from obliq.runtime.bundle import public
+from obliq.runtime.bundle.folder import MANIFEST
+from obliq.runtime.network import wire
 
 from support.relay import Relay
 from support.servers import serving
@@ -59,8 +60,10 @@ def mutate(data, generator):
     return bytes(data)
 
 
-def _small(circuit):
-    return circuit.stock_bytes + circuit.offline.bytes + 8 * sum(circuit.input_sizes) < _SMALL_BYTES
+def _small(schedule):
+    return (
+        schedule.stock_bytes + schedule.offline.bytes + 8 * sum(schedule.input_sizes) < _SMALL_BYTES
+    )
 
 
 def _kernel_frame(payload, lane=0):
@@ -134,18 +137,18 @@ class Messages:
 
 
 def _plan_of(sketch):
-    circuit = sketch.circuit()
+    schedule = sketch.schedule()
     return Plan(
         registers=tuple(Register(*register) for register in sketch.registers),
         instructions=tuple(Instruction(*instruction, 0) for instruction in sketch.instructions),
         layers=(Layer("", "", 0, 0),),
         inputs=tuple(
             InputSpec(f"x{place}", (size,), "int64", 0, 0, 1, False)
-            for place, size in enumerate(circuit.input_sizes)
+            for place, size in enumerate(schedule.input_sizes)
         ),
         outputs=tuple(
             OutputSpec(f"y{place}", (size,), "int64", 0)
-            for place, size in enumerate(circuit.output_sizes)
+            for place, size in enumerate(schedule.output_sizes)
         ),
         checked=False,
         link="wan",
@@ -186,14 +189,14 @@ class Plans:
             public.decode_public(data)
         with suppress(public.FormatError):
             for plan in public.decode_public(zlib.compress(data, 0), public.CHECK_SECONDS).plans:
-                if _small(plan.circuit) and all(r.size < _SMALL_BYTES for r in plan.registers):
-                    self._simulate(plan.circuit)
+                if _small(plan.schedule) and all(r.size < _SMALL_BYTES for r in plan.registers):
+                    self._simulate(plan.schedule)
 
-    def _simulate(self, circuit):
-        inputs = [np.ones(size, np.int64) for size in circuit.input_sizes]
+    def _simulate(self, schedule):
+        inputs = [np.ones(size, np.int64) for size in schedule.input_sizes]
         for weights in self._weights:
             with suppress(_kernels.PlanError, _kernels.PlacementError):
-                circuit.simulate(weights, inputs)
+                schedule.simulate(weights, inputs)
                 return
 
 

@@ -1,10 +1,10 @@
 """Small IR graphs, compiled and run without ONNX."""
 
 import numpy as np
-from obliq.compiler.builder import Builder
-from obliq.compiler.evaluate import evaluate
-from obliq.compiler.graph import Graph, Origin, Output
 from obliq.compiler.pipeline import compile_graph
+from obliq.ir.builder import Builder
+from obliq.ir.evaluate import evaluate
+from obliq.ir.graph import Graph, Origin, Output
 from obliq.runtime.program import Program
 
 DTYPES = {"float": "float32", "int": "int64", "bool": "bool"}

@@ -6,10 +6,9 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
-from obliq.compiler.evaluate import evaluate
-from obliq.compiler.passes import PASSES
-from obliq.compiler.verify import verify
+from obliq.compiler.passes import simplify
 from obliq.converters import convert
+from obliq.ir.evaluate import evaluate
 
 
 def model(text, opset=21, **weights):
@@ -46,11 +45,8 @@ def assert_close(outputs, expected, tolerance=0.01):
 
 
 def simplified(proto, inputs, tolerance=1e-5):
-    """The graph after all passes, verified after each, and with onnxruntime's answer."""
-    graph = convert(proto)
-    for run_pass in PASSES:
-        graph = run_pass(graph)
-        verify(graph)
+    """The graph after all passes, which must give onnxruntime's answer."""
+    graph = simplify(convert(proto))
     assert_close(evaluate(graph, inputs), float_outputs(proto, inputs), tolerance)
     return graph
 

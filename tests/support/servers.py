@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from obliq.runtime.address import Address
-from obliq.runtime.server import Server
-from obliq.runtime.service import Limits, Service
+from obliq.runtime.network.address import Address
+from obliq.runtime.server.listener import Server
+from obliq.runtime.server.service import Limits, Service
 
 OBLIQ = [sys.executable, "-P", "-m", "obliq"]
 

@@ -1,13 +1,14 @@
+import numpy as np
 import pytest
-from obliq.compiler.lowering.assembler import Assembler, Form, TooWideError
+from obliq.compiler.lowering.assembler import Assembler, TooWideError
 
 
 def assembled(revealed_bits):
     assembler = Assembler()
-    source = assembler.modular("weight", [], 4, {"index": 0}, local=True)
+    source = assembler.weight(np.arange(4))
     assembler.scale(source, [3])
     result = assembler.scale(assembler.rescale(source, 10, 32, 32), [4])
-    assembler.emit([result], [], lambda _: Form("reveal", {}, [revealed_bits]), kept=True)
+    assembler.reveal(result, revealed_bits, 0)
     registers, instructions = assembler.finish()
     return [(i.op, registers[i.outputs[0]].ring) for i in instructions[:-1]]
 

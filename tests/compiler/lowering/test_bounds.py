@@ -79,7 +79,7 @@ def test_a_failed_check_reveals_only_zeros():
     model = Compiled(lambda b, x: b.function("log", shared(b, x)), [np.linspace(1, 2, 8)[None]])
     fraction = model.plan.inputs[0].fraction
     inputs = [np.array([-1, 1, 1, 2, 2, 2, 2, 2]) << fraction]
-    revealed = model.plan.circuit.simulate(model.weights, inputs)
+    revealed = model.plan.schedule.simulate(model.weights, inputs)
     assert not np.concatenate(revealed).any()
 
 

@@ -9,7 +9,7 @@ import trustme
 from obliq import InputError, PeerError, Program, connect
 from obliq.cli import psi
 from obliq.compiler.intersection import intersection, padded
-from obliq.compiler.keys import digests
+from obliq.hashing import digests
 from support.servers import OBLIQ, cli, serving
 
 SERVED = [f"user{number}@example.com" for number in range(3000)] + ["Zoë", "日本語"]

@@ -1,19 +1,19 @@
 // The oblivious memory, in both of its modes.
-#include "checked/memory.h"
+#include "active/memory.h"
 
-#include "checked/aes_circuit.h"
+#include "active/aes_circuit.h"
 #include "parties.h"
 
 namespace obliq::test {
 namespace {
 
 // A label is the bit itself.
-struct PlainGates : checked::Gates {
+struct PlainGates : active::Gates {
   explicit PlainGates(Flight& flight) : Gates(flight, Block{}, Role::kClient) {}
   Block one() const override { return Block{1, 0}; }
-  checked::Row conjoin(const checked::Row& a, const checked::Row& b) override {
-    checked::Row product = a;
-    for (size_t i = 0; i < checked::Row::kWires; ++i) product.labels[i] &= b.labels[i];
+  active::Row conjoin(const active::Row& a, const active::Row& b) override {
+    active::Row product = a;
+    for (size_t i = 0; i < active::Row::kWires; ++i) product.labels[i] &= b.labels[i];
     ++rows_;
     return product;
   }
@@ -37,7 +37,7 @@ TEST_CASE("a dot product in GF(2^64) is the schoolbook one") {
                       plain_product(factors[i][0], values[i][1])};
   }
   on_each_instruction_set([&] {
-    CHECK(same(simd::kernels().field_dot(factors.data(), values.data(), checked::kShareOfBit, 23),
+    CHECK(same(simd::kernels().field_dot(factors.data(), values.data(), active::kShareOfBit, 23),
                expected));
   });
 }
@@ -77,10 +77,10 @@ TEST_CASE("the S-box circuit has 36 ANDs, and maps 0x53 as the standard says") {
     Channel channel(std::move(stream), kTimeout);
     Flight flight(channel, 0);
     PlainGates gates(flight);
-    checked::AesState state;
-    for (u64 bit = 0; bit < 8; ++bit) state[bit] = checked::Row::of(Block{0x53U >> bit & 1, 0});
-    const checked::SboxCircuit sbox;
-    std::vector<checked::Row> rows(sbox.size());
+    active::AesState state;
+    for (u64 bit = 0; bit < 8; ++bit) state[bit] = active::Row::of(Block{0x53U >> bit & 1, 0});
+    const active::SboxCircuit sbox;
+    std::vector<active::Row> rows(sbox.size());
     sbox.apply(gates, state, rows.data());
     u64 image = 0x63;
     for (u64 bit = 0; bit < 8; ++bit) image ^= state[bit].labels[0][0] << bit;
@@ -105,9 +105,9 @@ TEST_CASE("reads, writes and marks match the simulator") {
   }
 }
 
-TEST_CASE("the checked memory reads what was written") {
+TEST_CASE("the actively secure memory reads what was written") {
   const auto read = between_parties([](Role role, auto stream) {
-    checked::MemoryParty party(std::move(stream), role, kTimeout);
+    active::MemoryParty party(std::move(stream), role, kTimeout);
     party.setup();
     // Each offset cancels the value read before, so all accesses go to row 4000.
     const bool client = role == Role::kClient;

@@ -93,13 +93,13 @@ class Sketch {
                 {{size, 64}});
   }
 
-  std::shared_ptr<Circuit> circuit(bool few_bytes) const {
-    return std::make_shared<Circuit>(registers_, statements_, few_bytes);
+  std::shared_ptr<Schedule> schedule(bool few_bytes) const {
+    return std::make_shared<Schedule>(registers_, statements_, few_bytes);
   }
 
   void check(bool few_bytes = false) const {
-    const auto plan = circuit(few_bytes);
-    const auto model = std::make_shared<Model>(plan, weights_, nullptr);
+    const auto plan = schedule(few_bytes);
+    const auto model = std::make_shared<EncodedWeights>(plan, weights_, nullptr);
     const auto outputs = between_parties([&](Role role, auto stream) {
       Session session(std::move(stream), role, kTimeout);
       session.setup();

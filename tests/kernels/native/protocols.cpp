@@ -274,7 +274,8 @@ TEST_CASE("a plan whose OTs come from Ferret") {
   constexpr size_t kMany = 20'000;
   Sketch s;
   s.show("negative", {s.shared(kMany)}, {{kMany, 1}}, {{"bits", {32}}});
-  REQUIRE(s.circuit(true)->offline().traffic().bytes < s.circuit(false)->offline().traffic().bytes);
+  REQUIRE(s.schedule(true)->offline().traffic().bytes <
+          s.schedule(false)->offline().traffic().bytes);
   s.check(true);
 }
 

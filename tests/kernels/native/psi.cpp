@@ -100,21 +100,21 @@ TEST_CASE("psi gives two parties shares of a key's row, and no match for another
   const std::map<std::string, std::vector<i64>> sizes{
       {"keys", {0}},   {"table", {1}},   {"count", {100}},     {"columns", {1}},
       {"groups", {2}}, {"buckets", {1}}, {"partitions", {20}}, {"cells", {16}}};
-  const auto circuit = std::make_shared<const Circuit>(
+  const auto schedule = std::make_shared<const Schedule>(
       std::vector<Register>{{strings.size(), 16}, {2, 64}, {2, 1}, {2, 16}},
       std::vector<Statement>{{"input", {}, {0}, {{"position", {0}}}},
                              {"psi", {0}, {1, 2, 3}, sizes},
                              {"reveal", {1}, {}, {{"position", {0}}, {"bits", {64}}}},
                              {"reveal", {3}, {}, {{"position", {1}}, {"bits", {16}}}}},
       false);
-  const auto model =
-      std::make_shared<const Model>(circuit, std::vector<Weight>{{keys, {}}, {rows, {}}}, nullptr);
+  const auto model = std::make_shared<const EncodedWeights>(
+      schedule, std::vector<Weight>{{keys, {}}, {rows, {}}}, nullptr);
 
   const auto outputs =
       between_parties([&](Role role, auto stream) {
         Session session(std::move(stream), role, kTimeout);
         session.setup();
-        Stock stock = session.prepare(circuit, role == Role::kServer ? model : nullptr);
+        Stock stock = session.prepare(schedule, role == Role::kServer ? model : nullptr);
         const std::array inputs{std::span<const i64>(strings)};
         return session.run(stock, std::span(inputs).first(role == Role::kClient ? 1 : 0));
       }).client;

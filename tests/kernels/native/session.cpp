@@ -68,7 +68,7 @@ TEST_CASE("each secret of Ferret has a code of its own") {
 
 TEST_CASE("queries that are prepared together each give their own result") {
   constexpr size_t kQueries = 5;
-  const auto plan = std::make_shared<Circuit>(
+  const auto plan = std::make_shared<Schedule>(
       std::vector<Register>{{1, 32}, {1, 32}, {1, 32}, {1, 1}},
       std::vector<Statement>{{"input", {}, {0}, {{"position", {0}}}},
                              {"constant", {}, {1}, {{"values", {2}}, {"client", {0}}}},
@@ -76,7 +76,7 @@ TEST_CASE("queries that are prepared together each give their own result") {
                              {"negative", {2}, {3}, {{"bits", {32}}}},
                              {"reveal", {3}, {}, {{"position", {0}}, {"bits", {1}}}}},
       false);
-  const auto model = std::make_shared<Model>(plan, std::vector<Weight>{}, nullptr);
+  const auto model = std::make_shared<EncodedWeights>(plan, std::vector<Weight>{}, nullptr);
   for (const auto backend : {ot::Backend::kAutomatic, ot::Backend::kEmp}) {
     if (backend == ot::Backend::kEmp && !ot::has_emp()) continue;
     const auto below_two = between_parties([&](Role role, auto stream) {

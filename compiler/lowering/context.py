@@ -1,0 +1,38 @@
+"""What every rule of one lowering is given."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from obliq.compiler.lowering.assembler import Assembler, Wire
+from obliq.compiler.lowering.range_checks import RangeChecks
+from obliq.ir.graph import Shape
+from obliq.plan import Link
+
+if TYPE_CHECKING:
+    from obliq.compiler.lowering.oblivious_memory.arrays import ReadOnlyCopy
+
+
+@dataclass
+class Context:
+    """The settings of a lowering, and the parts that collect its result."""
+
+    # Bits kept below the typical magnitude of a value.
+    precision: int
+    link: Link = "lan"
+    # The tables of smooth functions keep this many bits fewer.
+    table_slack: int = 0
+    # For tests: each assumed bound becomes a range check, which the simulator then evaluates.
+    check_assumptions: bool = False
+    assembler: Assembler = field(default_factory=Assembler)
+    checks: RangeChecks = field(init=False)
+    # For each array that is read at secret places.
+    copies: dict[tuple[Wire, Shape], ReadOnlyCopy] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.checks = RangeChecks(self.assembler)
+
+    def fraction_for(self, typical: float) -> int:
+        return self.precision - round(math.log2(typical))

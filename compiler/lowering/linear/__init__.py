@@ -1,0 +1,1 @@
+"""Sums, changes of layout, and products."""

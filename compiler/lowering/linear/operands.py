@@ -1,0 +1,57 @@
+"""The bits that the operands of a product keep.
+
+An operand's rounding step, times the size of the other operand, stays below the result's step.
+"""
+
+from __future__ import annotations
+
+import math
+
+from obliq.compiler.calibration import Seen
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import TooWideError
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Constant, Fixed, Value, signed_bits
+from obliq.compiler.lowering.formats import AFFORDABLE_HEADROOM
+
+# A product's ring may exceed its value by this many bits before widening is cheaper.
+SPARE_PRODUCT_BITS = 6
+# A lookup pays for each bit of its ring twice: in the reply, and in the product that routes rows.
+SPARE_LOOKUP_BITS = 4
+
+
+def _finer_by(gain: float) -> int:
+    return round(math.log2(gain)) if gain > 0 else 0
+
+
+def narrowed(
+    context: Context, value: Value, result: Seen, gain: float, headroom: int = AFFORDABLE_HEADROOM
+) -> tuple[Value, int]:
+    """The operand and its fraction, if its rounding reaches the result `gain` times as large."""
+    fraction = context.fraction_for(result.typical) + _finer_by(gain)
+    if isinstance(value, Constant):
+        return value, 0 if value.exact else fraction
+    narrow = formats.narrow(context, value, fraction, headroom=headroom)
+    return narrow, narrow.fraction
+
+
+def fitted_to_ring(
+    context: Context, operands: list[tuple[Value, int]], magnitude: float, limit: int
+) -> list[tuple[Value, int]]:
+    """Give up low bits of the operands until the product fits."""
+    excess = signed_bits(magnitude, sum(fraction for _, fraction in operands)) + 3 - limit
+    inexact = sum(not value.exact for value, _ in operands)
+    if excess <= 0:
+        return operands
+    if not inexact:
+        raise TooWideError("an integer product is too large")
+    cut = -(-excess // inexact)
+    return [
+        (value, fraction)
+        if value.exact
+        else (
+            formats.narrow(context, value, fraction - cut) if isinstance(value, Fixed) else value,
+            fraction - cut,
+        )
+        for value, fraction in operands
+    ]

@@ -1,0 +1,1 @@
+"""Rows of the server's tables, at secret ids or at hashed keys."""

@@ -1,0 +1,129 @@
+"""Rows of the server's table at secret ids."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.compiler.calibration import Seen
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
+from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Constant, Fixed
+from obliq.compiler.lowering.linear.dense import linear_wire
+from obliq.compiler.lowering.linear.layout import reshape, take
+from obliq.compiler.lowering.linear.matmul import matmul_wire
+from obliq.compiler.lowering.linear.operands import SPARE_LOOKUP_BITS
+from obliq.compiler.lowering.linear.sums import add, subtract, times_integer
+from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, weight_fraction
+from obliq.compiler.lowering.lookups import cuckoo, shared_layout
+from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.errors import UnsupportedModelError
+from obliq.plan import instructions as ops
+
+# Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
+_SMALL_TABLE = 2048
+_MAX_SHARED_ID_COMPARISONS = 1 << 22
+_IDS_PER_GROUP = 256
+_SLOTS = 2048
+# A reply, with the OTs that turn it into shares, moves as much as this many query ciphertexts.
+_REPLY_COST = 5
+_STATISTICAL_BITS = 40
+
+
+@cache
+def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
+    """The cheapest number that fills a ciphertext's slots and fails rarely enough."""
+
+    def traffic(buckets: int) -> float:
+        return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
+
+    for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
+        if (
+            buckets >= ids
+            and groups * cuckoo.distinct_failure(ids, buckets) < 2.0**-_STATISTICAL_BITS
+        ):
+            return buckets
+    raise TooWideError("there are too many ids for one lookup")
+
+
+def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
+    rows, columns = table.shape
+    shape = (*ids.shape, columns)
+    # Columns of raw features may differ widely in scale.
+    scale = min(result.typical, 4 * result.fine)
+    fraction = weight_fraction(table, context.fraction_for(scale) + 1)
+    integers = table.integers(fraction)
+    ids = reshape(comparisons.require_between(context, ids, -rows, rows - 1), (ids.wire.size,))
+    if not ids.wire.with_client:
+        ids = _from_the_start(context, ids, rows)
+        few = ids.wire.size * rows <= _MAX_SHARED_ID_COMPARISONS
+        if few and (rows <= _SMALL_TABLE or table.public):
+            wire = linear_wire(context, _shared_one_hot(context, ids, rows), integers[None])
+        else:
+            wire = _fable_shared(context, ids, integers)
+    elif rows <= _SMALL_TABLE:
+        one_hot = Wire(ids.wire.size * rows, with_client=True)
+        form = Form(ops.OneHot(rows), [ids.bits])
+        context.assembler.emit([ids.wire], [one_hot], lambda _: form)
+        wire = linear_wire(context, one_hot, integers[None])
+    else:
+        wire = join_limbs(context, [_fable(context, ids, limb) for limb in limbs(integers)])
+    reals = np.ldexp(integers.astype(np.float64), -fraction)
+    ball = Ball(np.zeros(shape), float(np.linalg.norm(reals, axis=1).max()))
+    bounds = replace(Bounds.between(reals.min(0), reals.max(0), shape), known_ball=ball)
+    found = Fixed(wire, shape, fraction, bounds, exact=table.exact)
+    return formats.widenable(context, found, SPARE_LOOKUP_BITS, MAX_MATRIX_RING)
+
+
+def _from_the_start(context: Context, ids: Fixed, rows: int) -> Fixed:
+    """A negative id counts from the table's end."""
+    if ids.bounds.low.min() >= 0:
+        return ids
+    negative = comparisons.as_number(context, comparisons.is_negative(context, ids))
+    return add(context, ids, times_integer(context, negative, rows))
+
+
+def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
+    (rows, columns), count = table.shape, ids.wire.size
+    if count > shared_layout.MAX_IDS or rows > shared_layout.MAX_ROWS:
+        raise UnsupportedModelError(
+            f"A Gather reads {count:,} ids that are computed in secret from {rows:,} rows. One "
+            f"such lookup takes at most {shared_layout.MAX_IDS:,} ids and "
+            f"{shared_layout.MAX_ROWS:,} rows; split the batch or the table."
+        )
+    bits = max(int(table.max()), ~int(table.min())).bit_length() + 1
+    weight = context.assembler.add_weight(table, narrow=bits <= WEIGHT_BITS)
+    found = Wire(count * columns)
+    operation = shared_layout.operation(count, rows, columns, bits, "aes", weight)
+    form = Form(operation, [operation.id_bits + 1])
+    context.assembler.emit([ids.wire], [found], lambda _: form)
+    return found
+
+
+def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:
+    positions = formats.encode(context, Constant(np.arange(rows), public=True), 0)
+    distances = subtract(context, reshape(ids, (ids.wire.size, 1)), positions)
+    return comparisons.as_number(context, comparisons.is_zero(context, distances)).wire
+
+
+def _fable(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
+    (rows, columns), count = table.shape, ids.wire.size
+    groups = -(-count // _IDS_PER_GROUP)
+    per_group = -(-count // groups)
+    padded = groups * per_group
+    if padded > count:
+        ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
+    buckets = bucket_count(per_group, groups, rows, columns)
+    found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
+    weight = context.assembler.add_weight(table, narrow=True)
+    form = Form(ops.Fable(groups, rows, columns, buckets, weight), [ids.bits])
+    context.assembler.emit([ids.wire], [found, routing], lambda _: form)
+    routed = matmul_wire(context, routing, found, (groups, per_group, buckets, columns))
+    if padded == count:
+        return routed
+    return context.assembler.view(routed, [count * columns], [1])

@@ -1,0 +1,1 @@
+"""Comparisons, activations, powers, softmax and normalisation."""

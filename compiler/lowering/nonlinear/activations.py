@@ -1,0 +1,158 @@
+"""Smooth functions such as GELU, tanh and exp, as tables that cover their whole domain.
+
+Most need one table between two straight tails. The others are cut into segments, each with a table
+of its own, and comparisons pick the right one.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from obliq.compiler.calibration import Seen, exponent_above
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import TooWideError
+from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed
+from obliq.compiler.lowering.nonlinear.comparisons import (
+    SPARE_SELECTION_BITS,
+    require_between,
+)
+from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline, fit, scan, tail
+from obliq.compiler.lowering.nonlinear.pieces import is_below, one_table, piecewise, top_bits_of
+from obliq.ir.functions import Function, Reals
+
+# With more bits above a table than this, comparisons find its tails more cheaply than a table.
+_MAX_TOP_BITS = 8
+SEGMENT_RATIO = 16
+# A result may be this many times larger, where the function grows too fast for a proof.
+_GROWTH_MARGIN = 64
+
+
+def activation(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed:
+    scale = min(8 * result.typical, result.largest / 2)
+    if result.largest <= 2 * x.stats.largest:
+        scale = min(scale, 2.0)  # a large tail must not blur the bend near 0
+    else:
+        scale = min(scale, max(result.fine, result.largest / 2**30))
+    tolerance = 2.0 ** round(math.log2(scale) - context.precision)
+    x = formats.narrow(
+        context, x, context.precision + 12 - min(exponent_above(x.stats.largest), 0), headroom=14
+    )
+    domain = _tame_domain(x, function, result)
+    x = require_between(context, x, *domain)
+    return smooth(context, x, function.evaluate, domain, tolerance, tolerance)
+
+
+def public_range(x: Fixed) -> tuple[float, float]:
+    """The bounds, coarsened: tables are public, and must show no more than the format does."""
+    low, high = float(x.bounds.low.min()), float(x.bounds.high.max())
+    least = exponent_above(x.bounds.magnitude) - 12 if x.bounds.magnitude else 0
+
+    def outward(value: float) -> float:
+        return 2.0 ** max(exponent_above(value), min(least, -1)) if value > 0 else 0.0
+
+    return -outward(-low), outward(high) or (0.0 if low < 0 else 1.0)
+
+
+def _tame_domain(x: Fixed, function: Function, result: Seen) -> tuple[float, float]:
+    """Where the function is defined, and grows no faster than a line or than calibration saw."""
+    low, high = public_range(x)
+    low, high = max(low, function.domain[0]), min(high, function.domain[1])
+    points = scan(low, high)
+    limit = 2.0 ** exponent_above(_GROWTH_MARGIN * result.largest)
+    with np.errstate(all="ignore"):
+        tame = points[np.abs(function.evaluate(points)) <= limit + 2 * np.abs(points)]
+    return max(low, math.floor(tame[0])), min(high, math.ceil(tame[-1]))
+
+
+def smooth(
+    context: Context,
+    x: Fixed,
+    curve: Curve,
+    domain: tuple[float, float],
+    tolerance: float,
+    tails: float,
+) -> Fixed:
+    """Within a few times `tolerance`, and within `tails` where the curve has become straight."""
+    low, high = domain
+    points = scan(low, high)
+    left, start = tail(curve, points, tails) or (None, low)
+    right, stop = tail(curve, points[::-1], tails) or (None, high)
+    if stop <= start:
+        start, stop = stop, start + (high - low) * 2.0**-20
+    # A tail that saves little of the table is not worth finding.
+    if (stop - start) * 2 >= high - low:
+        left, right, start, stop = None, None, low, high
+    reach = exponent_above(float(np.abs(curve(points)).max()))
+    tolerance = max(tolerance, 2.0 ** (reach + 8 - WORKING_BITS))
+    fraction = min(1 - exponent_above(min(tolerance, 4 * tails)), WORKING_BITS - 4 - reach)
+    tolerance *= 2**context.table_slack
+    spline = fit(curve, start, stop, tolerance)
+    accurate = spline.spread <= 4 * tolerance
+    # Where OTs are nearly free, a single comparison wins a bit sooner.
+    most_top_bits = _MAX_TOP_BITS - (context.link == "wan" and not (left and right))
+    if accurate and top_bits_of(x, spline) <= most_top_bits:
+        value, error = one_table(context, x, spline, left, right, fraction), spline.error
+    else:
+        ends = np.abs(curve(np.array([start, stop])))
+        steep = bool(ends.max() > 2 * max(-start, stop) + 2)
+        cuts = [start, stop] if accurate else _cuts(start, stop, even=steep)
+        # Neighbours overlap, so the comparisons need to be right only to within a margin.
+        margins = [min(1 if steep else max(abs(cut), 1), stop - start) / 32 for cut in cuts]
+        splines = []
+        for (a, below), (b, above) in pairwise(zip(cuts, margins, strict=True)):
+            least = float(np.abs(curve(np.array([a, b]))).min()) if steep else 0.0
+            allowed = max(tolerance, 2.0 ** (exponent_above(least) - context.precision - 2))
+            splines.append(fit_or_refuse(curve, a - 2 * below, b + 2 * above, allowed))
+        error = max(piece.error for piece in splines)
+        pieces: list[Spline | Line] = [*filter(None, [left]), *splines, *filter(None, [right])]
+        edges = [(cuts[0] - margins[0], margins[0])] if left else []
+        edges += zip(cuts[1:-1], margins[1:-1], strict=True)
+        edges += [(cuts[-1] + margins[-1], margins[-1])] if right else []
+        sides = [is_below(context, x, *edge) for edge in edges]
+        value = piecewise(context, x, pieces, sides, fraction)
+    error = 2 * max(error, tails) + 2.0 ** (1 - fraction)
+    return finished(context, value, _image(curve, x.bounds, points).widened(error))
+
+
+def fit_or_refuse(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
+    spline = fit(curve, low, high, tolerance)
+    if not spline.spread <= 8 * tolerance:
+        raise TooWideError("no table follows its function over so wide a range")
+    return spline
+
+
+def _cuts(start: float, stop: float, *, even: bool) -> list[float]:
+    """Segments of one length for a curve that grows exponentially, and else growing ones."""
+    sizes = [3.5 * (step + 0.5) if even else 4.0 * SEGMENT_RATIO**step for step in range(32)]
+    inner = [cut for cut in (*(-size for size in reversed(sizes)), *sizes) if start < cut < stop]
+    return [start, *inner, stop]
+
+
+def finished(context: Context, value: Fixed, bounds: Bounds) -> Fixed:
+    return formats.widenable(
+        context, replace(value, bounds=bounds, exact=False), SPARE_SELECTION_BITS
+    )
+
+
+def _image(curve: Curve, bounds: Bounds, points: Reals) -> Bounds:
+    """The curve's values over each element's interval."""
+    values = curve(points)
+    slopes = np.diff(values) / np.diff(points)
+    moving = np.flatnonzero(np.abs(np.diff(values)) > 1e-12 * np.abs(values).max())
+    turns = moving[1:][np.diff(np.sign(slopes[moving])) != 0]
+    if len(turns) > 4:
+        reach = 1.01 * float(np.abs(values).max())
+        return Bounds.between(-reach, reach, bounds.low.shape)
+    inside = [np.clip(points[turn], bounds.low, bounds.high) for turn in turns]
+    ends = [curve(np.asarray(at)) for at in (bounds.low, bounds.high, *inside)]
+    ball = bounds.known_ball
+    if ball is not None:
+        center = curve(ball.center.clip(points[0], points[-1]))
+        steepest = np.abs(slopes[moving]).max(initial=0.0)
+        ball = Ball(center, ball.radius * 1.01 * float(steepest))
+    return Bounds(np.minimum.reduce(ends), np.maximum.reduce(ends), ball)

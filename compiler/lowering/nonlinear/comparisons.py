@@ -1,0 +1,125 @@
+"""Bits, and what is built on them: comparisons, choices, maxima."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import numpy as np
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import Form, Wire
+from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Fixed
+from obliq.compiler.lowering.linear.layout import broadcast, concat, part
+from obliq.compiler.lowering.linear.sums import add, filled, offset, subtract
+from obliq.ir.graph import Shape
+from obliq.plan import instructions as ops
+
+# A selection pays four bits for each bit of its ring, and widening afterwards about forty in all.
+SPARE_SELECTION_BITS = 10
+
+
+def shared_bit(wire: Wire, shape: Shape) -> Fixed:
+    return Fixed(wire, shape, 0, Bounds.between(0, 1, shape), exact=True, xor=True)
+
+
+def is_negative(context: Context, x: Fixed) -> Fixed:
+    return shared_bit(context.assembler.reading(ops.Negative(x.bits), x.wire, x.wire.size), x.shape)
+
+
+def is_zero(context: Context, x: Fixed) -> Fixed:
+    if x.fraction == 0 and x.bounds.low.min() >= 0 and x.bounds.high.max() <= 1:
+        return negation(context, x)
+    bits = max(x.bits - 1, 1)  # no other value in range is a multiple of 2**bits
+    return shared_bit(context.assembler.reading(ops.IsZero(bits), x.wire, x.wire.size), x.shape)
+
+
+def negation(context: Context, bit: Fixed) -> Fixed:
+    return replace(subtract(context, filled(context, bit, 1, 0), bit), exact=True, xor=bit.xor)
+
+
+def logic(context: Context, bits: Sequence[Fixed], table: Sequence[int]) -> Fixed:
+    if list(table) == [1, 0]:
+        return negation(context, bits[0])
+    shape = np.broadcast_shapes(*(bit.shape for bit in bits))
+    wires = [broadcast(context, bit, shape).wire for bit in bits]
+    result, form = Wire(wires[0].size), Form(ops.Flute(table), [1] * len(wires))
+    context.assembler.emit(wires, [result], lambda _: form)
+    return shared_bit(result, shape)
+
+
+def require_unset(context: Context, bit: Fixed) -> None:
+    context.checks.require_zero(bit.wire, 1)
+
+
+def require_between(context: Context, x: Fixed, low: float, high: float) -> Fixed:
+    """Check, where it is not proved, that x is within these public limits."""
+    if x.bounds.low.min() < low:
+        require_unset(context, is_negative(context, offset(context, x, -low)))
+    if x.bounds.high.max() > high:
+        room = subtract(context, filled(context, x, high, x.fraction), x)
+        require_unset(context, is_negative(context, room))
+    step = 2.0**-x.fraction
+    return replace(x, bounds=x.bounds.clipped(*(np.rint(np.array([low, high]) / step) * step)))
+
+
+def select(context: Context, bit: Fixed, x: Fixed) -> Fixed:
+    """x where the bit is set, and else 0."""
+    shape = np.broadcast_shapes(bit.shape, x.shape)
+    # Along the last axes one bit may serve a whole row, for the OTs of one value.
+    repeated = len(list(takewhile(lambda extent: extent == 1, reversed(bit.shape))))
+    leading = 0 if repeated == len(bit.shape) else len(shape) - repeated
+    bit = broadcast(context, bit, shape[:leading] + (1,) * (len(shape) - leading))
+    x = broadcast(context, x, shape)
+    bounds = Bounds(np.minimum(x.bounds.low, 0), np.maximum(x.bounds.high, 0))
+    wire = context.assembler.select(bit.wire, x.wire)
+    return Fixed(wire, shape, x.fraction, bounds, exact=x.exact)
+
+
+def as_number(context: Context, bit: Fixed) -> Fixed:
+    return select(context, bit, filled(context, bit, 1, 0)) if bit.xor else bit
+
+
+def where(context: Context, bit: Fixed, a: Fixed, b: Fixed) -> Fixed:
+    result = add(context, b, select(context, bit, subtract(context, a, b)))
+    either = a.bounds.either(b.bounds)
+    return replace(result, bounds=Bounds.between(either.low, either.high, result.shape))
+
+
+def relu(context: Context, x: Fixed) -> Fixed:
+    if x.bounds.low.min() >= 0:
+        return x
+    positive = select(context, negation(context, is_negative(context, x)), x)
+    ball = x.bounds.known_ball
+    bounds = Bounds(
+        np.maximum(x.bounds.low, 0),
+        np.maximum(x.bounds.high, 0),
+        ball and Ball(np.maximum(ball.center, 0), ball.radius),
+    )
+    return formats.widenable(context, replace(positive, bounds=bounds), SPARE_SELECTION_BITS)
+
+
+def maximum(context: Context, x: Fixed, axis: int) -> Fixed:
+    """A tournament. The result is exactly one of the entries."""
+    while (length := x.shape[axis]) > 1:
+        half = length // 2
+        a, b = part(context, x, axis, 0, half), part(context, x, axis, half, 2 * half)
+        difference = subtract(context, a, b)
+        larger = subtract(context, a, select(context, is_negative(context, difference), difference))
+        bounds = Bounds(
+            np.maximum(a.bounds.low, b.bounds.low), np.maximum(a.bounds.high, b.bounds.high)
+        )
+        larger = replace(larger, bounds=bounds)
+        odd = [part(context, x, axis, length - 1, length)] if length % 2 else []
+        x = concat(context, [larger, *odd], axis) if odd else larger
+    return x
+
+
+def floor(context: Context, x: Fixed) -> Fixed:
+    rounded = formats.with_fraction(context, x, 0)
+    if x.fraction > 0:
+        rest = replace(subtract(context, x, rounded), bounds=Bounds.between(-1, 1, x.shape))
+        rounded = subtract(context, rounded, as_number(context, is_negative(context, rest)))
+    return replace(rounded, exact=True)

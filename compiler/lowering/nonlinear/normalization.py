@@ -1,0 +1,86 @@
+"""LayerNorm and RMSNorm. Their bounds are the same whatever came before."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from obliq.compiler.calibration import Seen, exponent_above
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
+from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import Fixed
+from obliq.compiler.lowering.linear.matmul import sum_of_squares
+from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
+from obliq.compiler.lowering.linear.products import by_rows
+from obliq.compiler.lowering.linear.sums import (
+    add,
+    offset,
+    subtract,
+    times_integer,
+    total,
+)
+from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.nonlinear.assumptions import assume
+from obliq.compiler.lowering.nonlinear.powers import relative
+
+# A row's deviation may be this many times below the smallest that calibration saw.
+_FLATNESS_MARGIN = 32
+# A wider sum of squares needs RLWE of twice the degree, so a check is worth its round.
+_CHEAP_SQUARES_RING = 50
+# A table is refused beyond 8 times its tolerance, which is at most a step of the precision.
+_SCALE_ERROR = 8
+
+
+def _centred(context: Context, x: Fixed) -> tuple[Fixed, float]:
+    """x less its row's mean, times a gain near 1 that spares a division by the width."""
+    width = x.shape[-1]
+    bits = round(math.log2(width))
+    gain = width / 2**bits
+    mean = times_integer(context, total(context, x, len(x.shape) - 1), 1, bits)
+    centred = subtract(context, times_integer(context, x, width, bits), mean)
+    ball = x.bounds.ball
+    ball = Ball(gain * (ball.center - ball.center.mean(-1, keepdims=True)), gain * ball.radius)
+    centred = replace(centred, bounds=replace(centred.bounds, known_ball=ball))
+    return formats.with_fraction(context, centred, x.fraction, locally=True), gain
+
+
+def normalize(context: Context, x: Fixed, epsilon: float, center: bool, deviation: Seen) -> Fixed:
+    """`deviation` is what calibration saw of the rows' root mean squares, after centring."""
+    width = x.shape[-1]
+    flattest = math.sqrt(deviation.smallest**2 + epsilon)
+    fraction = context.fraction_for(math.sqrt(flattest * math.sqrt(deviation.typical**2 + epsilon)))
+
+    def finest_for(y: Fixed, ring: int) -> int:
+        """The fraction at which the sum of a row's squares fits."""
+        return (ring - 4 - exponent_above(4 * (y.bounds.row_norm**2 + width * epsilon))) // 2
+
+    cheap = finest_for(x, _CHEAP_SQUARES_RING) >= fraction
+    x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
+    x = formats.with_fraction(context, x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
+    x, gain = _centred(context, x) if center else (x, 1.0)
+    squares = sum_of_squares(context, x)
+    energy = offset(context, squares, width * epsilon * gain**2)
+
+    # In a flatter row the rounding of x would be a visible part of the result.
+    floor = max(flattest / _FLATNESS_MARGIN, 2.0 ** (4 - x.fraction))
+    least = 2.0 ** exponent_above(width * floor**2)
+    if (proved := float(energy.bounds.low.min())) >= least / 4:
+        least = 2.0 ** (exponent_above(proved) - 1)
+    elif deviation.has_zero:
+        # A row of zeros gives zeros at any scale, so let it pass the check.
+        blank = comparisons.as_number(context, comparisons.is_zero(context, squares))
+        lift = times_integer(context, blank, 1, -exponent_above(2 * least))
+        energy = add(context, energy, lift)
+    scale = relative(context, energy, lambda sums: np.sqrt(width / sums), least)
+
+    # Assumed. An exact row has the length sqrt(width), and the scale's table errs by at most
+    # `_SCALE_ERROR` steps of the precision, as a share of the scale.
+    reach = math.sqrt(width) * (1 + _SCALE_ERROR * 2.0**-context.precision)
+    bounds = replace(
+        Bounds.between(-reach, reach, x.shape), known_ball=Ball(np.zeros(x.shape), reach)
+    )
+    normalized = assume(context, by_rows(context, scale, x), bounds)
+    return formats.widenable(context, normalized, SPARE_PRODUCT_BITS)

@@ -1,0 +1,110 @@
+"""Reciprocals, roots and logarithms, to a relative error.
+
+The domain is cut into segments that grow geometrically, each with a table of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from obliq.compiler.calibration import Seen, exponent_above
+from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.bounds import Bounds
+from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed
+from obliq.compiler.lowering.linear.sums import subtract
+from obliq.compiler.lowering.nonlinear.activations import (
+    SEGMENT_RATIO,
+    finished,
+    fit_or_refuse,
+    public_range,
+)
+from obliq.compiler.lowering.nonlinear.comparisons import (
+    require_between,
+    require_unset,
+)
+from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline
+from obliq.compiler.lowering.nonlinear.pieces import is_below, piecewise
+from obliq.ir.functions import Function
+
+# A divisor may be this many times smaller than any that calibration saw.
+_SMALL_MARGIN = 256
+
+
+def power(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed:
+    assert function.power is not None
+    step_bits = context.precision + 2
+    if function.power > 0:
+        # Below this the result rounds to 0.
+        least = 2.0 ** math.floor((math.log2(result.fine) - step_bits - 4) / function.power)
+        x = formats.narrow(context, x, step_bits - exponent_above(least))
+        noise = 2.0 ** -context.fraction_for(x.stats.typical)
+        x = require_between(context, x, -noise, math.inf)
+        return relative(context, x, function.evaluate, least, vanishing=True)
+    least = 2.0 ** exponent_above(x.stats.smallest / _SMALL_MARGIN)
+    if (proved := float(x.bounds.low.min())) > 0:
+        least = max(2.0 ** (exponent_above(proved) - 2), min(least, x.bounds.magnitude * 2.0**-36))
+    x = formats.narrow(context, x, step_bits - exponent_above(least))
+    if not x.exact and proved <= 0:
+        # Closer to 0 the operand's own rounding would show in the result.
+        least = max(least, 2.0 ** (min(6, x.bits - 8) - x.fraction))
+    signed = function.domain[0] < 0
+    return relative(
+        context, x, function.evaluate, least, signed=signed, logarithmic=not function.power
+    )
+
+
+def relative(
+    context: Context,
+    x: Fixed,
+    curve: Curve,
+    least: float,
+    *,
+    signed: bool = False,
+    vanishing: bool = False,
+    logarithmic: bool = False,
+) -> Fixed:
+    """A monotonic curve, to a relative error, for |x| >= `least`, which is a power of two.
+
+    A smaller x gives 0 if the curve is `vanishing`, and else fails a range check. So does a
+    negative one, unless the curve is `signed`.
+    """
+    low, high = public_range(x)
+    top = max(high, -low if signed else 0.0, 2 * least)
+    # Inner cuts lie between powers of two, which leaves their tables room for the margins.
+    cuts = [top]
+    while cuts[0] > least:
+        cuts.insert(0, max(cuts[0] / SEGMENT_RATIO * (1 if len(cuts) > 1 else 1.5), least))
+    sizes = np.abs(curve(np.array(cuts)))
+    scales = np.ones(len(cuts) - 1) if logarithmic else np.minimum(sizes[:-1], sizes[1:])
+    reach = 1.25 * float(sizes.max()) + logarithmic
+    # The smallest results lose precision before the largest overflow.
+    finest = 2.0 ** (exponent_above(reach) + 6 - WORKING_BITS)
+    tolerances = [max(2.0 ** (exponent_above(s) - context.precision - 2), finest) for s in scales]
+    fraction = -exponent_above(min(tolerances))
+    segments = list(zip(pairwise(cuts), tolerances, strict=True))
+
+    def splines(sign: int) -> list[Spline]:
+        fitted = []
+        for (a, b), tolerance in segments:
+            start, stop = sorted((sign * a * 7 / 8, sign * min(b * 17 / 16, top)))
+            fitted.append(fit_or_refuse(curve, start, stop, tolerance))
+        return fitted
+
+    pieces: list[Spline | Line] = list(splines(1))
+    sides = [is_below(context, x, cut, cut / 16) for cut in cuts[1:-1]]
+    if x.bounds.low.min() < least:
+        small = is_below(context, x, least, least / 16)
+        if vanishing:
+            pieces, sides = [Line(0, 0.0), *pieces], [small, *sides]
+        elif signed and x.bounds.low.min() < -least:
+            mirrored = [is_below(context, x, -cut, cut / 16) for cut in reversed(cuts[:-1])]
+            require_unset(context, subtract(context, small, mirrored[-1]))
+            pieces, sides = [*reversed(splines(-1)), *pieces], [*mirrored, *sides]
+        else:
+            require_unset(context, small)
+    value = piecewise(context, x, pieces, sides, fraction)
+    either_sign = logarithmic or (signed and low < 0)
+    return finished(context, value, Bounds.between(-reach if either_sign else 0, reach, x.shape))

@@ -1,0 +1,1 @@
+"""Secret indices into secret arrays."""

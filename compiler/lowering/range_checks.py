@@ -1,0 +1,38 @@
+"""The secret tests that one bit sums up, and that make a query end in `RangeError`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from obliq.compiler.lowering.assembler import MAX_RING, Assembler, Wire
+from obliq.plan import instructions as ops
+
+
+@dataclass
+class RangeChecks:
+    assembler: Assembler
+    # Each is 0 if its check held.
+    digests: list[Wire] = field(default_factory=list)
+    _narrowed: dict[tuple[Wire, int], Wire] = field(default_factory=dict)
+
+    def require_zero(self, wire: Wire, bits: int) -> None:
+        self.digests.append(self.assembler.reading(ops.Digest(bits), wire, 1))
+
+    def require_narrow(self, wire: Wire, bits: int, narrow_bits: int) -> Wire:
+        """Check that a value of `bits` bits has only `narrow_bits`, and return it as such.
+
+        Extending a narrow ring always gives a small value. That equals the value itself only if it
+        was small, so the check is that their difference is 0.
+        """
+        if (wire, narrow_bits) not in self._narrowed:
+            small = self.assembler.rescale(wire, 0, narrow_bits, 0)
+            self.require_zero(self.assembler.subtract(wire, small), max(bits, narrow_bits + 2))
+            self._narrowed[wire, narrow_bits] = small
+        return self._narrowed[wire, narrow_bits]
+
+    def range_bit(self) -> Wire | None:
+        """Return one shared bit that is set if all checks held, or None if there are none."""
+        if not self.digests:
+            return None
+        total = self.assembler.total(self.assembler.join(self.digests), len(self.digests), 1)
+        return self.assembler.reading(ops.IsZero(MAX_RING), total, 1)

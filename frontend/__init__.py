@@ -1,0 +1,1 @@
+"""From a model of any kind to a `Program` that was checked against that model."""

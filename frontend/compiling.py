@@ -1,0 +1,95 @@
+"""Compiles a `Source`, and checks the result against it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from obliq.compiler.key_samples import with_drawn_keys, without_keys
+from obliq.compiler.pipeline import compile_graph
+from obliq.converters import convert
+from obliq.errors import InputError, UnsupportedModelError
+from obliq.frontend.agreement import is_rowwise, measured_errors
+from obliq.frontend.ranges import Ranges, all_ranges, finite_ranges
+from obliq.frontend.samples import (
+    Shapes,
+    finite_arrays,
+    fitted,
+    reindexed,
+    require_acceptable_shapes,
+    shapes_of,
+    typed,
+)
+from obliq.frontend.source import Source
+from obliq.ir.keys import key_inputs
+from obliq.plan import Link
+from obliq.plan.encoding import Arrays
+from obliq.runtime.budget import return_to_system
+from obliq.runtime.program import Program
+
+Progress = Callable[[str], None]
+# `compile_graph` measures its error on all samples. A few suffice to catch a faulty conversion.
+_COMPARED_SAMPLES = 2
+
+
+def compile_source(
+    model: Source,
+    example_inputs: Any = None,
+    *,
+    calibration: Iterable[Any] | None = None,
+    input_ranges: Ranges | None = None,
+    shapes: Shapes | None = None,
+    link: Link = "lan",
+    progress: Progress | None = None,
+) -> Program:
+    """The arguments are those of `obliq.compile`."""
+    if link not in ("lan", "wan"):
+        raise InputError(f"link is {link!r}; it must be 'lan' or 'wan'.")
+    ranges, report = finite_ranges(input_ranges or {}), progress or (lambda step: None)
+    if isinstance(calibration, Mapping):
+        raise InputError("calibration is a dict; give a list with one dict for each sample.")
+    examples = [] if example_inputs is None else [example_inputs]
+    examples += [] if calibration is None else list(calibration)
+    samples = [finite_arrays(model.named_inputs(example)) for example in examples]
+    require_acceptable_shapes(model, samples)
+
+    def compile_for(wanted: Shapes, samples: list[Arrays]) -> Program:
+        report("Converting the model")
+        example = fitted(samples[0], wanted)[0] if samples else None
+        graph = convert(model.to_onnx(example), wanted)
+        pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, wanted)]
+        if pieces and key_inputs(graph):
+            pieces = with_drawn_keys(graph, pieces)
+            _require_finite_miss(model, without_keys(graph, pieces[0]))
+        compiled = compile_graph(graph, pieces, all_ranges(graph, ranges), link, progress)
+        report("Checking against the float model")
+        program = Program(compiled.plan, compiled.weights, compiled.error)
+        error = dict(compiled.error)
+        for sample in pieces[:_COMPARED_SAMPLES]:
+            outputs = program.simulate(**sample).outputs
+            for name, found in measured_errors(model, sample, outputs, compiled.error).items():
+                error[name] = max(error.get(name, 0.0), found)
+        bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
+        plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))
+        can_change = model.accepts_other_shapes
+        return Program(plan, compiled.weights, error, recompile if can_change else None)
+
+    def recompile(call: Arrays) -> Program:
+        wanted = shapes_of(call)  # Never its values: they are the client's secret.
+        return compile_for(wanted, [reindexed(model, sample, wanted) for sample in samples])
+
+    first = (shapes_of(samples[0]) if samples else {}) | dict(shapes or {})
+    program = compile_for(first, samples)
+    return_to_system()  # Compiling frees several times the size of the weights.
+    return program
+
+
+def _require_finite_miss(source: Source, sample: Arrays) -> None:
+    for name, output in (source.float_outputs(sample) or {}).items():
+        if not np.isfinite(output).all():
+            raise UnsupportedModelError(
+                f"The output {name!r} holds NaN or infinity where a string is no key, and its row "
+                "is zeros. Keep divisors and logarithms away from 0, as with clamp."
+            )

@@ -1,0 +1,23 @@
+"""What every kind of model offers to the compiler."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol, runtime_checkable
+
+import onnx
+from obliq.plan.encoding import Arrays
+
+
+@runtime_checkable
+class Source(Protocol):
+    """A model to compile. Its float outputs are None where it cannot be run."""
+
+    # Whether it computes in 16-bit floats.
+    is_half: bool
+    accepts_other_shapes: bool
+
+    def named_inputs(self, example: Any) -> dict[str, Any]: ...
+    def to_onnx(self, example: Arrays | None) -> onnx.ModelProto: ...
+    def accepts_batch(self, size: int) -> bool: ...
+    def float_outputs(self, inputs: Arrays) -> Arrays | None: ...
+    def second_opinion(self, inputs: Arrays) -> Arrays | None: ...

@@ -1,0 +1,1 @@
+"""The IR: graphs of real-valued tensors, their constructors and their meaning."""

@@ -1,0 +1,161 @@
+"""The meaning of the IR, in NumPy. Floats are float32, integers int64."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from obliq.errors import InputError
+from obliq.ir.functions import FUNCTIONS
+from obliq.ir.graph import Graph, Kind, Node
+from obliq.ir.keys import rows_by_key
+
+Array = NDArray[Any]
+
+DTYPES: dict[Kind, type[np.generic]] = {"float": np.float32, "int": np.int64, "bool": np.bool_}
+
+
+def evaluate(
+    graph: Graph,
+    inputs: Mapping[str, Array],
+    observe: Callable[[Node, Array], None] | None = None,
+) -> dict[str, Array]:
+    """Run the graph in floating point. `observe` sees every node but the constants."""
+    nodes = graph.nodes()
+    readers = Counter(source for node in nodes for source in node.inputs)
+    readers.update(output.node for output in graph.outputs)
+    values: dict[Node, Array] = {}
+    for node in nodes:
+        if node.op == "constant":
+            values[node] = node.attributes["value"]
+            continue
+        if node.op == "input":
+            given = np.asarray(inputs[node.attributes["name"]], DTYPES[node.kind])
+            values[node] = given.reshape(node.shape)
+        else:
+            values[node] = compute(node, [values[source] for source in node.inputs])
+        if observe is not None:
+            observe(node, values[node])
+        for source in node.inputs:
+            readers[source] -= 1
+            if not readers[source]:
+                del values[source]
+    return {output.name: values[output.node].astype(output.dtype) for output in graph.outputs}
+
+
+def compute(node: Node, operands: Sequence[Array]) -> Array:
+    """One node's value, given those of its inputs."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_MEANINGS[node.op](node, *operands), DTYPES[node.kind])
+
+
+def _slice(node: Node, x: Array) -> Array:
+    axis, start, step = (node.attributes[key] for key in ("axis", "start", "step"))
+    before = (slice(None),) * axis
+    return x[(*before, slice(start, None, step))][(*before, slice(node.shape[axis]))]
+
+
+def _windows(node: Node, x: Array) -> Array:
+    axis, step, dilation = (node.attributes[key] for key in ("axis", "step", "dilation"))
+    view = sliding_window_view(x, (node.shape[-1] - 1) * dilation + 1, axis)
+    starts = slice(0, node.shape[axis] * step, step)
+    return np.asarray(view[(slice(None),) * axis + (starts,)][..., ::dilation])
+
+
+def _matmul(node: Node, a: Array, b: Array) -> Array:
+    if b.ndim == 2:  # One large product is much faster than a batch of small ones.
+        return np.asarray(a.reshape(-1, a.shape[-1]) @ b).reshape(node.shape)
+    return np.asarray(a @ b)
+
+
+def _logic(node: Node, *bits: Array) -> Array:
+    index = sum(bit.astype(np.intp) << place for place, bit in enumerate(bits))
+    return np.asarray(np.asarray(node.attributes["table"])[index])
+
+
+def _gather(node: Node, table: Array, ids: Array) -> Array:
+    outside = ids[(ids < -len(table)) | (ids >= len(table))]
+    if outside.size and (reason := node.attributes["reason"]):
+        raise InputError(f"In {node.origin.name} {reason}. Use other inputs.")
+    if outside.size:
+        raise InputError(
+            f"The id {outside.flat[0]} is outside the table of {node.origin.name}, which has "
+            f"{len(table)} rows. Pass ids from 0 to {len(table) - 1}."
+        )
+    return np.asarray(table[ids])
+
+
+def _position(node: Node, ids: Array, length: int) -> Array:
+    outside = ids[(ids < -length) | (ids >= length)]
+    if outside.size:
+        raise InputError(
+            f"The index {outside.flat[0]} is outside the axis that {node.origin.name} indexes, "
+            f"which has {length} entries. Pass indices from 0 to {length - 1}."
+        )
+    return ids % length
+
+
+def _places(node: Node, array: Array, ids: Array) -> tuple[Array, Array]:
+    return np.arange(len(array))[:, None], _position(node, ids, array.shape[1])
+
+
+def _write(node: Node, array: Array, ids: Array, rows: Array) -> Array:
+    result = array.copy()
+    if node.attributes["accumulate"]:
+        np.add.at(result, _places(node, array, ids), rows)
+    else:
+        result[_places(node, array, ids)] = rows
+    return result
+
+
+def _softmax(node: Node, x: Array, keep: Array | None = None) -> Array:
+    if keep is not None:
+        x = np.where(keep, x, -np.inf)
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    result = powers / powers.sum(-1, keepdims=True)
+    if keep is None:
+        return np.asarray(result)
+    filler = 1 / node.shape[-1] if node.attributes["empty_rows"] == "uniform" else 0.0
+    return np.where(np.broadcast_to(keep, x.shape).any(-1, keepdims=True), result, filler)
+
+
+def _normalize(node: Node, x: Array) -> Array:
+    if node.attributes["center"]:
+        x = x - x.mean(-1, keepdims=True)
+    return np.asarray(x / np.sqrt((x * x).mean(-1, keepdims=True) + node.attributes["epsilon"]))
+
+
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "transpose": lambda node, x: x.transpose(node.attributes["perm"]),
+    "slice": _slice,
+    "broadcast": lambda node, x: np.broadcast_to(x, node.shape),
+    "windows": _windows,
+    "take": lambda node, x: x.take(node.attributes["indices"], node.attributes["axis"]),
+    "concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
+    "add": lambda node, a, b: a + b,
+    "sub": lambda node, a, b: a - b,
+    "mul": lambda node, a, b: a * b,
+    "matmul": _matmul,
+    "sum": lambda node, x: x.sum(node.attributes["axis"], keepdims=True),
+    "max": lambda node, x: x.max(node.attributes["axis"], keepdims=True),
+    "relu": lambda node, x: np.maximum(x, 0),
+    "floor": lambda node, x: np.floor(x),
+    "function": lambda node, x: FUNCTIONS[node.attributes["name"]].evaluate(x.astype(np.float64)),
+    "less": lambda node, a, b: a < b,
+    "equal": lambda node, a, b: a == b,
+    "logic": _logic,
+    "where": lambda node, bit, a, b: np.where(bit, a, b),
+    "cast": lambda node, x: x,
+    "gather": _gather,
+    "lookup": lambda node, keys, table, hashes: rows_by_key(keys, table, hashes),
+    "position": lambda node, ids: _position(node, ids, node.attributes["length"]),
+    "read": lambda node, array, ids: array[_places(node, array, ids)],
+    "write": _write,
+    "softmax": _softmax,
+    "normalize": _normalize,
+}

@@ -1,0 +1,109 @@
+"""The IR: a graph of real-valued tensors with static shapes.
+
+Each node is its own single result. Nodes are immutable, so a pass builds new ones.
+
+    op(inputs; attributes)              meaning
+    input(; name, dtype)                the client's secret
+    constant(; value, public)           the server's secret, unless `public`
+    reshape(x), broadcast(x)            to the node's shape
+    transpose(x; perm)
+    slice(x; axis, start, step)         as many entries as the node's shape has
+    windows(x; axis, step, dilation)    out[.., i, .., j] = x[.., i*step + j*dilation, ..],
+                                        where j is a new last axis
+    take(x; axis, indices)              public, non-negative, one-dimensional indices
+    concat(x, ...; axis)
+    add(a, b), sub(a, b), mul(a, b)     with broadcasting
+    matmul(a, b)                        ranks of at least 2; batch axes broadcast
+    sum(x; axis), max(x; axis)          the axis stays, with length 1
+    relu(x)
+    floor(x)                            float to int
+    function(x; name)                   an entry of `functions.FUNCTIONS`
+    less(a, b), equal(a, b)             numbers to bool, with broadcasting
+    logic(bit, ...; table)              table[sum(bit[i] << i)], with broadcasting
+    where(bit, a, b)                    a and b are numbers; with broadcasting
+    cast(x)                             bool to a number, or int to float
+    gather(table, ids; reason)          rows of a constant matrix at secret ids; a negative id
+                                        counts from the end, and one outside is an error
+    lookup(keys, table, hashes)         the row of `table` whose row of `keys` equals the last axis
+                                        of `hashes`, or zeros; `keys` and `table` are constant
+    position(ids; length)               ids from 0 up: a negative one counts from `length`, and one
+                                        outside is an error. So it is in `read` and `write`
+    read(array, ids)                    out[b, i, :] = array[b, ids[b, i], :]
+    write(array, ids, rows; accumulate) the array after array[b, ids[b, i], :] = rows[b, i, :] for
+                                        each i in turn, or += if `accumulate`
+    softmax(x [, keep]; empty_rows)     over the last axis, of the entries where the bool `keep`
+                                        is set; a row with none is "uniform" or "zero"
+    normalize(x; epsilon, center)       c / sqrt(mean(c**2) + epsilon) over the last axis, where
+                                        c is x less its mean if `center`, else x
+
+Axes are non-negative. No tensor is empty. Every node but a constant depends on an input.
+The numbers that meet in one node have one kind. In `add` and `mul` a constant is the right
+operand, in `sub` the left. After `passes.simplify`, constants are finite: a mask's huge constant
+has become the `keep` of a softmax.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from obliq.ir.text import graph_text
+
+Kind = Literal["float", "int", "bool"]
+Shape = tuple[int, ...]
+
+# Past this a constant stands in for infinity, like the lowest float32.
+HUGE = 1e30
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The part of the user's model that a node computes, for reports and errors."""
+
+    name: str
+    op: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    inputs: tuple[Node, ...] = field(repr=False)
+    shape: Shape
+    kind: Kind
+    origin: Origin
+    attributes: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    node: Node
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Node, ...]
+    outputs: tuple[Output, ...]
+
+    def nodes(self) -> list[Node]:
+        """The inputs and all that the outputs need, each after its own inputs."""
+        return in_order([*self.inputs, *(output.node for output in self.outputs)])
+
+    def __str__(self) -> str:
+        return graph_text(self)
+
+
+def in_order(roots: Iterable[Node]) -> list[Node]:
+    """Sort topologically, without recursion: unrolled networks are deep."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(node.inputs))
+    return list(done)

@@ -1,0 +1,254 @@
+#include "executor/schedule.h"
+
+#include <list>
+#include <numeric>
+
+#include "executor/checkpoint.h"
+#include "protocols/comparison.h"
+#include "protocols/fable.h"
+#include "protocols/linear_maps.h"
+#include "protocols/oblivious_memory.h"
+#include "protocols/products.h"
+#include "protocols/psi.h"
+#include "protocols/rescaling.h"
+#include "protocols/shared_fable.h"
+#include "protocols/sources.h"
+#include "protocols/tables.h"
+#include "protocols/vole.h"
+
+namespace obliq {
+namespace {
+
+const Factories& factories() {
+  static const Factories all = [] {
+    Factories merged;
+    for (const auto family :
+         {source_instructions, linear_map_instructions, rescaling_instructions,
+          comparison_instructions, table_instructions, product_instructions, fable_instructions,
+          shared_fable_instructions, vole_instructions, psi_instructions, memory_instructions}) {
+      merged.merge(family());
+    }
+    return merged;
+  }();
+  return all;
+}
+
+}  // namespace
+
+// The registers of one run. Each is freed when its last reader has finished.
+class Schedule::RegisterFile {
+ public:
+  explicit RegisterFile(std::vector<size_t> uses) : values_(uses.size()), uses_(std::move(uses)) {}
+
+  Frame frame(const Step& step, Party& party, Flight* flight) {
+    Frame frame{party, flight, {}, {}};
+    for (const size_t input : step.inputs) frame.in.push_back(&values_[input]);
+    for (const size_t output : step.outputs) frame.out.push_back(&values_[output]);
+    return frame;
+  }
+
+  void retire(const Step& step) {
+    for (const size_t input : step.inputs) {
+      if (--uses_[input] == 0) values_[input] = {};
+    }
+    for (const size_t output : step.outputs) {
+      if (uses_[output] == 0) values_[output] = {};
+    }
+  }
+
+ private:
+  std::vector<Words> values_;
+  std::vector<size_t> uses_;
+};
+
+Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> statements,
+                   bool few_bytes)
+    : registers_(std::move(registers)), uses_(registers_.size()) {
+  for (const Register& value : registers_) {
+    require(value.size >= 1 && value.size <= Register::kMaxSize, "a tensor has 1 to 2^28 elements");
+    require(value.ring >= 1 && value.ring <= 64, "a ring has 1 to 64 bits");
+  }
+  std::vector<bool> defined(registers_.size());
+  for (Statement& statement : statements) {
+    Checkpoint::pass();
+    const auto known = factories().find(statement.op);
+    const std::string name = known != factories().end() ? known->first : "unknown";
+    try {
+      require(known != factories().end(), "this version of obliq does not have it");
+      add_step(std::move(statement), defined, few_bytes);
+    } catch (const PlanError& error) {
+      throw PlanError("instruction " + std::to_string(steps_.size()) + " (" + name +
+                      "): " + error.what());
+    }
+  }
+  assign_rounds();
+  count_costs(few_bytes);
+}
+
+void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes) {
+  Operands operands{{}, {}, std::move(statement.attributes), steps_.size(), rows_left_, few_bytes};
+  for (const size_t input : statement.inputs) {
+    require(input < defined.size() && defined[input], "it reads a register that has no value");
+    operands.in.push_back(registers_[input]);
+    ++uses_[input];
+  }
+  for (const size_t output : statement.outputs) {
+    require(output < defined.size() && !defined[output], "it writes a register that is not free");
+    operands.out.push_back(registers_[output]);
+    defined[output] = true;
+  }
+  auto instruction = factories().at(statement.op)(operands);
+  for (size_t i = 0; i < operands.out.size(); ++i)
+    registers_[statement.outputs[i]] = operands.out[i];
+  if (statement.op == "input" || statement.op == "reveal") {
+    const bool is_input = statement.op == "input";
+    auto& sizes = is_input ? input_sizes_ : output_sizes_;
+    operands.number("position", sizes.size(), sizes.size());
+    sizes.push_back((is_input ? operands.out : operands.in)[0].size);
+  }
+  steps_.push_back(
+      {std::move(instruction), std::move(statement.inputs), std::move(statement.outputs)});
+}
+
+void Schedule::assign_rounds() {
+  std::vector<size_t> ready(registers_.size());
+  for (Step& step : steps_) {
+    for (const size_t input : step.inputs) step.start = std::max(step.start, ready[input]);
+    const size_t end = step.start + step.instruction->rounds();
+    for (const size_t output : step.outputs) ready[output] = end;
+    online_.rounds = std::max(online_.rounds, end);
+  }
+  // Constants and their broadcasts would all be made at once, so they wait for their first reader.
+  std::vector<size_t> wanted(registers_.size(), online_.rounds);
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    if (step->start == 0 && step->instruction->rounds() == 0)
+      step->start = wanted[step->outputs[0]];
+    for (const size_t input : step->inputs) wanted[input] = std::min(wanted[input], step->start);
+  }
+  order_.resize(steps_.size());
+  std::iota(order_.begin(), order_.end(), 0);
+  std::ranges::stable_sort(order_, {}, [&](size_t index) { return steps_[index].start; });
+}
+
+void Schedule::count_costs(bool few_bytes) {
+  const std::vector<Correlations> needed = correlations({});
+  offline_ = OfflineSchedule(needed, few_bytes);
+  online_.bytes = online_.rounds * transport::kExchangeOverhead;
+  stock_bytes_ = peak_register_bytes();
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    Checkpoint::pass();
+    const Instruction& instruction = *steps_[i].instruction;
+    Cost cost{instruction.protocol(), offline_.bytes_of(i), instruction.direct_bytes(),
+              instruction.rounds()};
+    for (const auto& item : needed[i].items()) {
+      cost.online_bytes += item->online_bytes();
+      stock_bytes_ += item->stock_bytes();
+    }
+    stock_bytes_ += instruction.direct_bytes();
+    online_.bytes += cost.online_bytes;
+    costs_.push_back(std::move(cost));
+  }
+}
+
+// Everything that one round makes counts as alive until that round ends.
+size_t Schedule::peak_register_bytes() const {
+  std::vector<size_t> born(registers_.size());
+  std::vector<size_t> last(registers_.size());
+  for (const Step& step : steps_) {
+    const size_t end = step.start + step.instruction->rounds();
+    for (const size_t input : step.inputs) last[input] = std::max(last[input], end);
+    for (const size_t output : step.outputs) {
+      born[output] = step.start;
+      last[output] = end;
+    }
+  }
+  std::vector<i64> change(online_.rounds + 2);
+  for (size_t i = 0; i < registers_.size(); ++i) {
+    const auto bytes = static_cast<i64>(registers_[i].size * sizeof(u64));
+    change[born[i]] += bytes;
+    change[last[i] + 1] -= bytes;
+  }
+  std::partial_sum(change.begin(), change.end(), change.begin());
+  return static_cast<size_t>(std::ranges::max(change));
+}
+
+void Schedule::check_weights(std::span<const Weight> weights) const {
+  for (const Step& step : steps_) step.instruction->check(weights);
+}
+
+void Schedule::check_inputs(std::span<const std::span<const i64>> inputs) const {
+  require(std::ranges::equal(inputs, input_sizes_, {}, &std::span<const i64>::size),
+          "the inputs do not have the sizes that the plan states");
+}
+
+std::vector<std::any> Schedule::encode(std::span<const Weight> weights) const {
+  check_weights(weights);
+  std::vector<std::any> encoded;
+  encoded.reserve(steps_.size());
+  for (const Step& step : steps_) {
+    Checkpoint::pass();
+    encoded.push_back(step.instruction->encode(weights));
+  }
+  return encoded;
+}
+
+std::vector<Correlations> Schedule::correlations(std::span<const std::any> encoded) const {
+  std::vector<Correlations> needed;
+  needed.reserve(steps_.size());
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    Checkpoint::pass();
+    needed.push_back(steps_[i].instruction->correlations(encoded.empty() ? nullptr : &encoded[i]));
+  }
+  return needed;
+}
+
+void Schedule::simulate(Party& party) const {
+  check_weights(party.weights);
+  check_inputs(party.inputs);
+  party.outputs.resize(output_sizes_.size());
+  RegisterFile register_file(uses_);
+  for (const size_t index : order_) {
+    Checkpoint::pass();
+    Frame frame = register_file.frame(steps_[index], party, nullptr);
+    steps_[index].instruction->simulate(frame);
+    register_file.retire(steps_[index]);
+  }
+}
+
+void Schedule::run(Party& party, Flight& flight, std::vector<Correlations> stock,
+                   std::span<const std::any> encoded) const {
+  struct Running {
+    Running(const Step& own_step, Frame own_frame)
+        : step(own_step), frame(std::move(own_frame)), task(step.instruction->run(frame)) {}
+    const Step& step;
+    Frame frame;
+    Task task;
+  };
+  if (party.role == Role::kClient) party.outputs.resize(output_sizes_.size());
+  RegisterFile register_file(uses_);
+  std::list<Running> running;
+  auto next = order_.begin();
+  for (size_t round = 0; round <= online_.rounds; ++round) {
+    if (round > 0) flight.exchange();
+    const auto advance = [&](Running& item) {
+      const bool done = item.task.advance();
+      if (done != (round == item.step.start + item.step.instruction->rounds())) {
+        throw std::logic_error("a protocol did not take the rounds that it declared");
+      }
+      if (done) register_file.retire(item.step);
+      return done;
+    };
+    // In the order in which they sent, which is the order of the peer's messages.
+    for (auto item = running.begin(); item != running.end();) {
+      item = advance(*item) ? running.erase(item) : std::next(item);
+    }
+    for (; next != order_.end() && steps_[*next].start == round; ++next) {
+      Frame frame = register_file.frame(steps_[*next], party, &flight);
+      frame.stock = std::move(stock[*next]);
+      frame.encoded = encoded.empty() ? nullptr : &encoded[*next];
+      if (advance(running.emplace_back(steps_[*next], std::move(frame)))) running.pop_back();
+    }
+  }
+}
+
+}  // namespace obliq

@@ -1,0 +1,75 @@
+// A plan, validated and scheduled. Every instruction starts as soon as its operands are ready, so
+// independent ones share their rounds.
+#pragma once
+
+#include "executor/offline.h"
+#include "protocols/instruction.h"
+
+namespace obliq {
+
+struct Statement {
+  std::string op;
+  std::vector<size_t> inputs;
+  std::vector<size_t> outputs;
+  std::map<std::string, std::vector<i64>> attributes;
+};
+
+struct Cost {
+  std::string protocol;
+  size_t offline_bytes;
+  size_t online_bytes;
+  size_t rounds;
+};
+
+class Schedule {
+ public:
+  // Throws PlanError.
+  Schedule(std::vector<Register> registers, std::vector<Statement> statements, bool few_bytes);
+
+  const std::vector<Cost>& costs() const { return costs_; }
+  const OfflineSchedule& offline() const { return offline_; }
+  transport::Traffic online() const { return online_; }
+  size_t stock_bytes() const { return stock_bytes_; }
+  const std::vector<size_t>& input_sizes() const { return input_sizes_; }
+  const std::vector<size_t>& output_sizes() const { return output_sizes_; }
+
+  // Each throws PlanError if its argument does not fit.
+  void check_weights(std::span<const Weight> weights) const;
+  void check_inputs(std::span<const std::span<const i64>> inputs) const;
+
+  // One entry for each instruction. `encoded` is empty for the client.
+  std::vector<std::any> encode(std::span<const Weight> weights) const;
+  std::vector<Correlations> correlations(std::span<const std::any> encoded) const;
+
+  void simulate(Party& party) const;
+  void run(Party& party, Flight& flight, std::vector<Correlations> stock,
+           std::span<const std::any> encoded) const;
+
+ private:
+  struct Step {
+    std::unique_ptr<Instruction> instruction;
+    std::vector<size_t> inputs;
+    std::vector<size_t> outputs;
+    size_t start = 0;
+  };
+  class RegisterFile;
+
+  void add_step(Statement statement, std::vector<bool>& defined, bool few_bytes);
+  void assign_rounds();
+  void count_costs(bool few_bytes);
+  size_t peak_register_bytes() const;
+
+  std::vector<Register> registers_;
+  std::vector<Step> steps_;
+  std::vector<size_t> order_;  // of the steps, by start
+  std::vector<size_t> uses_;   // of each register
+  std::vector<size_t> input_sizes_;
+  std::vector<size_t> output_sizes_;
+  std::vector<Cost> costs_;
+  OfflineSchedule offline_;
+  transport::Traffic online_;
+  size_t stock_bytes_ = 0;
+  size_t rows_left_ = size_t{1} << 24;
+};
+
+}  // namespace obliq

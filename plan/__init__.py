@@ -1,0 +1,125 @@
+"""The public part of a compiled model: what both parties know."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq import _kernels
+from obliq.plan.instructions import Operation
+from obliq.plan.text import plan_text
+
+Link = Literal["lan", "wan"]
+
+# The server's secrets, in the order in which instructions number them.
+Weights = list[NDArray[np.int16] | NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class Register:
+    """A flat tensor, shared additively modulo 2**ring. A ring of 1 holds bits."""
+
+    size: int
+    ring: int
+
+
+@dataclass(frozen=True)
+class Instruction:
+    op: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    # Each value is an integer of 64 signed bits, or a list of them.
+    attributes: Mapping[str, int | list[int]]
+    layer: int
+
+    @classmethod
+    def of(
+        cls, operation: Operation, inputs: Sequence[int], outputs: Sequence[int], layer: int = 0
+    ) -> Instruction:
+        return cls(operation.name, tuple(inputs), tuple(outputs), operation.attributes, layer)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node of the user's model, to which instructions are attributed."""
+
+    name: str
+    op: str
+    # Of its result: the signed width, and the bits after the binary point.
+    bits: int
+    fraction: int
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """The client checks low <= x <= high, and enters round(x * 2**fraction)."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    fraction: int
+    low: float
+    high: float
+    # The bounds are those of a table's ids: leaving them is an InputError, not a RangeError.
+    is_id: bool
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """The client reads integer / 2**fraction. A bool is set where the integer is not 0."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    fraction: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    registers: tuple[Register, ...]
+    instructions: tuple[Instruction, ...]
+    layers: tuple[Layer, ...]
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[OutputSpec, ...]
+    # Whether one more value is revealed after the outputs: not 0 if all range checks held.
+    checked: bool
+    link: Link
+    # Whether axis 0 of every input and output counts independent samples, so that a batch of
+    # any size may be run in pieces.
+    rowwise: bool = False
+
+    @cached_property
+    def schedule(self) -> _kernels.Schedule:
+        """The plan, validated and scheduled. Raises `_kernels.PlanError` if it is malformed."""
+        return self._schedule(math.inf)
+
+    def __str__(self) -> str:
+        return plan_text(self)
+
+    def check_within(self, seconds: float) -> _kernels.Schedule:
+        """As `schedule`, for a plan that may have been made to keep its reader busy."""
+        vars(self)["schedule"] = self._schedule(seconds)
+        return self.schedule
+
+    def _schedule(self, seconds: float) -> _kernels.Schedule:
+        return make_schedule(self.registers, self.instructions, self.link, seconds)
+
+
+def make_schedule(
+    registers: Sequence[Register],
+    instructions: Sequence[Instruction],
+    link: Link,
+    seconds: float = math.inf,
+) -> _kernels.Schedule:
+    """Have the kernels validate the instructions, deal them into rounds, and count their costs."""
+    return _kernels.Schedule(
+        [(register.size, register.ring) for register in registers],
+        [(i.op, i.inputs, i.outputs, i.attributes) for i in instructions],
+        few_bytes=link == "wan",
+        seconds=seconds,
+    )

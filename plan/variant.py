@@ -1,0 +1,41 @@
+"""A model compiled for one set of input shapes, as the server holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from obliq import _kernels
+from obliq.errors import InputError
+from obliq.plan import Plan, Weights
+from obliq.plan.encoding import Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    plan: Plan
+    weights: Weights
+    # By output name: the largest difference from the float model on the calibration data.
+    error: Mapping[str, float]
+
+    @cached_property
+    def encoded_weights(self) -> _kernels.EncodedWeights:
+        """The weights as the protocols use them. Encoded once, and shared by all sessions."""
+        with _fitting():
+            return _kernels.EncodedWeights(self.plan.schedule, self.weights)
+
+    def simulate(self, query: Integers) -> Integers:
+        with _fitting():
+            return self.plan.schedule.simulate(self.weights, query)
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        yield
+    except _kernels.PlanError as error:
+        raise InputError(
+            f"The weights do not fit the plan: {error}. Convert the model again."
+        ) from error

@@ -1,0 +1,62 @@
+"""Limits on the memory that prepared queries take."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+
+from obliq.plan import Plan
+
+# Even an empty query costs bookkeeping, so that no number of them is free.
+_LEAST_BYTES = 1 << 14
+
+
+def default_limit() -> int:
+    """Half of the machine's memory, or of the container's."""
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with suppress(OSError, ValueError):
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total // 2
+
+
+def query_bytes(plan: Plan) -> int:
+    """What a party reserves for one query, from its offline phase to its result."""
+    largest = max((register.size for register in plan.registers), default=0)
+    return max(plan.schedule.stock_bytes + 8 * largest, _LEAST_BYTES)
+
+
+def return_to_system() -> None:
+    """glibc would keep what a finished session has freed."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class Budget:
+    """An amount that threads take from and give back to. No holder gets more than `quota`."""
+
+    def __init__(self, limit: int, quota: int | None = None) -> None:
+        self.limit = limit
+        self.used = 0
+        self._quota = limit if quota is None else quota
+        self._held: Counter[Hashable] = Counter()
+        self._lock = threading.Lock()
+
+    def take(self, amount: int, holder: Hashable = None) -> bool:
+        with self._lock:
+            if self.used + amount > self.limit or self._held[holder] + amount > self._quota:
+                return False
+            self.used += amount
+            self._held[holder] += amount
+            return True
+
+    def give_back(self, amount: int, holder: Hashable = None) -> None:
+        with self._lock:
+            self.used -= amount
+            self._held[holder] -= amount
+            if not self._held[holder]:
+                del self._held[holder]

@@ -1,0 +1,32 @@
+"""A bundle: the variants of one model and its tokenizer, as they are saved and served."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from obliq.plan import Plan
+from obliq.plan.variant import Variant
+from obliq.runtime.bundle.public import (
+    PublicPart,
+    encode_public,
+)
+from obliq.runtime.text import Vocabulary
+
+
+@dataclass(frozen=True)
+class Bundle:
+    variants: Sequence[Variant]
+    vocabulary: Vocabulary | None = None
+    # The public part as it was read: encoding it again might change its fingerprint.
+    stored_public: bytes | None = None
+
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return tuple(variant.plan for variant in self.variants)
+
+    @cached_property
+    def public(self) -> bytes:
+        """What a server sends to its clients."""
+        return self.stored_public or encode_public(PublicPart(self.plans, self.vocabulary))

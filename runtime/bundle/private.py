@@ -1,0 +1,90 @@
+"""The server's part of a bundle as a file: an index, then arrays that are mapped, not copied."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.plan import Plan
+from obliq.plan.variant import Variant
+from obliq.runtime.bundle.public import FormatError, parse_json
+from pydantic import TypeAdapter
+
+_LENGTH_BYTES = 8
+_ALIGNMENT = 64
+_MAX_INDEX_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class _Array:
+    dtype: Literal["<i2", "<i8"]
+    shape: tuple[int, ...]
+    # From the end of the index.
+    offset: int
+
+
+@dataclass(frozen=True)
+class _Entry:
+    weights: tuple[_Array, ...]
+    error: dict[str, float]
+
+
+_INDEX = TypeAdapter(list[_Entry], config={"ser_json_inf_nan": "constants"})
+
+
+def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
+    """The file's content, in pieces. An array that several variants have is stored once."""
+    offsets: dict[bytes, int] = {}
+    stored: list[memoryview] = []
+    entries = []
+    end = 0
+    for variant in variants:
+        arrays = []
+        for weight in variant.weights:
+            content = np.ascontiguousarray(weight).reshape(-1).view(np.uint8).data
+            digest = hashlib.sha256(content).digest()
+            if digest not in offsets:
+                offsets[digest] = end
+                stored.append(content)
+                end += len(content) + -len(content) % _ALIGNMENT
+            dtype: Literal["<i2", "<i8"] = "<i2" if weight.dtype == np.int16 else "<i8"
+            arrays.append(_Array(dtype, weight.shape, offsets[digest]))
+        error = {name: float(value) for name, value in variant.error.items()}
+        entries.append(_Entry(tuple(arrays), error))
+    index = _INDEX.dump_json(entries)
+    index += b" " * (-(_LENGTH_BYTES + len(index)) % _ALIGNMENT)
+    yield len(index).to_bytes(_LENGTH_BYTES, "little") + index
+    for content in stored:
+        yield content
+        yield bytes(-len(content) % _ALIGNMENT)
+
+
+def decode_private(data: bytes | mmap.mmap, plans: Sequence[Plan]) -> list[Variant]:
+    """Variants whose weights are read-only views of `data`."""
+    length = int.from_bytes(data[:_LENGTH_BYTES], "little")
+    start = _LENGTH_BYTES + length
+    if length > _MAX_INDEX_BYTES or start > len(data) or start % _ALIGNMENT:
+        raise FormatError("its index has an impossible length")
+    entries: list[_Entry] = parse_json(_INDEX, data[_LENGTH_BYTES:start])
+    if len(entries) != len(plans):
+        raise FormatError("it belongs to another plan")
+    return [
+        Variant(plan, [_view(data, start, array) for array in entry.weights], entry.error)
+        for plan, entry in zip(plans, entries, strict=True)
+    ]
+
+
+def _view(data: bytes | mmap.mmap, start: int, array: _Array) -> NDArray[Any]:
+    if min((array.offset, *array.shape)) < 0 or array.offset % _ALIGNMENT:
+        raise FormatError("an array has an impossible shape or place")
+    try:
+        flat = np.frombuffer(data, array.dtype, math.prod(array.shape), start + array.offset)
+        return flat.reshape(array.shape)
+    except (ValueError, OverflowError) as error:
+        raise FormatError("an array lies outside the file") from error

@@ -1,0 +1,1 @@
+"""Addresses, TLS, and the frames that a client and a server exchange."""

@@ -1,0 +1,1 @@
+"""What `obliq inspect` shows."""

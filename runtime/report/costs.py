@@ -1,0 +1,176 @@
+"""What a program costs, layer by layer, and what it makes public."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from obliq import _kernels
+from obliq.formatting import format_bytes, printable
+from obliq.plan import Layer, Plan
+from obliq.plan import instructions as ops
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.public import fingerprint
+from obliq.runtime.text import bucket_of
+
+COLUMNS = ("layer", "op", "protocol", "format", "offline", "online", "rounds")
+NOTE = (
+    "A format is a signed width / the bits after the binary point. Independent layers share "
+    "their rounds."
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    op: str
+    protocol: str
+    bits: int
+    fraction: int
+    offline_bytes: int
+    online_bytes: int
+    rounds: int
+
+    def cells(self) -> tuple[str, ...]:
+        return (
+            printable(self.name),
+            printable(self.op),
+            self.protocol,
+            f"{self.bits}/{self.fraction}" if self.bits else "",
+            format_bytes(self.offline_bytes),
+            format_bytes(self.online_bytes),
+            str(self.rounds),
+        )
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Exactly what one query moves."""
+
+    offline_bytes: int
+    online_bytes: int
+    rounds: int
+
+    def cells(self) -> tuple[str, ...]:
+        sizes = map(format_bytes, (self.offline_bytes, self.online_bytes))
+        return ("total", "", "", "", *sizes, str(self.rounds))
+
+
+@dataclass(frozen=True)
+class Report:
+    nodes: list[Node]
+    totals: Totals
+    # The memory that one prepared query takes in either party, at most.
+    stock_bytes: int
+    error: dict[str, float]
+    public: list[str]
+    fingerprint: str
+    # Of a text model: the bucket that the nodes describe, and all that it has.
+    tokens: int | None
+    buckets: list[int]
+    # Those whose protocol "vole" is made from LPN, not from RLWE.
+    lpn_layers: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def facts(self) -> list[str]:
+        facts = [
+            f"Largest error of {name!r} on the calibration data: {value:.3g}"
+            for name, value in self.error.items()
+        ]
+        if self.tokens:
+            buckets = ", ".join(map(str, self.buckets))
+            facts.append(f"Costs are for {self.tokens} tokens. Length buckets: {buckets}")
+        if self.lpn_layers:
+            names = printable(", ".join(self.lpn_layers))
+            facts.append(f"LPN VOLE in place of RLWE, as it costs less on this link: {names}")
+        facts.append(f"Memory of a prepared query: {format_bytes(self.stock_bytes)} in each party")
+        facts.append(f"Fingerprint: {self.fingerprint}")
+        return facts
+
+    def __str__(self) -> str:
+        rows = [COLUMNS, *(node.cells() for node in self.nodes), self.totals.cells()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join(
+                f"{cell:{align}{width}}"
+                for cell, align, width in zip(row, "<<<>>>>", widths, strict=True)
+            )
+            for row in rows
+        ]
+        public = [f"  - {fact}" for fact in self.public]
+        return "\n".join([*lines, "", NOTE, *self.facts(), "", "Both parties learn:", *public])
+
+
+def build_report(bundle: Bundle, index: int = 0) -> Report:
+    """For the bundle's variant with that index."""
+    variant = bundle.variants[index]
+    plan, schedule = variant.plan, variant.plan.schedule
+    buckets = sorted(map(bucket_of, bundle.plans)) if bundle.vocabulary else []
+    totals = Totals(schedule.offline.bytes, schedule.online.bytes, schedule.online.rounds)
+    lpn = {step.layer for step in plan.instructions if step.op == ops.LpnLinear.name}
+    return Report(
+        nodes=_nodes(plan, totals),
+        totals=totals,
+        stock_bytes=schedule.stock_bytes,
+        error={name: float(value) for name, value in variant.error.items()},
+        public=_public_facts(plan, buckets),
+        fingerprint=fingerprint(bundle.public),
+        tokens=bucket_of(plan) if buckets else None,
+        buckets=buckets,
+        lpn_layers=[plan.layers[layer].name for layer in sorted(lpn)],
+    )
+
+
+def _nodes(plan: Plan, totals: Totals) -> list[Node]:
+    costs: defaultdict[int, list[_kernels.Cost]] = defaultdict(list)
+    # The rounds that a register has waited for, by the layer that wrote it.
+    depth: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    rounds: defaultdict[int, int] = defaultdict(int)
+    for instruction, cost in zip(plan.instructions, plan.schedule.costs, strict=True):
+        layer = instruction.layer
+        costs[layer].append(cost)
+        done = cost.rounds + max((depth[layer].get(r, 0) for r in instruction.inputs), default=0)
+        depth[layer].update(dict.fromkeys(instruction.outputs, done))
+        rounds[layer] = max(rounds[layer], done)
+    nodes = [_node(plan.layers[layer], costs[layer], rounds[layer]) for layer in sorted(costs)]
+    offline = totals.offline_bytes - sum(node.offline_bytes for node in nodes)
+    online = totals.online_bytes - sum(node.online_bytes for node in nodes)
+    # Frame headers and the like belong to no layer, but the rows should add up to the totals.
+    return [*nodes, Node("(shared by all layers)", "Transport", "local", 0, 0, offline, online, 0)]
+
+
+def _node(layer: Layer, costs: Sequence[_kernels.Cost], rounds: int) -> Node:
+    protocols = dict.fromkeys(name for cost in costs for name in cost.protocol.split(","))
+    protocols.pop("local", None)
+    return Node(
+        name=layer.name,
+        op=layer.op,
+        protocol=",".join(protocols) or "local",
+        bits=int(layer.bits),
+        fraction=int(layer.fraction),
+        offline_bytes=sum(cost.offline_bytes for cost in costs),
+        online_bytes=sum(cost.online_bytes for cost in costs),
+        rounds=rounds,
+    )
+
+
+def _public_facts(plan: Plan, buckets: Sequence[int]) -> list[str]:
+    facts = [
+        "the graph: its layers' names, operators and shapes",
+        "constant indices into secret data, also where a buffer or an initializer holds them",
+        "each tensor's number format, a coarse bound from the weights and the calibration data",
+        *(
+            f"input {spec.name!r}: {spec.dtype} {tuple(spec.shape)}, "
+            f"within [{spec.low:g}, {spec.high:g}]"
+            for spec in plan.inputs
+        ),
+        *(f"output {spec.name!r}: {spec.dtype} {tuple(spec.shape)}" for spec in plan.outputs),
+        "the number of queries",
+    ]
+    if buckets:
+        facts.append("the tokenizer, and the length bucket of each text")
+    return facts

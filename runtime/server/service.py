@@ -1,0 +1,61 @@
+"""What all of a server's connections share."""
+
+from __future__ import annotations
+
+import ssl
+import threading
+from dataclasses import dataclass, field
+
+from obliq.errors import InputError
+from obliq.formatting import format_bytes
+from obliq.runtime import budget
+from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.network.ot import Backend
+from obliq.runtime.network.wire import PHASE_TIMEOUT
+from obliq.runtime.server.telemetry import Metrics
+
+
+@dataclass(frozen=True)
+class Limits:
+    sessions: int = 16
+    # For the prepared and running queries of all sessions together.
+    memory_bytes: int = field(default_factory=budget.default_limit)
+    # Seconds: to say hello, of silence inside a phase and between queries, and to finish up.
+    greeting_timeout: float = 5.0
+    timeout: float = 60.0
+    idle_timeout: float = 60.0
+    drain_timeout: float = 120.0
+    phase_timeout: float = PHASE_TIMEOUT
+    # The part of the sessions and of the memory that one client may hold.
+    client_share: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.client_share <= 1:
+            raise InputError(f"--client-share is {self.client_share}; give above 0, up to 1.")
+
+
+class Service:
+    def __init__(
+        self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits, ot: Backend = "auto"
+    ) -> None:
+        """Encodes the weights, which is the work that depends on the model alone."""
+        self.query_bytes = [budget.query_bytes(plan) for plan in bundle.plans]
+        if max(self.query_bytes) > limits.memory_bytes:
+            raise InputError(
+                f"One query needs {format_bytes(max(self.query_bytes))} of memory, and the limit "
+                f"is {format_bytes(limits.memory_bytes)}. Raise --max-memory."
+            )
+        self.offer = bundle.public
+        self.schedules = [plan.schedule for plan in bundle.plans]
+        self.weights = [variant.encoded_weights for variant in bundle.variants]
+        self.context = context
+        self.limits = limits
+        self.ot = ot
+        # Whatever its share, a client can run one query.
+        share = limits.client_share
+        self.sessions = budget.Budget(limits.sessions, max(int(share * limits.sessions), 1))
+        self.stock = budget.Budget(
+            limits.memory_bytes, max(int(share * limits.memory_bytes), *self.query_bytes)
+        )
+        self.metrics = Metrics(self.sessions, self.stock)
+        self.draining = threading.Event()

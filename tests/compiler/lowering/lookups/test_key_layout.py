@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from obliq import UnsupportedModelError, _kernels
+from obliq.bench import declared_traffic, run_bench
+from obliq.compiler.intersection import MAX_STRINGS
+from obliq.compiler.lowering.lookups.cuckoo import distinct_failure
+from obliq.compiler.lowering.lookups.key_layout import choose_layout, encoding_failure
+
+
+def traffic(**options):
+    return sum(phase["bytes"] for phase in declared_traffic("psi", "wan", **options).values())
+
+
+def test_traffic_is_below_the_papers():
+    assert traffic(count=1024, table_size=2**20) <= 7.4e6
+
+
+def test_labels_as_shares_take_at_most_fifty_megabytes():
+    assert traffic(count=256, table_size=2**20, bits=8 * 288) <= 50e6
+
+
+@pytest.mark.parametrize("options", [{"count": 1024}, {"count": 1}, {"count": 8, "bits": 256}])
+@pytest.mark.parametrize("keys", [2**12, 2**16])
+def test_sixteen_times_the_keys_take_less_than_four_times_the_traffic(options, keys):
+    assert traffic(table_size=16 * keys, **options) < 4 * traffic(table_size=keys, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"count": 1, "table_size": 1},
+        {"count": 2, "table_size": 3, "bits": 1},
+        {"count": 1, "table_size": 20000, "bits": 100},
+        {"count": 1025, "table_size": 5000},
+        {"count": 1027, "table_size": 300, "bits": 32},
+    ],
+)
+def test_a_small_benchmark_is_right(options):
+    result = run_bench("psi", **options)
+    assert result["checked"] and result["megabytes"] > 0 and result["paper_megabytes"] > 0
+
+
+@pytest.mark.parametrize(("strings", "keys", "columns"), [(1, 1, 1), (5, 999, 3), (3000, 2**20, 0)])
+def test_hashing_fails_rarely_enough(strings, keys, columns):
+    layout = choose_layout(strings, keys, columns)
+    assert encoding_failure(keys, layout.buckets, layout.partitions, layout.cells) < 2**-40
+    per_group = -(-strings // layout.groups)
+    assert strings == 1 or layout.groups * distinct_failure(per_group, layout.buckets) < 2**-40
+
+
+def test_the_longest_query_fails_rarely_enough():
+    batches = MAX_STRINGS // 1024
+    assert batches * distinct_failure(1024, choose_layout(1024, 2**20, 0).buckets) < 2**-40
+
+
+@pytest.mark.parametrize(("partitions", "cells"), [(2, 60), (2, 100)])
+def test_the_bound_holds_where_failures_can_be_counted(partitions, cells):
+    sizes = {"groups": 1, "buckets": 1, "partitions": partitions, "cells": cells, "columns": 0}
+
+    def fails(count, seed):
+        keys = np.random.default_rng(seed).integers(-(2**15), 2**15, 8 * count, np.int16)
+        steps = [
+            ("input", [], [0], {"position": 0}),
+            ("psi", [0], [1, 2], {**sizes, "keys": 0, "count": count}),
+        ]
+        try:
+            _kernels.EncodedWeights(
+                _kernels.Schedule([(8, 16), (1, 64), (1, 1)], steps, few_bytes=False), [keys]
+            )
+        except _kernels.PlanError:
+            return True
+        return False
+
+    counts = range(1, partitions * cells)
+    safe = max(n for n in counts if encoding_failure(n, 1, partitions, cells) < 0.1)
+    assert sum(fails(safe, seed) for seed in range(30)) <= 3
+    # Nor is the bound far too cautious.
+    assert sum(fails(safe * 5 // 4, seed) for seed in range(30)) > 3
+
+
+def test_a_table_over_the_limit_is_refused():
+    with pytest.raises(UnsupportedModelError, match="limit"):
+        choose_layout(1, 2**20, 257)

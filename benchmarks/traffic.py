@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from obliq.bench import BENCHMARKS, declared_traffic
+from obliq.bench import BENCHMARKS, traffic_of
 from obliq.plan import Link
 
 LINKS: tuple[Link, ...] = ("lan", "wan")
@@ -11,7 +11,7 @@ LINKS: tuple[Link, ...] = ("lan", "wan")
 
 def main() -> None:
     lines = [
-        f'  "{name} {link}": {json.dumps(declared_traffic(name, link))}'
+        f'  "{name} {link}": {json.dumps(traffic_of(name, link))}'
         for name in BENCHMARKS
         for link in LINKS
     ]

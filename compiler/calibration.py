@@ -38,7 +38,7 @@ def exponent_above(value: float) -> int:
 
 @dataclass(frozen=True)
 class Seen:
-    """Magnitudes. All are positive, even if every value was 0."""
+    """The magnitudes that calibration saw of one tensor. All are positive, even for only zeros."""
 
     smallest: float
     # A tenth of the values that are not 0 lie below this.
@@ -205,7 +205,7 @@ def _input_ranges(
             found = InputRange(-float(min(indices[node])), min(indices[node]) - 1.0)
         else:
             largest = max((float(np.abs(array).max()) for array in arrays), default=0.0)
-            # Public, so no finer than a power of two.
+            # The range is public, so it is rounded up to a power of two.
             usual = _INPUT_MARGIN * (largest or _ORDINARY_INPUT)
             reach = 2.0 ** exponent_above(max(usual, *partly_indices.get(node, [0])))
             found = InputRange(-reach, reach)

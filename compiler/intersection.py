@@ -21,14 +21,17 @@ _FEWEST_KEYS = 1024
 
 
 def padded(keys: NDArray[np.int16]) -> NDArray[np.int16]:
-    """With random keys up to a power of two. A plan states their number."""
+    """Add random keys up to a power of two, since the plan shows how many there are."""
     count = max(1 << (len(keys) - 1).bit_length(), _FEWEST_KEYS)
     filler = np.frombuffer(os.urandom((count - len(keys)) * LIMBS * 2), np.int16)
     return np.concatenate([keys, filler.reshape(-1, LIMBS)])
 
 
 def is_intersection(plan: Plan) -> bool:
-    """Smaller batches or narrower ranges would let a server see more of the client's strings."""
+    """Whether the plan has exactly the inputs and outputs of a set intersection.
+
+    Smaller batches or narrower ranges would let a server see more of the client's strings.
+    """
     batch = MAX_STRINGS_PER_GROUP
     specs = (_input(batch),), (OutputSpec(OUTPUT, (batch,), "bool", 0),)
     return (plan.inputs, plan.outputs) == specs and plan.rowwise and not plan.checked
@@ -46,7 +49,7 @@ def intersection(
     labels: NDArray[np.int16] | None = None,
     output: str = OUTPUT,
 ) -> Variant:
-    """For distinct `keys`. With `labels`, it gives each string's label, or zeros, not a bit."""
+    """Compile a lookup among distinct `keys`, which gives a bit, or with `labels` a row or zeros."""
     context = Context(precision=0, link=link)
     hashes = context.assembler.input(0, batch * LIMBS)
     if labels is None:

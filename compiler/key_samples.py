@@ -52,7 +52,7 @@ def with_ordinary_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample
 
 
 def without_keys(graph: Graph, sample: _Sample) -> _Sample:
-    """No string hashes to 0."""
+    """Return the sample with hashes of 0, which no string has, so that every lookup misses."""
     inputs = key_inputs(graph)
     return sample | {node.attributes["name"]: np.zeros(node.shape, np.int64) for node in inputs}
 

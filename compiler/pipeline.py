@@ -64,7 +64,7 @@ def compile_graph(
         attempts.append(_measure(plan, weights, references, bool(samples)))
         if attempts[-1].worst <= goal:
             return attempts[-1].variant
-    # A tie that falls the other way is no reason to pay for more bits.
+    # No attempt met the goal. Judge by the common error, so that a flipped tie buys no more bits.
     best = min(attempts, key=lambda attempt: (max(attempt.common, _GOAL), round(attempt.worst, 3)))
     if best.common > _UNUSABLE:
         raise UnsupportedModelError(

@@ -196,5 +196,5 @@ def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | N
 
 
 def like_kind(b: Builder, x: Node, like: Node) -> Node:
-    """Back to the kind of `like`, after arithmetic that only selected among its entries."""
+    """Return x in the kind of `like`, after arithmetic that only selected among its entries."""
     return nonzero(b, x) if like.kind == "bool" else x

@@ -41,7 +41,7 @@ def _unsigned_quotient(b: Builder, x: Node, y: Node) -> Node:
 
 
 def _long(b: Builder, x: Node, y: Node) -> Node:
-    """One bit at a time: a table's reciprocal is too coarse for an exact result."""
+    """Divide one bit at a time, since a table's reciprocal is too coarse for an exact result."""
     quotient = b.lift(0)
     for place in reversed(range(QUOTIENT_BITS)):
         too_much = b.less(x, b.mul(y, 2**place))

@@ -45,4 +45,4 @@ class ModuleSource:
             return None
 
     def second_opinion(self, inputs: Mapping[str, Array]) -> None:
-        """The module itself has the last word."""
+        """There is none: a torch module is its own reference."""

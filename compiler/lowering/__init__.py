@@ -98,7 +98,7 @@ def _enter(context: Context, node: Node, calibration: Calibration, specs: list[I
 
 
 def _rounded(context: Context, value: Value) -> Fixed:
-    """Bits far below the precision hold only rounding noise, which the client should not see."""
+    """Drop an output's lowest bits. They hold only rounding noise, which the client need not see."""
     x = formats.materialise(context, value)
     fraction = (
         context.fraction_for(min(x.stats.typical, 2**8 * x.stats.smallest)) + _OUTPUT_EXTRA_BITS

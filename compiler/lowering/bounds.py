@@ -34,7 +34,7 @@ class Bounds:
     low: Reals
     high: Reals
     known_ball: Ball | None = None
-    # Of the magnitudes in a row, where known.
+    # A bound on the sum of the magnitudes in a row, where one is known.
     row_sum: float = math.inf
 
     @staticmethod
@@ -63,7 +63,7 @@ class Bounds:
         return int(self.low.shape[-1]) if self.low.ndim else 1
 
     def moved(self, move: Callable[[Reals], Reals], *, within_rows: bool) -> Bounds:
-        """After a change of layout. `within_rows`: each new row is part of one old row."""
+        """Follow a change of layout. `within_rows` says that each new row is part of one old row."""
         if not within_rows:
             return Bounds(move(self.low), move(self.high))
         ball = self.known_ball and Ball(move(self.known_ball.center), self.known_ball.radius)
@@ -76,12 +76,12 @@ class Bounds:
         return Bounds(self.low - error, self.high + error, ball, self.row_sum + error * self._width)
 
     def rounded(self, step: float) -> Bounds:
-        """After rounding to a neighbouring multiple of `step`."""
+        """Bound the values after each was rounded to a neighbouring multiple of `step`."""
         low, high = np.floor(self.low / step) * step, np.ceil(self.high / step) * step
         return replace(self.widened(step), low=low, high=high)
 
     def clipped(self, low: float, high: float) -> Bounds:
-        """Given that no value is outside these limits."""
+        """Tighten the bounds, given that no value is outside these limits."""
         return replace(self, low=self.low.clip(low, high), high=self.high.clip(low, high))
 
     def __add__(self, other: Bounds) -> Bounds:
@@ -109,7 +109,7 @@ class Bounds:
         return Bounds(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def times_matrix(self, weights: Reals) -> Bounds:
-        """[batch, rows, inner] times [batch, inner, columns]."""
+        """Bound the product of these [batch, rows, inner] with [batch, inner, columns] weights."""
         middle = (self.low + self.high) / 2 @ weights
         reach = (self.high - self.low) / 2 @ np.abs(weights)
         center = self.ball.center @ weights

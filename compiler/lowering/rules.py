@@ -47,7 +47,7 @@ class Step:
 
     @property
     def fraction(self) -> int:
-        """What the result needs, with some bits to spare."""
+        """Return the fraction that the result needs, with some bits to spare."""
         return self.context.fraction_for(self.seen.fine) + 4
 
     def aligned(self, values: list[Value], *, losslessly: bool = False) -> list[Fixed]:
@@ -76,7 +76,7 @@ def _mul(step: Step) -> Fixed:
 
 
 def _compare(step: Step) -> Fixed:
-    """On all the bits there are: a comparison has no small errors."""
+    """Compare all the bits that the operands have, since a flipped result is no small error."""
     typical = min(value.stats.typical for value in step.values if isinstance(value, Fixed))
     wanted = step.context.fraction_for(typical) + 14
     difference = sums.subtract(

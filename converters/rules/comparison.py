@@ -56,7 +56,7 @@ def is_not_finite(b: Builder, op: Operator) -> Node:
 
 
 def _against_infinity(b: Builder, compare: np.ufunc, x: Node, y: Node) -> Node | None:
-    """Any number that fixed point holds compares with infinity as 0 does."""
+    """Fold a comparison with an infinite constant: every fixed-point number compares as 0 does."""
     for bound, other, order in ((x, y, 1), (y, x, -1)):
         is_infinite = is_constant(bound) and (np.abs(value_of(bound)) >= HUGE).all()
         if is_infinite and not is_constant(other) and not _may_be_mask(other):

@@ -81,14 +81,16 @@ def _compared_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, fl
     return result.stats, float(error.max())
 
 
-def declared_traffic(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
-    """The bytes and rounds that `run_bench` would count, without running anything.
+def traffic_of(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
+    """Return the bytes and rounds that `run_bench` counts.
 
-    A trial has no plan, and so declares nothing.
+    A plan declares them, so only a trial, which has none, is run for this.
     """
     case = make_case(name, link, **options)
     if isinstance(case, Trial):
-        return {}
+        stats, _ = case.run(None)
+        phases = {"offline": stats.offline, "online": stats.online}
+        return {name: {"bytes": p.bytes, "rounds": p.rounds} for name, p in phases.items()}
     schedule = case.variant.plan.schedule
     return {
         "offline": {"bytes": schedule.offline.bytes, "rounds": schedule.offline.rounds},

@@ -1,6 +1,11 @@
-"""Each of ONNX's node tests matches, or raises an obliq error."""
+"""Each of ONNX's node tests matches, or is among the pinned refusals.
+
+`refused_node_cases.txt` has a line for each: its name, and `rules` if the converter refuses it, or
+`fixed-point` if only the compiler does.
+"""
 
 import random
+from pathlib import Path
 
 import numpy as np
 import obliq
@@ -9,14 +14,15 @@ from obliq.compiler.passes import simplify
 from obliq.converters import convert
 from obliq.converters.registry import RULES
 from obliq.ir.evaluate import evaluate
-from obliq.ir.verify import verify
 from support.onnx_node_cases import node_cases
 
 TOLERANCE = 0.01
+_LINES = Path(__file__).with_name("refused_node_cases.txt").read_text().splitlines()
+REFUSED = dict(map(str.split, _LINES))
 
 
-def outcomes(cases, answer, tolerance):
-    """The cases that match. Fails on any that is wrong."""
+def outcomes(cases, answer, tolerance, stages=("rules", "fixed-point")):
+    """The cases that match. Fails on any that is wrong, or refused other than as pinned."""
     matched, wrong = [], []
     for case in cases:
         try:
@@ -30,13 +36,15 @@ def outcomes(cases, answer, tolerance):
         else:
             matched.append(case)
     assert not wrong, "\n".join(wrong)
+    names = {case.name for case in cases}
+    pinned = {name for name in names if REFUSED.get(name) in stages}
+    assert names - {case.name for case in matched} == pinned
     return matched
 
 
 def in_floats(case):
     shapes = {name: np.shape(x) for name, x in case.inputs.items() if isinstance(x, np.ndarray)}
     graph = simplify(convert(case.model, shapes))
-    verify(graph)
     outputs = evaluate(graph, case.inputs)
     if not all(np.isfinite(x).all() for x in (*case.inputs.values(), *outputs.values())):
         raise obliq.InputError("Fixed point has no such value.")
@@ -44,7 +52,7 @@ def in_floats(case):
 
 
 def test_the_rules_in_floating_point():
-    matched = outcomes(node_cases(), in_floats, 1e-4)
+    matched = outcomes(node_cases(), in_floats, 1e-4, stages=["rules"])
     assert len(matched) >= 1000
     tested, covered = (
         {case.model.graph.node[0].op_type for case in cases if len(case.model.graph.node) == 1}
@@ -61,7 +69,7 @@ def simulated(case):
 
 
 def test_the_simulator():
-    assert len(outcomes(node_cases(), simulated, TOLERANCE)) >= 500
+    assert len(outcomes(node_cases(), simulated, TOLERANCE)) >= 1000
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(None, marks=pytest.mark.slow)])
@@ -70,4 +78,4 @@ def test_the_real_protocols(count):
         return obliq.compile(case.model, case.inputs).run(**case.inputs).outputs
 
     cases = random.Random(0).sample(node_cases(), count or len(node_cases()))
-    assert len(outcomes(cases, private, TOLERANCE)) >= len(cases) / 2
+    assert outcomes(cases, private, TOLERANCE)

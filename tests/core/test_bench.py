@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from obliq import InputError, ObliqError
-from obliq.bench import BENCHMARKS, declared_traffic, make_case, run_bench
+from obliq.bench import BENCHMARKS, traffic_of, make_case, run_bench
 
 SCRIPTS = Path(__file__).parents[2] / "benchmarks"
 TRAFFIC = json.loads((SCRIPTS / "traffic.json").read_text())
@@ -18,7 +18,8 @@ TRAFFIC = json.loads((SCRIPTS / "traffic.json").read_text())
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_traffic_is_as_recorded(name, link):
     message = "If this change is meant, run `python benchmarks/traffic.py` and commit the result."
-    assert declared_traffic(name, link) == TRAFFIC[f"{name} {link}"], message
+    assert TRAFFIC[f"{name} {link}"]["offline"]["bytes"] > 0
+    assert traffic_of(name, link) == TRAFFIC[f"{name} {link}"], message
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_traffic_is_as_recorded(name, link):
 def test_a_small_run_moves_the_declared_traffic(name, options, count):
     result = json.loads(json.dumps(run_bench(name, **options)))
     assert (result["name"], result["count"], result["checked"]) == (name, count, True)
-    for phase, declared in declared_traffic(name, "lan", **options).items():
+    for phase, declared in traffic_of(name, "lan", **options).items():
         assert declared.items() <= result["stats"][phase].items()
 
 

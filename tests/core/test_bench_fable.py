@@ -1,10 +1,10 @@
 import pytest
 from obliq import InputError
-from obliq.bench import declared_traffic, run_bench
+from obliq.bench import traffic_of, run_bench
 
 
 def megabytes(**options):
-    phases = declared_traffic("fable", "wan", count=4096, **options)
+    phases = traffic_of("fable", "wan", count=4096, **options)
     return sum(phase["bytes"] for phase in phases.values()) / 1e6
 
 

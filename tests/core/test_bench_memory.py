@@ -1,6 +1,6 @@
 import pytest
 from obliq import InputError, ObliqError
-from obliq.bench import declared_traffic, make_case, memory, run_bench
+from obliq.bench import traffic_of, make_case, memory, run_bench
 
 
 @pytest.mark.parametrize("checked", [False, True])
@@ -34,7 +34,7 @@ def test_the_stated_period_is_that_of_the_plan():
 
 def test_traffic_grows_no_faster_than_the_square_root():
     def traffic(size):
-        phases = declared_traffic("memory", "wan", count=512, table_size=size)
+        phases = traffic_of("memory", "wan", count=512, table_size=size)
         return sum(phase["bytes"] for phase in phases.values())
 
     assert traffic(2**20) <= 8 * traffic(2**14)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from obliq import InputError
-from obliq.bench import declared_traffic, run_bench
+from obliq.bench import traffic_of, run_bench
 from obliq.bench.vole import is_vole
 
 
@@ -17,7 +17,7 @@ from obliq.bench.vole import is_vole
     ],
 )
 def test_traffic_is_below_the_papers(name, options, paper, most):
-    traffic = declared_traffic(name, "wan", count=2**18, **options)
+    traffic = traffic_of(name, "wan", count=2**18, **options)
     offline, online = (round(8 * phase["bytes"] / 2**18, 2) for phase in traffic.values())
     assert offline + online <= most[0]
     assert online <= most[1]

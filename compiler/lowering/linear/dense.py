@@ -33,7 +33,7 @@ _LPN_PER_PRODUCT = 35.0
 
 
 def dense(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:
-    """[batch, rows, inner] times [batch, inner, columns]."""
+    """Multiply x of [batch, rows, inner] by weights of [batch, inner, columns]."""
     reals = weights.reals
     column_norm = math.sqrt(float(np.square(reals).sum(-2).mean()))
     narrow, fraction = narrowed(context, x, result, column_norm)
@@ -56,7 +56,7 @@ def dense(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:
 
 
 def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
-    """x times [batch, inner, columns] integers of the server."""
+    """Multiply x by the server's integers, which have the shape [batch, inner, columns]."""
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
     bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1

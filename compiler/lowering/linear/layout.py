@@ -85,7 +85,7 @@ def take(context: Context, x: Fixed, axis: int, indices: Sequence[int]) -> Fixed
 
 
 def concat(context: Context, parts: Sequence[Fixed], axis: int) -> Fixed:
-    """The parts have one fraction."""
+    """Join parts that all have the same fraction."""
     bounds = Bounds(
         np.concatenate([x.bounds.low for x in parts], axis),
         np.concatenate([x.bounds.high for x in parts], axis),

@@ -27,7 +27,7 @@ def _finer_by(gain: float) -> int:
 def narrowed(
     context: Context, value: Value, result: Seen, gain: float, headroom: int = AFFORDABLE_HEADROOM
 ) -> tuple[Value, int]:
-    """The operand and its fraction, if its rounding reaches the result `gain` times as large."""
+    """Round an operand whose errors reach the result `gain` times as large. Give its fraction."""
     fraction = context.fraction_for(result.typical) + _finer_by(gain)
     if isinstance(value, Constant):
         return value, 0 if value.exact else fraction

@@ -23,18 +23,18 @@ def _magnitude(value: Value) -> float:
 
 
 def _seen_size(x: Fixed) -> float:
-    """Between the typical and the largest entry: one outlier should not set the precision."""
+    """Return a size between the typical and the largest entry, which one outlier cannot set."""
     return math.sqrt(x.stats.typical * x.stats.largest)
 
 
 def _likely_size(x: Fixed) -> float:
-    """A reciprocal may go far beyond what calibration saw."""
+    """Lean towards the proved bound, since a reciprocal may go far beyond what calibration saw."""
     seen = _seen_size(x)
     return min(max(seen, x.bounds.magnitude / 16), 16 * seen)
 
 
 def multiply(context: Context, a: Fixed, b: Value, result: Seen) -> Fixed:
-    """Elementwise, with broadcasting."""
+    """Multiply entry by entry, with broadcasting."""
     if isinstance(b, Constant):
         return _times_weights(context, a, b, result)
     # Quotients and powers span many orders of magnitude, and their small values matter too.

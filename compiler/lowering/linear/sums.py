@@ -58,7 +58,7 @@ def _room(values: Sequence[Value]) -> int:
 
 
 def add(context: Context, a: Fixed, b: Fixed, *, subtract: bool = False) -> Fixed:
-    """Exactly, at the larger fraction."""
+    """Add without rounding, at the larger of the two fractions."""
     shape, fraction = np.broadcast_shapes(a.shape, b.shape), max(a.fraction, b.fraction)
     a, b = (broadcast(context, formats.with_fraction(context, x, fraction), shape) for x in (a, b))
     wire = (context.assembler.subtract if subtract else context.assembler.add)(a.wire, b.wire)
@@ -86,7 +86,7 @@ def offset(context: Context, x: Fixed, amount: float) -> Fixed:
 
 
 def times_integer(context: Context, x: Fixed, factor: int, fraction: int = 0) -> Fixed:
-    """Times factor / 2**fraction."""
+    """Multiply x by factor / 2**fraction, without rounding."""
     wire = x.wire if factor == 1 else context.assembler.scale(x.wire, [factor])
     bounds = x.bounds.scaled(np.asarray(math.ldexp(factor, -fraction)))
     return Fixed(wire, x.shape, x.fraction + fraction, bounds, exact=x.exact and not fraction)

@@ -48,7 +48,7 @@ def activation(context: Context, x: Fixed, function: Function, result: Seen) -> 
 
 
 def public_range(x: Fixed) -> tuple[float, float]:
-    """The bounds, coarsened: tables are public, and must show no more than the format does."""
+    """Round the bounds out to powers of two. A table is public, and must not show more of them."""
     low, high = float(x.bounds.low.min()), float(x.bounds.high.max())
     least = exponent_above(x.bounds.magnitude) - 12 if x.bounds.magnitude else 0
 
@@ -59,7 +59,10 @@ def public_range(x: Fixed) -> tuple[float, float]:
 
 
 def _tame_domain(x: Fixed, function: Function, result: Seen) -> tuple[float, float]:
-    """Where the function is defined, and grows no faster than a line or than calibration saw."""
+    """Return the range where the function is defined, and its values stay affordable.
+
+    That is where it grows no faster than a line, or stays near what calibration saw.
+    """
     low, high = public_range(x)
     low, high = max(low, function.domain[0]), min(high, function.domain[1])
     points = scan(low, high)
@@ -77,7 +80,7 @@ def smooth(
     tolerance: float,
     tails: float,
 ) -> Fixed:
-    """Within a few times `tolerance`, and within `tails` where the curve has become straight."""
+    """Evaluate the curve to a few times `tolerance`, and to `tails` where it has become straight."""
     low, high = domain
     points = scan(low, high)
     left, start = tail(curve, points, tails) or (None, low)
@@ -93,7 +96,7 @@ def smooth(
     tolerance *= 2**context.table_slack
     spline = fit(curve, start, stop, tolerance)
     accurate = spline.spread <= 4 * tolerance
-    # Where OTs are nearly free, a single comparison wins a bit sooner.
+    # On `wan` OTs are nearly free, so one comparison beats the table's own flags a bit earlier.
     most_top_bits = _MAX_TOP_BITS - (context.link == "wan" and not (left and right))
     if accurate and top_bits_of(x, spline) <= most_top_bits:
         value, error = one_table(context, x, spline, left, right, fraction), spline.error
@@ -127,7 +130,7 @@ def fit_or_refuse(curve: Curve, low: float, high: float, tolerance: float) -> Sp
 
 
 def _cuts(start: float, stop: float, *, even: bool) -> list[float]:
-    """Segments of one length for a curve that grows exponentially, and else growing ones."""
+    """Cut into equal segments for a curve that grows exponentially, and else into growing ones."""
     sizes = [3.5 * (step + 0.5) if even else 4.0 * SEGMENT_RATIO**step for step in range(32)]
     inner = [cut for cut in (*(-size for size in reversed(sizes)), *sizes) if start < cut < stop]
     return [start, *inner, stop]

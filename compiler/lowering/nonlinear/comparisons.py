@@ -66,7 +66,7 @@ def require_between(context: Context, x: Fixed, low: float, high: float) -> Fixe
 
 
 def select(context: Context, bit: Fixed, x: Fixed) -> Fixed:
-    """x where the bit is set, and else 0."""
+    """Return x where the bit is set, and 0 elsewhere."""
     shape = np.broadcast_shapes(bit.shape, x.shape)
     # Along the last axes one bit may serve a whole row, for the OTs of one value.
     repeated = len(list(takewhile(lambda extent: extent == 1, reversed(bit.shape))))
@@ -102,7 +102,7 @@ def relu(context: Context, x: Fixed) -> Fixed:
 
 
 def maximum(context: Context, x: Fixed, axis: int) -> Fixed:
-    """A tournament. The result is exactly one of the entries."""
+    """Find the maximum in a tournament of pairs. The result is exactly one of the entries."""
     while (length := x.shape[axis]) > 1:
         half = length // 2
         a, b = part(context, x, axis, 0, half), part(context, x, axis, half, 2 * half)

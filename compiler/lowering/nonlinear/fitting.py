@@ -45,7 +45,7 @@ class Spline:
     coefficients: NDArray[np.int64]  # [power, cell]
     # The largest error, the operand's rounding included.
     error: float
-    # The same, had the table's bias not been removed.
+    # The largest error before the table's bias was removed.
     spread: float
 
     @property
@@ -128,11 +128,11 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
     with np.errstate(all="ignore"):
         rest = curve(starts[:, None] + _NODES * reach * step)
     out_fraction = degree * grid.shift - exponent_above(tolerance)
-    # Unused cells keep their fit where there is one: beside a tail they serve in its place.
+    # A cell outside [low, high] is fitted too, since the table may be read there before a tail starts.
     usable = np.isfinite(rest).all(1) & (np.abs(rest).max(1) < 2.0 ** (61 - out_fraction))
     rest = np.ldexp(np.where(usable[:, None], rest, 0), out_fraction)
 
-    # From the top power down, so that the lower ones absorb each rounding.
+    # Round the coefficients from the top power down, so that the lower ones absorb each rounding.
     coefficients = np.zeros((degree + 1, len(starts)), np.int64)
     for power in range(degree, -1, -1):
         leading = rest @ np.linalg.pinv(np.vander(_NODES, power + 1))[0]

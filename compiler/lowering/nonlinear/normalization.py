@@ -35,7 +35,10 @@ _SCALE_ERROR = 8
 
 
 def _centred(context: Context, x: Fixed) -> tuple[Fixed, float]:
-    """x less its row's mean, times a gain near 1 that spares a division by the width."""
+    """Return gain * (x - its row's mean), and the gain.
+
+    The gain is the width over its nearest power of two, so the division is a shift.
+    """
     width = x.shape[-1]
     bits = round(math.log2(width))
     gain = width / 2**bits

@@ -20,7 +20,7 @@ from obliq.plan import instructions as ops
 
 
 def top_bits_of(x: Fixed, spline: Spline) -> int:
-    """Enough for the signed count of table lengths from the origin to x."""
+    """Return the width of the signed number of table lengths between the origin and x."""
     length = 2.0 ** (spline.shift + spline.cell_bits - spline.in_fraction)
     below = (spline.origin - float(x.bounds.low.min())) / length + 0.3
     above = (float(x.bounds.high.max()) - spline.origin) / length + 0.01
@@ -28,7 +28,10 @@ def top_bits_of(x: Fixed, spline: Spline) -> int:
 
 
 def _look_up(context: Context, x: Fixed, spline: Spline, top_bits: int) -> list[Fixed]:
-    """The table's value, which is arbitrary outside it, and with top bits its two flags."""
+    """Return the table's value, which is arbitrary where x lies outside the table.
+
+    With `top_bits`, two bits follow: whether x is below the table, and whether it is inside.
+    """
     operand = formats.with_fraction(context, x, spline.in_fraction, locally=True)
     operand = offset(context, operand, -spline.origin)
     wires = [Wire(x.wire.size) for _ in range(3 if top_bits else 1)]
@@ -67,7 +70,7 @@ def one_table(
     left, right = left or right, right or left
     assert left is not None and right is not None
     outer = _follow(context, x, right, fraction)
-    # A round that widens the table's value afterwards spares its products the wider ring.
+    # On a slow link, spend a round on widening the result, so that the table's products stay narrow.
     value = formats.with_fraction(context, value, fraction, locally=context.link == "lan")
     change = subtract(context, value, outer)
     result = add(context, outer, select(context, inside, change))
@@ -92,7 +95,10 @@ def piecewise(
     sides: Sequence[Fixed],
     fraction: int,
 ) -> Fixed:
-    """`sides` say whether x is below each border. The sum telescopes to x's own piece."""
+    """Evaluate all pieces, and keep the one that holds x. `sides` say if x is below each border.
+
+    The result is the last piece, plus the difference across each border that x is below.
+    """
     values = [
         _follow(context, x, piece, fraction)
         if isinstance(piece, Line)

@@ -48,7 +48,7 @@ def write(
     access = _access(result, ids)
     changes = new.wire
     if not accumulate:
-        # Such as the zeros that most scatters start from.
+        # An array of one public value, as the zeros that most scatters start from, needs no read.
         blank = isinstance(array, Constant) and array.public and np.ptp(array.value) == 0
         before = (
             filled(context, new, old.bounds.low.flat[0], old.fraction)
@@ -61,7 +61,7 @@ def write(
 
 
 def _indices(context: Context, ids: Fixed, length: int) -> Fixed:
-    """Where the length is a power of two, a negative id is right as it is."""
+    """Check the ids. If the length is a power of two, a negative one wraps without any work."""
     if length > 1 and length.bit_count() == 1:
         return comparisons.require_between(context, ids, -length, length - 1)
     return position(context, ids, length)

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 from obliq import UnsupportedModelError, _kernels
-from obliq.bench import declared_traffic, run_bench
+from obliq.bench import traffic_of, run_bench
 from obliq.compiler.intersection import MAX_STRINGS
 from obliq.compiler.lowering.lookups.cuckoo import distinct_failure
 from obliq.compiler.lowering.lookups.key_layout import choose_layout, encoding_failure
 
 
 def traffic(**options):
-    return sum(phase["bytes"] for phase in declared_traffic("psi", "wan", **options).values())
+    return sum(phase["bytes"] for phase in traffic_of("psi", "wan", **options).values())
 
 
 def test_traffic_is_below_the_papers():

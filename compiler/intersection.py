@@ -34,7 +34,7 @@ def is_intersection(plan: Plan) -> bool:
     """
     batch = MAX_STRINGS_PER_GROUP
     specs = (_input(batch),), (OutputSpec(OUTPUT, (batch,), "bool", 0),)
-    return (plan.inputs, plan.outputs) == specs and plan.rowwise and not plan.checked
+    return (plan.inputs, plan.outputs) == specs and plan.rowwise and not plan.has_range_bit
 
 
 def _input(batch: int) -> InputSpec:
@@ -49,7 +49,7 @@ def intersection(
     labels: NDArray[np.int16] | None = None,
     output: str = OUTPUT,
 ) -> Variant:
-    """Compile a lookup among distinct `keys`, which gives a bit, or with `labels` a row or zeros."""
+    """Compile a lookup among distinct `keys`. It gives a bit, or with `labels` a row or zeros."""
     context = Context(precision=0, link=link)
     hashes = context.assembler.input(0, batch * LIMBS)
     if labels is None:
@@ -64,7 +64,7 @@ def intersection(
         layers=(Layer("intersection", "KeyedLookup", bits, 0),),
         inputs=(_input(batch),),
         outputs=(result,),
-        checked=False,
+        has_range_bit=False,
         link=link,
         rowwise=True,
     )

@@ -9,6 +9,7 @@ import numpy as np
 from obliq.compiler.calibration import Sample, calibrate
 from obliq.compiler.lowering import lower
 from obliq.compiler.passes import simplify
+from obliq.compiler.settings import Settings
 from obliq.errors import RangeError, UnsupportedModelError
 from obliq.ir.graph import Graph
 from obliq.plan import Link, Plan, Weights
@@ -40,10 +41,10 @@ def compile_graph(
     graph: Graph,
     samples: Sequence[Sample],
     input_ranges: Mapping[str, tuple[float, float]],
-    link: Link,
+    settings: Settings,
     progress: Callable[[str], None] | None = None,
 ) -> Variant:
-    report = progress or (lambda step: None)
+    link, report = settings.link, progress or (lambda step: None)
     report("Simplifying the graph")
     graph = simplify(graph)
     report("Calibrating")
@@ -56,7 +57,7 @@ def compile_graph(
     for precision, table_slack in _PRECISIONS[link]:
         report(f"Choosing formats and tables for {precision} bits of precision")
         try:
-            plan, weights = lower(graph, calibration, precision, link, table_slack)
+            plan, weights = lower(graph, calibration, precision, settings, table_slack)
         except UnsupportedModelError:
             if not attempts:
                 raise

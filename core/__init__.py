@@ -3,7 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from obliq.errors import InputError, ObliqError, PeerError, RangeError, UnsupportedModelError
+from obliq.errors import (
+    AccuracyWarning,
+    DisclosureWarning,
+    InputError,
+    ObliqError,
+    PeerError,
+    RangeError,
+    UnsupportedModelError,
+)
 
 if TYPE_CHECKING:
     from obliq.compilation import compile
@@ -15,6 +23,8 @@ if TYPE_CHECKING:
     from obliq.torch_plugin.keyed_embedding import KeyedEmbedding
 
 __all__ = [
+    "AccuracyWarning",
+    "DisclosureWarning",
     "InputError",
     "KeyedEmbedding",
     "ObliqError",

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import onnx
+from obliq.compiler.settings import DEFAULT_TOLERANCE
 from obliq.errors import InputError
 from obliq.frontend.compiling import Progress, compile_source
 from obliq.frontend.onnx_source import OnnxSource
 from obliq.frontend.ranges import Ranges
 from obliq.frontend.samples import Shapes
 from obliq.frontend.source import Source
-from obliq.plan import Link
+from obliq.plan import Link, Rounding
 from obliq.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ def compile(
     input_ranges: Ranges | None = None,
     shapes: Shapes | None = None,
     link: Link = "lan",
+    rounding: Rounding = "hidden",
+    tolerance: float = DEFAULT_TOLERANCE,
+    outputs: Sequence[str] | None = None,
+    labels_only: bool = False,
     progress: Progress | None = None,
 ) -> Program:
     """Compile a model for private inference.
@@ -40,7 +45,13 @@ def compile(
         calibration: More inputs in that form. Together they set each value's range.
         input_ranges: `{name: (low, high)}`, in place of the ranges that the samples suggest.
         shapes: `{name: shape}`, for an ONNX model with dynamic axes.
-        link: `"lan"` for the least time on a fast link, `"wan"` for the fewest bytes and rounds.
+        link: `"lan"` for the least time on a fast link, `"wan"` for the fewest bytes.
+        rounding: `"hidden"` keeps the weights from a client that studies the rounding errors.
+            `"fast"` is cheaper, and is for weights that are public anyway.
+        tolerance: The error to aim for, as a share of each output column's size.
+        outputs: The names of the outputs that the client gets. By default it gets all.
+        labels_only: The client gets the index of the largest entry along each output's last axis,
+            and no score.
         progress: Called with a line of text as each long step starts.
 
     Raises:
@@ -54,6 +65,10 @@ def compile(
         input_ranges=input_ranges,
         shapes=shapes,
         link=link,
+        rounding=rounding,
+        tolerance=tolerance,
+        outputs=outputs,
+        labels_only=labels_only,
         progress=progress,
     )
 

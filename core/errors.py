@@ -1,4 +1,4 @@
-"""The errors that obliq raises. Each message names the cause and the cure."""
+"""The errors and warnings that obliq raises. Each message names the cause and the cure."""
 
 
 class ObliqError(Exception):
@@ -19,3 +19,11 @@ class RangeError(ObliqError):
 
 class PeerError(ObliqError):
     """The other party is unreachable, gone, silent, untrusted or incompatible."""
+
+
+class AccuracyWarning(UserWarning):
+    """A program misses its tolerance or changes a label on its samples, or those look unfit."""
+
+
+class DisclosureWarning(UserWarning):
+    """A value of the model, other than a number format, has to stand in the public plan."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from obliq.compiler.key_samples import with_drawn_keys, without_keys
 from obliq.compiler.pipeline import compile_graph
+from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.converters import convert
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.frontend.agreement import is_rowwise, measured_errors
@@ -24,7 +25,7 @@ from obliq.frontend.samples import (
 )
 from obliq.frontend.source import Source
 from obliq.ir.keys import key_inputs
-from obliq.plan import Link
+from obliq.plan import Link, Rounding
 from obliq.plan.encoding import Arrays
 from obliq.runtime.budget import return_to_system
 from obliq.runtime.program import Program
@@ -42,11 +43,14 @@ def compile_source(
     input_ranges: Ranges | None = None,
     shapes: Shapes | None = None,
     link: Link = "lan",
+    rounding: Rounding = "hidden",
+    tolerance: float = DEFAULT_TOLERANCE,
+    outputs: Sequence[str] | None = None,
+    labels_only: bool = False,
     progress: Progress | None = None,
 ) -> Program:
     """The arguments are those of `obliq.compile`."""
-    if link not in ("lan", "wan"):
-        raise InputError(f"link is {link!r}; it must be 'lan' or 'wan'.")
+    settings = Settings(link, rounding, tolerance, outputs, labels_only)
     ranges, report = finite_ranges(input_ranges or {}), progress or (lambda step: None)
     if isinstance(calibration, Mapping):
         raise InputError("calibration is a dict; give a list with one dict for each sample.")
@@ -63,13 +67,13 @@ def compile_source(
         if pieces and key_inputs(graph):
             pieces = with_drawn_keys(graph, pieces)
             _require_finite_miss(model, without_keys(graph, pieces[0]))
-        compiled = compile_graph(graph, pieces, all_ranges(graph, ranges), link, progress)
+        compiled = compile_graph(graph, pieces, all_ranges(graph, ranges), settings, progress)
         report("Checking against the float model")
         program = Program(compiled.plan, compiled.weights, compiled.error)
         error = dict(compiled.error)
         for sample in pieces[:_COMPARED_SAMPLES]:
-            outputs = program.simulate(**sample).outputs
-            for name, found in measured_errors(model, sample, outputs, compiled.error).items():
+            answer = program.simulate(**sample).outputs
+            for name, found in measured_errors(model, sample, answer, compiled.error).items():
                 error[name] = max(error.get(name, 0.0), found)
         bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
         plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))

@@ -15,6 +15,7 @@ from obliq.plan.instructions import Operation
 from obliq.plan.text import plan_text
 
 Link = Literal["lan", "wan"]
+Rounding = Literal["hidden", "fast"]
 
 # The server's secrets, in the order in which instructions number them.
 Weights = list[NDArray[np.int16] | NDArray[np.int64]]
@@ -80,6 +81,14 @@ class OutputSpec:
 
 
 @dataclass(frozen=True)
+class PublicValue:
+    """A value of the model, other than a number format, that the plan gives away."""
+
+    name: str
+    value: int | float | str | list[int] | list[float] | list[str]
+
+
+@dataclass(frozen=True)
 class Plan:
     registers: tuple[Register, ...]
     instructions: tuple[Instruction, ...]
@@ -87,11 +96,14 @@ class Plan:
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
     # Whether one more value is revealed after the outputs: not 0 if all range checks held.
-    checked: bool
+    has_range_bit: bool
     link: Link
     # Whether axis 0 of every input and output counts independent samples, so that a batch of
     # any size may be run in pieces.
     rowwise: bool = False
+    # With "fast", the outputs also depend on the client's own shares; see docs/design/rounding.md.
+    rounding: Rounding = "fast"
+    public_values: tuple[PublicValue, ...] = ()
 
     @cached_property
     def schedule(self) -> _kernels.Schedule:

@@ -65,7 +65,7 @@ def encode_inputs(plan: Plan, inputs: Mapping[str, Any]) -> Integers:
 
 def decode_outputs(plan: Plan, revealed: Sequence[NDArray[np.int64]]) -> Arrays:
     """The outputs by name, in graph order."""
-    if plan.checked and not revealed[-1].all():
+    if plan.has_range_bit and not revealed[-1].all():
         raise RangeError(
             f"A value inside the model left the range that it was compiled for. {_WIDEN}{_INDEX}"
         )

@@ -25,7 +25,7 @@ def plan_text(plan: Plan) -> str:
         f"output {position} {y.name!r}: {y.dtype}{list(y.shape)}, fraction {y.fraction}"
         for position, y in enumerate(plan.outputs)
     ]
-    if plan.checked:
+    if plan.has_range_bit:
         lines.append(f"output {len(plan.outputs)}: the range bit")
     number = None
     for instruction in plan.instructions:

@@ -13,9 +13,10 @@ from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.rules import RULES, Step
+from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
 from obliq.ir.graph import Graph, Node, Origin
-from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan, Weights
+from obliq.plan import InputSpec, Layer, OutputSpec, Plan, Weights
 
 # The client rounds its own input for free, so it enters with bits to spare.
 _INPUT_BITS = 48
@@ -27,13 +28,13 @@ def lower(
     graph: Graph,
     calibration: Calibration,
     precision: int,
-    link: Link,
+    settings: Settings,
     table_slack: int = 0,
     *,
     check_assumptions: bool = False,
 ) -> tuple[Plan, Weights]:
     """`precision` is the number of bits to keep below each value's typical magnitude."""
-    context = Context(precision, link, table_slack, check_assumptions)
+    context = Context(precision, settings.link, table_slack, check_assumptions)
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)
@@ -81,8 +82,8 @@ def lower(
             OutputSpec(output.name, output.node.shape, output.dtype, result.fraction)
             for output, result in zip(graph.outputs, results, strict=True)
         ),
-        checked=bool(context.checks.digests),
-        link=link,
+        has_range_bit=bool(context.checks.digests),
+        link=settings.link,
     )
     return plan, context.assembler.weights
 
@@ -98,7 +99,7 @@ def _enter(context: Context, node: Node, calibration: Calibration, specs: list[I
 
 
 def _rounded(context: Context, value: Value) -> Fixed:
-    """Drop an output's lowest bits. They hold only rounding noise, which the client need not see."""
+    """Drop an output's lowest bits. They hold only noise, which the client need not see."""
     x = formats.materialise(context, value)
     fraction = (
         context.fraction_for(min(x.stats.typical, 2**8 * x.stats.smallest)) + _OUTPUT_EXTRA_BITS

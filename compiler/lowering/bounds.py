@@ -63,7 +63,7 @@ class Bounds:
         return int(self.low.shape[-1]) if self.low.ndim else 1
 
     def moved(self, move: Callable[[Reals], Reals], *, within_rows: bool) -> Bounds:
-        """Follow a change of layout. `within_rows` says that each new row is part of one old row."""
+        """Follow a change of layout. With `within_rows`, each new row is part of one old row."""
         if not within_rows:
             return Bounds(move(self.low), move(self.high))
         ball = self.known_ball and Ball(move(self.known_ball.center), self.known_ball.radius)

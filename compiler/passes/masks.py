@@ -151,7 +151,7 @@ class _Splitter:
         )
 
     def _as_additive(self, masked: _Masked | None) -> _Masked | None:
-        """Express a moderate fill as a sum. What is added to it counts where a whole row is hidden."""
+        """Express a moderate fill as a sum, whose other terms count where a row is all hidden."""
         if masked is None or masked.additive or masked.fill <= _ABSORBING:
             return masked
         scores = self.b.where(_all(self.b, masked.keeps), masked.scores, 0.0)

@@ -123,7 +123,7 @@ def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: 
             for name, x in inputs.items()
         ),
         outputs=(OutputSpec("y", (count + 1,), "int64", 0),),
-        checked=False,
+        has_range_bit=False,
         link=link,
     )
     results = _signed(np.append(expected, table.sum()), bits)

@@ -67,7 +67,7 @@ class Sketch:
                 for name in self._inputs
             ),
             outputs=(OutputSpec("y", expected.shape, "int64", 0),),
-            checked=False,
+            has_range_bit=False,
             link=link,
         )
         return Case(Variant(plan, self._weights, {}), self._inputs, expected, 0, self._count)

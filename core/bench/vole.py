@@ -71,7 +71,7 @@ def _plan(count: int, field: str, link: Link) -> Plan:
         layers=(Layer("bench", "bench", 64, 0),),
         inputs=(),
         outputs=(OutputSpec("y", (2, count), "int64", 0),),
-        checked=False,
+        has_range_bit=False,
         link=link,
     )
 

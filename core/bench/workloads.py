@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from obliq.bench.case import Case
 from obliq.compiler.pipeline import compile_graph
+from obliq.compiler.settings import Settings
 from obliq.errors import InputError
 from obliq.ir.builder import MAX_CONSTANT_SIZE, Builder, check_size
 from obliq.ir.evaluate import Array, evaluate
@@ -69,7 +70,7 @@ class _Network(Builder):
 
     def finish(self, result: Node, link: Link) -> Case:
         graph = Graph((self._input,), (Output("y", result, "float32"),))
-        variant = compile_graph(graph, self._samples, {}, link)
+        variant = compile_graph(graph, self._samples, {}, Settings(link, "fast"))
         inputs = self._samples[0]
         expected = evaluate(graph, inputs)["y"]
         tolerance = _TOLERANCE * float(np.abs(expected).max())

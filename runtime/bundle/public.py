@@ -114,7 +114,7 @@ def _check_plan(plan: Plan, seconds: float) -> None:
             raise FormatError("two tensors have one name")
     if [_size(spec) for spec in plan.inputs] != schedule.input_sizes:
         raise FormatError("the inputs do not fit the instructions")
-    if [_size(spec) for spec in plan.outputs] + [1] * plan.checked != schedule.output_sizes:
+    if [_size(spec) for spec in plan.outputs] + [1] * plan.has_range_bit != schedule.output_sizes:
         raise FormatError("the outputs do not fit the instructions")
     for spec in plan.inputs:
         limit = 2.0 ** (63 - max(spec.fraction, -900))

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from obliq.compiler import pipeline
+from obliq.compiler.settings import Settings
 from obliq.ir.builder import Builder
 from obliq.ir.graph import Graph, Origin, Output
 from support.graphs import Compiled, secret
@@ -29,9 +30,9 @@ def test_the_stated_error_covers_every_sample():
 def test_few_samples_ask_for_a_margin_where_bytes_are_cheap(monkeypatch, link, count, tried):
     errors, seen = iter([0.01, 0.004, 0.001]), []
 
-    def lower(graph, calibration, precision, link, table_slack):
+    def lower(graph, calibration, precision, settings, table_slack):
         seen.append((precision, table_slack))
-        return real_lower(graph, calibration, precision, link, table_slack)
+        return real_lower(graph, calibration, precision, settings, table_slack)
 
     real_lower, real_measure = pipeline.lower, pipeline._measure
     monkeypatch.setattr(pipeline, "lower", lower)
@@ -42,5 +43,5 @@ def test_few_samples_ask_for_a_margin_where_bytes_are_cheap(monkeypatch, link, c
     x = b.input("x", (50,), "float32")
     graph = Graph((x,), (Output("y", b.function("gelu", x), "float32"),))
     samples = [{"x": np.linspace(-3, 3, 50, dtype="f4")}] * count
-    assert pipeline.compile_graph(graph, samples, {}, link).error["y"] < 0.005
+    assert pipeline.compile_graph(graph, samples, {}, Settings(link)).error["y"] < 0.005
     assert seen == tried

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from obliq import InputError, ObliqError
-from obliq.bench import BENCHMARKS, traffic_of, make_case, run_bench
+from obliq.bench import BENCHMARKS, make_case, run_bench, traffic_of
 
 SCRIPTS = Path(__file__).parents[2] / "benchmarks"
 TRAFFIC = json.loads((SCRIPTS / "traffic.json").read_text())

@@ -1,6 +1,6 @@
 import pytest
 from obliq import InputError
-from obliq.bench import traffic_of, run_bench
+from obliq.bench import run_bench, traffic_of
 
 
 def megabytes(**options):

@@ -1,6 +1,6 @@
 import pytest
 from obliq import InputError, ObliqError
-from obliq.bench import traffic_of, make_case, memory, run_bench
+from obliq.bench import make_case, memory, run_bench, traffic_of
 
 
 @pytest.mark.parametrize("checked", [False, True])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from obliq import InputError
-from obliq.bench import traffic_of, run_bench
+from obliq.bench import run_bench, traffic_of
 from obliq.bench.vole import is_vole
 
 

@@ -9,8 +9,8 @@ IDS = InputSpec("x", (2,), "int64", 0, 0, 9, is_id=True)
 FLAGS = InputSpec("x", (2,), "bool", 0, 0, 1, is_id=False)
 
 
-def plan_of(inputs=(), outputs=(), checked=False):
-    return Plan((), (), (), tuple(inputs), tuple(outputs), checked, "lan")
+def plan_of(inputs=(), outputs=(), has_range_bit=False):
+    return Plan((), (), (), tuple(inputs), tuple(outputs), has_range_bit, "lan")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", ">f4"])
@@ -76,7 +76,7 @@ def test_outputs_get_their_types_and_order():
 
 
 def test_the_range_bit_decides():
-    plan = plan_of(outputs=[OutputSpec("y", (), "int64", 0)], checked=True)
+    plan = plan_of(outputs=[OutputSpec("y", (), "int64", 0)], has_range_bit=True)
     assert decode_outputs(plan, [np.array([5]), np.array([-1])]) == {"y": 5}
     with pytest.raises(RangeError, match="calibration"):
         decode_outputs(plan, [np.array([0]), np.array([0])])

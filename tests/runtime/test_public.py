@@ -20,7 +20,7 @@ def test_encoding_is_stable(mlp_program):
         ("version", 2),
         ("plans", []),
         ("plans.0.link", "other"),
-        ("plans.0.checked", "yes"),
+        ("plans.0.has_range_bit", "yes"),
         ("plans.0.layers", []),
         ("plans.0.outputs", []),
         ("plans.0.registers.0.size", -1),

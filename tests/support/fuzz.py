@@ -150,7 +150,7 @@ def _plan_of(sketch):
             OutputSpec(f"y{place}", (size,), "int64", 0)
             for place, size in enumerate(schedule.output_sizes)
         ),
-        checked=False,
+        has_range_bit=False,
         link="wan",
     )
 

@@ -63,8 +63,8 @@ def gate_program():
         {"zero": np.zeros((), np.float32)},
     )
     program = obliq.compile(model, np.ones((1, 1), np.float32), input_ranges={"x": (-2, 2)})
-    assert not program.plan.checked
-    plan = replace(program.plan, outputs=program.plan.outputs[:1], checked=True, rowwise=True)
+    assert not program.plan.has_range_bit
+    plan = replace(program.plan, outputs=program.plan.outputs[:1], has_range_bit=True, rowwise=True)
     return obliq.Program(plan, program.weights, {})
 
 

@@ -80,7 +80,7 @@ def smooth(
     tolerance: float,
     tails: float,
 ) -> Fixed:
-    """Evaluate the curve to a few times `tolerance`, and to `tails` where it has become straight."""
+    """Evaluate the curve to a few times `tolerance`, and to `tails` where it is straight."""
     low, high = domain
     points = scan(low, high)
     left, start = tail(curve, points, tails) or (None, low)

@@ -128,7 +128,7 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
     with np.errstate(all="ignore"):
         rest = curve(starts[:, None] + _NODES * reach * step)
     out_fraction = degree * grid.shift - exponent_above(tolerance)
-    # A cell outside [low, high] is fitted too, since the table may be read there before a tail starts.
+    # A cell outside [low, high] is fitted too, since it may be read before a tail starts.
     usable = np.isfinite(rest).all(1) & (np.abs(rest).max(1) < 2.0 ** (61 - out_fraction))
     rest = np.ldexp(np.where(usable[:, None], rest, 0), out_fraction)
 

@@ -70,7 +70,7 @@ def one_table(
     left, right = left or right, right or left
     assert left is not None and right is not None
     outer = _follow(context, x, right, fraction)
-    # On a slow link, spend a round on widening the result, so that the table's products stay narrow.
+    # On a slow link, spend a round on widening the result, to keep the table's products narrow.
     value = formats.with_fraction(context, value, fraction, locally=context.link == "lan")
     change = subtract(context, value, outer)
     result = add(context, outer, select(context, inside, change))

@@ -36,7 +36,7 @@ def test_extreme_inputs_give_the_answer_or_a_range_error():
     layers = [random.normal(size=(64, 64)) / 6 for _ in range(10)]
     samples = random.normal(size=(4, 4, 64))
     model = Compiled(deep_network(layers), list(samples))
-    assert model.plan.checked
+    assert model.plan.has_range_bit
     limit = model.plan.inputs[0].high
     answered = 0
     for scale in (0.1, 0.2, 0.5, 1.0):

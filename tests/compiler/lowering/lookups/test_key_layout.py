@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from obliq import UnsupportedModelError, _kernels
-from obliq.bench import traffic_of, run_bench
+from obliq.bench import run_bench, traffic_of
 from obliq.compiler.intersection import MAX_STRINGS
 from obliq.compiler.lowering.lookups.cuckoo import distinct_failure
 from obliq.compiler.lowering.lookups.key_layout import choose_layout, encoding_failure

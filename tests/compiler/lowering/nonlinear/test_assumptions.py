@@ -6,6 +6,7 @@ from obliq import RangeError
 from obliq.compiler.calibration import calibrate
 from obliq.compiler.lowering import lower
 from obliq.compiler.lowering.nonlinear import normalization, softmax
+from obliq.compiler.settings import Settings
 from obliq.ir.builder import Builder
 from obliq.ir.graph import Graph, Origin, Output
 from obliq.plan.simulator import simulate
@@ -34,7 +35,8 @@ def simulate_with_checks(make, inputs, precision=10, link="lan", slack=0):
     x = b.input("x", inputs[0]["x"].shape, "float32")
     graph = Graph((x,), (Output("y", make(b, b.add(x, secret(b, 0.1))), "float32"),))
     calibration = calibrate(graph, inputs, {})
-    plan, weights = lower(graph, calibration, precision, link, slack, check_assumptions=True)
+    settings = Settings(link)
+    plan, weights = lower(graph, calibration, precision, settings, slack, check_assumptions=True)
     return [simulate(plan, weights, sample)["y"] for sample in inputs]
 
 

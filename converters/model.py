@@ -54,7 +54,7 @@ def convert(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None =
         raise UnsupportedModelError(
             "The model cannot be compiled:\n"
             + "\n".join(f"  {fault}" for fault in scope.faults)
-            + "\nThe supported operators are listed in docs/operators.md."
+            + "\nThe supported operators are listed in docs/reference/operators.md."
         )
     if not inputs or not outputs:
         raise UnsupportedModelError("The model needs at least one input and one output.")

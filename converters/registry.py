@@ -97,7 +97,7 @@ Convert = Callable[[Builder, Operator], Outputs]
 @dataclass(frozen=True)
 class Rule:
     convert: Convert
-    # What a user should know, for docs/operators.md.
+    # What a user should know, for docs/reference/operators.md.
     note: str
 
 

@@ -1,5 +1,5 @@
 """Indexing. A secret index is never opened, and one outside its axis gives an error. Into secret
-data it goes through the [oblivious memory](memory.md)."""
+data it goes through the [oblivious memory](../design/memory.md)."""
 
 from __future__ import annotations
 

@@ -248,7 +248,7 @@ class Session:
             raise PeerError(f"{uses}, not {wanted!r}. Give both the same --ot (ot=).")
         if offered not in _kernels.OT_BACKENDS:
             raise PeerError(
-                f"{uses}, which this build of obliq lacks. See docs/ot.md, or ask its owner to "
+                f"{uses}, which this build of obliq lacks. See docs/design/ot.md, or ask its owner to "
                 "serve without --ot."
             )
         return offered

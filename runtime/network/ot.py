@@ -17,5 +17,5 @@ def check_backend(name: str) -> None:
     if name not in _kernels.OT_BACKENDS:
         raise InputError(
             "This build of obliq has no emp-ot. Install emp-ot 0.3 and then obliq again, as "
-            "docs/ot.md says, or choose another OT back end."
+            "docs/design/ot.md says, or choose another OT back end."
         )

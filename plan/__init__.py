@@ -103,7 +103,8 @@ class Plan:
     rowwise: bool = False
     # With "fast", the outputs also depend on the client's own shares; see docs/design/rounding.md.
     rounding: Rounding = "fast"
-    public_values: tuple[PublicValue, ...] = ()
+    # None in a plan of format 1, which did not record them.
+    public_values: tuple[PublicValue, ...] | None = ()
 
     @cached_property
     def schedule(self) -> _kernels.Schedule:

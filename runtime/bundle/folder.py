@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,27 +22,24 @@ from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.private import decode_private, encode_private
 from obliq.runtime.bundle.public import (
     FormatError,
+    Versioned,
     decode_public,
     parse_json,
+    version_of,
 )
+from obliq.runtime.bundle.upgrades import VERSION
 from pydantic import TypeAdapter
 
-VERSION = 1
 MANIFEST = "obliq.json"
 _DRAFT = ".obliq-draft"
 _PART = re.compile(r"(public|private)-[0-9a-f]{16}\.bin")
 _MAX_MANIFEST_BYTES = 1 << 16
 # The public part's is its fingerprint. On the weights, SHA-256 would be much of a server's start.
-_CHECKSUMS: dict[str, Callable[[], Any]] = {"public": hashlib.sha256, "private": xxhash.xxh3_128}
+_CHECKSUMS: dict[str, Callable[..., Any]] = {"public": hashlib.sha256, "private": xxhash.xxh3_128}
 
 
 @dataclass(frozen=True)
-class _Versioned:
-    version: int
-
-
-@dataclass(frozen=True)
-class _Manifest(_Versioned):
+class _Manifest(Versioned):
     public_sha256: str
     private_xxh128: str
 
@@ -52,7 +48,6 @@ class _Manifest(_Versioned):
         return {"public": self.public_sha256, "private": self.private_xxh128}
 
 
-_VERSIONED = TypeAdapter(_Versioned)
 _MANIFEST = TypeAdapter(_Manifest)
 
 
@@ -81,26 +76,30 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
 
 
 def read_bundle(folder: Path) -> Bundle:
-    (public_path, public_data), (private_path, private_data) = _map_parts(folder)
+    (public_path, public_data), (private_path, private_data) = _read_parts(folder)
     with _reading(public_path):
-        public = decode_public(public_data[:])
+        public = decode_public(public_data)
     with _reading(private_path):
         variants = decode_private(private_data, public.plans)
-    return Bundle(variants, public.vocabulary, public_data[:])
+    return Bundle(variants, public.vocabulary, public_data)
 
 
 def verify_bundle(folder: Path) -> None:
     """Raises InputError unless the files match their checksums."""
-    _map_parts(folder)
+    _read_parts(folder)
 
 
-def _map_parts(folder: Path) -> list[tuple[Path, mmap.mmap]]:
+def _read_parts(folder: Path) -> list[tuple[Path, bytes]]:
+    """Copy the files into memory. A mapped file would change when someone overwrites it."""
     parts = []
     with _reading(folder / MANIFEST), _locked(folder, fcntl.LOCK_SH):
         for kind, digest in _read_manifest(folder / MANIFEST).digests().items():
             path = folder / _file_name(kind, digest)
             with _reading(path):
-                parts.append((path, _map_checked(path, kind, digest)))
+                content = path.read_bytes()
+                if _CHECKSUMS[kind](content).hexdigest() != digest:
+                    raise FormatError(f"its checksum differs from that in {MANIFEST}")
+            parts.append((path, content))
     return parts
 
 
@@ -174,20 +173,12 @@ def _remove_unused(folder: Path) -> None:
 def _read_manifest(path: Path) -> _Manifest:
     with path.open("rb") as file:
         text = file.read(_MAX_MANIFEST_BYTES)
-    version = parse_json(_VERSIONED, text).version
-    if version != VERSION:
+    if not 1 <= (version := version_of(text)) <= VERSION:
         raise InputError(
-            f"{path} has bundle format version {version}, and this obliq reads version "
+            f"{path} has bundle format version {version}, and this obliq reads versions 1 to "
             f"{VERSION}. Upgrade obliq, or convert the model again."
         )
     manifest: _Manifest = parse_json(_MANIFEST, text)
     if not all(re.fullmatch("[0-9a-f]{32,64}", digest) for digest in manifest.digests().values()):
         raise FormatError("a checksum is malformed")
     return manifest
-
-
-def _map_checked(path: Path, kind: str, digest: str) -> mmap.mmap:
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, _CHECKSUMS[kind]).hexdigest() != digest or file.tell() == 0:
-            raise FormatError(f"its checksum differs from that in {MANIFEST}")
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -1,10 +1,9 @@
-"""The server's part of a bundle as a file: an index, then arrays that are mapped, not copied."""
+"""The server's part of a bundle as a file: an index, and then the arrays."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,7 +64,7 @@ def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
         yield bytes(-len(content) % _ALIGNMENT)
 
 
-def decode_private(data: bytes | mmap.mmap, plans: Sequence[Plan]) -> list[Variant]:
+def decode_private(data: bytes, plans: Sequence[Plan]) -> list[Variant]:
     """Variants whose weights are read-only views of `data`."""
     length = int.from_bytes(data[:_LENGTH_BYTES], "little")
     start = _LENGTH_BYTES + length
@@ -80,7 +79,7 @@ def decode_private(data: bytes | mmap.mmap, plans: Sequence[Plan]) -> list[Varia
     ]
 
 
-def _view(data: bytes | mmap.mmap, start: int, array: _Array) -> NDArray[Any]:
+def _view(data: bytes, start: int, array: _Array) -> NDArray[Any]:
     if min((array.offset, *array.shape)) < 0 or array.offset % _ALIGNMENT:
         raise FormatError("an array has an impossible shape or place")
     try:

@@ -16,10 +16,11 @@ from typing import Any
 from obliq import _kernels
 from obliq.errors import UnsupportedModelError
 from obliq.plan import InputSpec, OutputSpec, Plan
+from obliq.runtime.bundle.upgrades import VERSION, upgraded
 from obliq.runtime.text import Vocabulary
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
 
-VERSION = 1
 # Of the JSON, and so also of its compressed form.
 MAX_BYTES = 64 << 20
 # For a peer's plans. Those of DistilBERT take a hundredth of this.
@@ -43,7 +44,15 @@ class PublicPart:
     version: int = VERSION
 
 
+@dataclass(frozen=True)
+class Versioned:
+    """What every version of a file has."""
+
+    version: int
+
+
 _SCHEMA = TypeAdapter(PublicPart)
+_VERSIONED = TypeAdapter(Versioned)
 
 
 def encode_public(public: PublicPart) -> bytes:
@@ -65,9 +74,7 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
         raise FormatError(f"it cannot be decompressed ({error})") from error
     if not inflater.eof or inflater.unused_data:
         raise FormatError(f"it is cut, padded, or larger than {MAX_BYTES >> 20} MiB")
-    public: PublicPart = parse_json(_SCHEMA, text)
-    if public.version != VERSION:
-        raise FormatError(f"it has format version {public.version}, not {VERSION}; upgrade obliq")
+    public: PublicPart = parse_json(_SCHEMA, _in_present_format(text))
     if len({tuple(spec.name for spec in plan.inputs) for plan in public.plans}) != 1:
         raise FormatError("it holds no plan, or plans with different inputs")
     if public.vocabulary and not 0 <= public.vocabulary.pad_id < 2**31:
@@ -90,6 +97,21 @@ def parse_json(schema: TypeAdapter[Any], text: bytes) -> Any:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"]))
         raise FormatError(f"{first['msg']} at {place[:100]!r}" if place else first["msg"]) from None
+
+
+def version_of(text: bytes) -> int:
+    version: int = parse_json(_VERSIONED, text).version
+    return version
+
+
+def _in_present_format(text: bytes) -> bytes:
+    version = version_of(text)
+    if not 1 <= version <= VERSION:
+        raise FormatError(f"it has format version {version}, not 1 to {VERSION}; upgrade obliq")
+    try:
+        return text if version == VERSION else to_json(upgraded(from_json(text)))
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise FormatError(f"it does not have the fields of format version {version}") from error
 
 
 def _to_json(value: Any) -> Any:

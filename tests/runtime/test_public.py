@@ -17,7 +17,9 @@ def test_encoding_is_stable(mlp_program):
 @pytest.mark.parametrize(
     ("path", "value"),
     [
-        ("version", 2),
+        ("version", 0),
+        ("version", 1),
+        ("version", 3),
         ("plans", []),
         ("plans.0.link", "other"),
         ("plans.0.has_range_bit", "yes"),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import failure
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS
 from obliq.compiler.lowering.lookups.key_layout import MAX_STRINGS_PER_GROUP
@@ -15,8 +17,8 @@ from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan
 from obliq.plan.variant import Variant
 
 INPUT, OUTPUT = "psi_hashes", "psi_matches"
-# A false match among this many is rarer than 2^-40: see kTagSlots in kernels/base/parameters.h.
-MAX_STRINGS = 2**23
+# A false match among this many is rarer than a query may fail.
+MAX_STRINGS: int = 2 ** math.floor(math.log2(failure.OF_A_QUERY / failure.OF_A_TAG))
 _FEWEST_KEYS = 1024
 
 

@@ -17,6 +17,55 @@ MAX_TOGETHER: int
 # The values of a session's `ot` that this build has.
 OT_BACKENDS: list[str]
 
+# The names of the attributes that each instruction may have.
+INSTRUCTIONS: dict[str, list[str]]
+
+class limits:
+    """Sizes that the kernels fix; see protocols/limits.h."""
+
+    MAX_RING: int
+    MAX_MATRIX_RING: int
+    MAX_REGISTER_SIZE: int
+    NARROW_WEIGHT_BITS: int
+    MAX_TABLE_BITS: int
+    MAX_SPLINE_DEGREE: int
+    LPN_ROW_STEP: int
+    FABLE_SLOTS: int
+    MAX_SHARED_IDS: int
+    MAX_SHARED_ROWS: int
+    MAX_SHARED_BUCKETS: int
+    SELECTION_SLOTS: int
+    MAX_DIGIT_BITS: int
+    KEY_LIMBS: int
+    KEY_SLOTS: int
+    KEY_SLAB: int
+    KEY_TAG_SLOTS: int
+    MAX_KEY_CELLS: int
+    MEMORY_KEY_WORDS: int
+    MAX_CHECKED_ACCESSES: int
+    MAX_CHECKED_ROWS: int
+    EXCHANGE_OVERHEAD_BYTES: int
+
+class failure:
+    """Upper bounds on the chances to fail; see primitives/failure_bounds.h."""
+
+    # What a query may risk in all, what a string risks of a false match, and what a table of
+    # `fable_shared` may risk under one OPRF key.
+    OF_A_QUERY: float
+    OF_A_TAG: float
+    OF_A_KEY: float
+
+    @staticmethod
+    def distinct_homes(items: int, places: int, /) -> float: ...
+    @staticmethod
+    def parted_homes(items: int, positions: int, /) -> float: ...
+    @staticmethod
+    def largest_load(items: int, chance: float, failure: float, /) -> int: ...
+    @staticmethod
+    def overflow(ids: int, rows: int, buckets: int, positions: int, /) -> float: ...
+    @staticmethod
+    def dependent_keys(keys: int, buckets: int, partitions: int, cells: int, /) -> float: ...
+
 class PlanError(ValueError):
     """A malformed plan, or weights or inputs that do not fit it."""
 
@@ -152,4 +201,4 @@ def instruction_sets() -> list[str]:
 
 def use_instruction_set(name: str) -> None: ...
 def set_threads(count: int) -> None:
-    """Limit the threads that compute at once in this process. The default is all cores."""
+    """Limit the threads of each call. Sessions that run at once each have that many."""

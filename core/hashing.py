@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import limits
 from obliq.errors import InputError
 
 MAX_KEYS = 2**20
 # A hash has 128 bits, in limbs that every number type on the way holds exactly.
-LIMBS = 8
+LIMBS = limits.KEY_LIMBS
 LIMB_RANGE = (-(2.0**15), 2.0**15 - 1)
 
 

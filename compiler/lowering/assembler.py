@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import limits
 from obliq.plan import Instruction, Register, Weights
 from obliq.plan import instructions as ops
 
-MAX_RING = 64
-MAX_MATRIX_RING = 56
+MAX_RING = limits.MAX_RING
+MAX_MATRIX_RING = limits.MAX_MATRIX_RING
 
 
 class TooWideError(Exception):

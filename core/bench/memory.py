@@ -27,8 +27,8 @@ from obliq.plan.variant import Variant
 from obliq.runtime.local import connected_pair
 from obliq.runtime.stats import Stats
 
-_MAX_COUNT = 2**13
-_MAX_TABLE_SIZE = 2**24
+_MAX_COUNT = _kernels.limits.MAX_CHECKED_ACCESSES
+_MAX_TABLE_SIZE = _kernels.limits.MAX_CHECKED_ROWS
 # The actively secure memory's stash is scanned in rows of this many entries.
 _STASH_ROW = 32
 _TIMEOUT = 3600.0

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from obliq._kernels import limits
 from obliq.bench.case import Case, Figures
 from obliq.bench.sketch import Sketch, require_within
 from obliq.plan import Link
 from obliq.plan import instructions as ops
 from obliq.runtime.stats import Phase, Stats
 
-_MAX_TABLE_SIZE = 4096
+_MAX_TABLE_SIZE = 2**limits.MAX_TABLE_BITS
 _MAX_RESULT_BITS = 2**27
-_HEADER_BYTES_OF_A_ROUND = 16
 
 # Bits for each instance in Tables 5, 7 and 8 of "ROTL: Faster Lookup Table Evaluation": offline by
 # table size, offline and online by table size, and offline and online by width.
@@ -74,7 +74,7 @@ def _beside_the_paper(case: Case, paper: tuple[float, float] | None) -> Case:
             found["paper_online_bits_each"] = paper[1]
         return found
 
-    opening = case.variant.plan.schedule.costs[-1].online_bytes + _HEADER_BYTES_OF_A_ROUND
+    opening = case.variant.plan.schedule.costs[-1].online_bytes + limits.EXCHANGE_OVERHEAD_BYTES
     return replace(case, figures=figures, uncounted=Phase(bytes=opening, rounds=1))
 
 

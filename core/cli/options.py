@@ -37,7 +37,7 @@ Simulate = Annotated[
     bool, typer.Option("--simulate", help="The same arithmetic in the clear. Nothing is private.")
 ]
 LinkChoice = Annotated[
-    Link, typer.Option(help="lan: the least time on a fast link. wan: the fewest bytes and rounds.")
+    Link, typer.Option(help="lan: the least time on a fast link. wan: the fewest bytes.")
 ]
 Emulate = Annotated[
     str | None,

@@ -1,4 +1,6 @@
-// Every security parameter, with its source. docs/security.md gives the arguments.
+// The security levels, and the parameters that rest on an outside analysis, each with its source.
+// The sizes of a lookup's hash tables come from its plan, and primitives/failure_bounds.h bounds
+// their chance to fail. docs/design/security.md gives the arguments.
 #pragma once
 
 #include "base/types.h"
@@ -7,6 +9,7 @@ namespace obliq::parameters {
 
 inline constexpr unsigned kComputationalBits = 128;
 inline constexpr unsigned kStatisticalBits = 40;
+inline constexpr double kQueryFailure = 1.0 / static_cast<double>(u64{1} << kStatisticalBits);
 
 // Primal LPN with regular noise and a 10-local code, as analysed in emp-ot's lpn-security.md.
 struct Lpn {
@@ -48,6 +51,7 @@ inline constexpr unsigned kMacBits = 64;
 // A key is recognised by this many residues modulo the slot prime, compared in 64 bits. Another
 // string passes with probability below 2^-63.9, which leaves 2^-40 for 2^23 strings.
 inline constexpr size_t kTagSlots = 4;
+inline constexpr double kTagFailure = 1.07 * 0x1p-64;
 
 // LowMC with blocks and keys of 128 bits. The designers' determine_rounds.py asks for these rounds
 // when an attacker has the whole code book.
@@ -57,5 +61,6 @@ inline constexpr unsigned kLowMcRounds = 19;
 // The server of a lookup at shared ids tries this many keys. The compiler sizes its cuckoo tables
 // to overflow under one key in 2^8; docs/shared-lookups.md has the bound.
 inline constexpr unsigned kCuckooKeys = 8;
+inline constexpr double kOverflowPerKey = 0x1p-8;
 
 }  // namespace obliq::parameters

@@ -7,6 +7,8 @@
 
 namespace obliq {
 
+// The most threads that one loop or one offline phase computes on. Calls that run at the same time,
+// as those of two sessions do, each have that many.
 size_t thread_count();
 void set_thread_count(size_t count);
 

@@ -19,6 +19,7 @@ namespace py = pybind11;
 namespace obliq {
 
 void bind_active_memory(py::module_& module);  // in active.cpp
+void bind_limits(py::module_& module);         // in limits.cpp
 
 namespace {
 
@@ -48,9 +49,9 @@ auto interruptible(Work work, double seconds = INFINITY) {
   return work();
 }
 
-std::shared_ptr<Schedule> make_circuit(const py::sequence& registers,
-                                       const py::sequence& instructions, bool few_bytes,
-                                       double seconds) {
+std::shared_ptr<Schedule> make_schedule(const py::sequence& registers,
+                                        const py::sequence& instructions, bool few_bytes,
+                                        double seconds) {
   using Attribute = std::variant<i64, std::vector<i64>>;
   using Indices = std::vector<size_t>;
   using Entry = std::tuple<std::string, Indices, Indices, py::object>;
@@ -169,7 +170,7 @@ auto supervised(Session& session, const py::object& progress, Phase phase) {
   return result.get();
 }
 
-void bind_circuit(py::module_& module) {
+void bind_schedule(py::module_& module) {
   py::class_<transport::Traffic>(module, "Traffic")
       .def_readonly("bytes", &transport::Traffic::bytes)
       .def_readonly("rounds", &transport::Traffic::rounds);
@@ -179,7 +180,7 @@ void bind_circuit(py::module_& module) {
       .def_readonly("online_bytes", &Cost::online_bytes)
       .def_readonly("rounds", &Cost::rounds);
   py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule")
-      .def(py::init(&make_circuit), py::arg("registers"), py::arg("instructions"), py::kw_only(),
+      .def(py::init(&make_schedule), py::arg("registers"), py::arg("instructions"), py::kw_only(),
            py::arg("few_bytes"), py::arg("seconds") = INFINITY)
       .def_property_readonly("costs", &Schedule::costs)
       .def_property_readonly("offline",
@@ -293,7 +294,8 @@ PYBIND11_MODULE(_kernels, module) {
   py::register_exception<obliq::PlanError>(module, "PlanError", PyExc_ValueError);
   py::register_exception<obliq::LinkError>(module, "LinkError", PyExc_RuntimeError);
   py::register_exception<obliq::PlacementError>(module, "PlacementError", PyExc_RuntimeError);
-  obliq::bind_circuit(module);
+  obliq::bind_schedule(module);
+  obliq::bind_limits(module);
   obliq::bind_tls(module);
   obliq::bind_session(module);
   obliq::bind_active_memory(module);

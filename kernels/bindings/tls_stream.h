@@ -1,4 +1,4 @@
-// A stream through a `Tunnel` of runtime/tunnel.py.
+// A stream through a `Tunnel` of runtime/network/tunnel.py.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -29,6 +29,10 @@ void BitAnd::send(Flight& flight, Bytes operands) {
   flight.swap(masked.data(), count_, width_ + 1);
 }
 
+// For the shares b0, b1 of the bit and w0, w1 of the word, each party has a random bit r and a
+// random word u, and has opened e = b ^ r and f = w ^ u. Then
+//   (b0 ^ b1) * w0 = (b0 ^ e1) * w0 ^ r1 * f0 ^ r1 * u0
+// Party 0 knows the first term and party 1 the second, and they share the third from the OT.
 Bytes BitAnd::finish(Flight& flight) && {
   const Bytes masked = flight.get<u8>(count_, width_ + 1);
   simd::for_each(

@@ -4,6 +4,7 @@
 
 #include "base/parameters.h"
 #include "base/threads.h"
+#include "primitives/failure_bounds.h"
 #include "primitives/random.h"
 
 namespace obliq {
@@ -62,6 +63,14 @@ std::optional<std::vector<u32>> cuckoo_table(const Hashing& hashing, const Conte
 }
 
 }  // namespace
+
+// Half of what a key may risk goes to a load beyond the expected one.
+double Hashing::overflow() const {
+  constexpr double kOverloaded = parameters::kOverflowPerKey / 2;
+  const size_t load =
+      failure::largest_load(items(), static_cast<double>(homes) / buckets, kOverloaded / buckets);
+  return kOverloaded + buckets * failure::parted_homes(load, positions);
+}
 
 bool BucketTables::try_new_key() {
   round_keys_ = Cipher::of(hashing_.cipher).whitened_keys(os_random_block(), os_random_block());

@@ -31,6 +31,9 @@ struct Hashing {
   u32 items() const { return rows + dummies; }
   size_t lanes() const { return size_t{kParts} * buckets; }
 
+  // A bound on the chance that some bucket's table overflows under one key.
+  double overflow() const;
+
   Places places(u128 hash) const {
     Places drawn{};
     for (u32& position : drawn.positions) position = draw_below(hash, positions);

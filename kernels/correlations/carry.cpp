@@ -64,6 +64,9 @@ void draw_steps(Half half, unsigned bits) {
   });
 }
 
+// With shares s0 ^ s1 of the step and the chooser's bit a, the step becomes
+//   s ^ a * (change(s0) ^ change(s1) ^ wrapped)
+// The offerer has the pads p and q. It sends m = p ^ q ^ change(s0), and adds p to its share.
 void offer(Flight& flight, Half half, Turn turn, const std::array<ot::Pads, 2>& pads) {
   Buffer<u32> message(half.count);
   for_each(half.count, [=, steps = half.steps, zero = pads[0].values.data(),
@@ -74,6 +77,7 @@ void offer(Flight& flight, Half half, Turn turn, const std::array<ot::Pads, 2>& 
   flight.put(message.data(), half.count, turn.sent());
 }
 
+// The chooser's pad ^ a * m is p ^ a * change(s0). The other two terms are its own.
 void choose(Flight& flight, Half half, Turn turn, const u8* choices, const u32* pads) {
   const auto message = flight.get<u32>(half.count, turn.sent());
   for_each(half.count, [=, steps = half.steps, in = message.data()](size_t i) {

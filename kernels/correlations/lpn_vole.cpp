@@ -12,9 +12,6 @@ using parameters::kVoleLong;
 using parameters::kVoleShort;
 using parameters::VoleStage;
 
-// Padding the rows to a multiple of this keeps the noise heavy enough for cuckoo hashing.
-constexpr size_t kRowStep = kVoleLong.rows / 4;
-
 constexpr size_t seed_size(const VoleStage& stage) {
   return stage.dimension + parameters::kBucketsPerNoise * stage.rows / stage.spacing;
 }

@@ -20,6 +20,8 @@ class LpnVole : public Correlation {
  public:
   // A VOLE's working memory grows with its scalars, whatever its length.
   static constexpr size_t kMaxColumns = 16;
+  // Padding the rows to a multiple of this keeps the noise heavy enough for cuckoo hashing.
+  static constexpr size_t kRowStep = parameters::kVoleLong.rows / 4;
 
   struct Shape {
     size_t rows;

@@ -154,9 +154,15 @@ void OneHot::seed(const Job& job) {
   });
 }
 
-// Multiplies the vector by a new bit, of which each party's share is its OT's choice. As
-// a ^ b = a + b - 2ab, an additive position also needs shares of ab, where the client chooses.
-// Pads are those of RandomOts for one word: every second word.
+// Multiplies the vector v = v0 ^ v1 by a new bit a0 ^ a1, where each party's a is its OT's choice:
+//   (a0 ^ a1) * v = a0 * v0 ^ a1 * v1 ^ a1 * v0 ^ a0 * v1
+// For a1 * v0, party 0 has the pads p and q, and sends m = p ^ q ^ v0. Party 1 has the pad
+// p ^ a1 * (p ^ q), to which it adds a1 * m. That gives p ^ a1 * v0, and party 0 keeps p.
+//
+// v has one bit set, so the product's parity is a0 ^ a1. Within one word each party therefore
+// sets its last entry from its own a, and that entry is not sent.
+//
+// A pad has two words, so word w of the vector uses word w % 2 of pad w / 2.
 void OneHot::double_vector(const Job& job, unsigned level) {
   Flight& flight = job.lane.flight;
   ot::RandomOts& ots = job.lane.ots;
@@ -188,16 +194,10 @@ void OneHot::double_vector(const Job& job, unsigned level) {
         });
     flight.swap(message.data(), count, sent);
   }
-  // A single word leaves its pads' second words unused.
+  // A single word leaves its pads' second words unused, and they serve the bits' product.
   if (additive() && role_ == Role::kServer) {
     if (words > 1) offered = ots.offered_pads(first_ot, count);
-    Buffer<u16> correction(count);
-    for_each(count, [=, zero = offered[0].values.data() + 1, one = offered[1].values.data() + 1,
-                     out = correction.data()](size_t i) {
-      out[i] = static_cast<u16>(zero[2 * i] - one[2 * i] + own[i]);
-      position[i] += static_cast<u16>(zero[2 * i] << (weight + 1));
-    });
-    flight.put(correction.data(), count, product_bits(level));
+    offer_bit_product(job, level, offered);
   } else if (additive()) {
     if (words > 1) chosen = ots.chosen_pads(first_ot, count);
     flight.expect(count, product_bits(level));
@@ -212,14 +212,34 @@ void OneHot::double_vector(const Job& job, unsigned level) {
       product[i] = head | (((parity(head) ^ own[i]) << (sent % 64)) & ~known);
     });
   }
-  if (additive() && role_ == Role::kClient) {
-    const auto correction = flight.get<u16>(count, product_bits(level));
-    for_each(count, [=, pad = chosen.values.data() + 1, in = correction.data()](size_t i) {
-      position[i] -= static_cast<u16>((pad[2 * i] + (in[i] & spread(own[i]))) << (weight + 1));
-    });
-  }
+  if (additive() && role_ == Role::kClient) take_bit_product(job, level, chosen);
   for_each(count, [=](size_t i) { position[i] += static_cast<u16>(own[i] << weight); });
   interleave(job, level, products);
+}
+
+// An additive position grows by a0 ^ a1 = a0 + a1 - 2 * a0 * a1, times the bit's weight. The server
+// has the pads p and q, and sends m = p - q + a1. Its share of -a0 * a1 is p.
+void OneHot::offer_bit_product(const Job& job, unsigned level,
+                               const std::array<ot::Pads, 2>& pads) {
+  Buffer<u16> correction(job.count);
+  for_each(job.count,
+           [own = job.lane.ots.choices((level - seed_bits_) * job.count), twice = bits_ - level,
+            position = &positions_[job.first], zero = pads[0].values.data() + 1,
+            one = pads[1].values.data() + 1, out = correction.data()](size_t i) {
+             out[i] = static_cast<u16>(zero[2 * i] - one[2 * i] + own[i]);
+             position[i] += static_cast<u16>(zero[2 * i] << twice);
+           });
+  job.lane.flight.put(correction.data(), job.count, product_bits(level));
+}
+
+// The client's pad plus a0 * m is p + a0 * a1, and its share of -a0 * a1 is minus that.
+void OneHot::take_bit_product(const Job& job, unsigned level, const ot::Pads& pads) {
+  const auto correction = job.lane.flight.get<u16>(job.count, product_bits(level));
+  for_each(job.count, [own = job.lane.ots.choices((level - seed_bits_) * job.count),
+                       twice = bits_ - level, position = &positions_[job.first],
+                       pad = pads.values.data() + 1, in = correction.data()](size_t i) {
+    position[i] -= static_cast<u16>((pad[2 * i] + (in[i] & spread(own[i]))) << twice);
+  });
 }
 
 // The new bit is the lowest of the position: v ^ b * v gives the even entries, b * v the odd ones.

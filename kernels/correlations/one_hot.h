@@ -6,8 +6,7 @@
 //          paper's rotation (rotation.h), or doubling. That starts from the position's top bits,
 //          and multiplies the vector so far by each lower bit, with one OT in each direction. For
 //          an additive index the top bits come from shifting (carry.h), and else one bit is free.
-// Costs:   offline, to double a vector of m bits: 2 OTs and about 2m bits, and for an additive
-// index
+// Costs:   offline, 2 OTs and about 2m bits to double a vector of m bits. An additive index takes
 //          log2(m) bits more. Online 2k bits, 1 round.
 // Reveals: index minus position, which is uniform.
 #pragma once
@@ -81,6 +80,8 @@ class OneHot : public Correlation {
   JobCost doubling_cost(size_t count, unsigned seed_bits) const;
   void seed(const Job& job);
   void double_vector(const Job& job, unsigned level);
+  void offer_bit_product(const Job& job, unsigned level, const std::array<ot::Pads, 2>& pads);
+  void take_bit_product(const Job& job, unsigned level, const ot::Pads& pads);
   void interleave(const Job& job, unsigned level, const Words& products);
   Bytes carries(const u16* distances) const;
 

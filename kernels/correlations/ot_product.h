@@ -67,8 +67,9 @@ class OtProduct : public Correlation {
   const u64* rows_ = nullptr;
 };
 
-// Each shared bit times `width` shared values: b0 * x0 + b1 * (1 - 2 * b0) * x0, and the same for
-// x1.
+// Each shared bit times `width` shared values. For the shares b0, b1 and x0, x1:
+//   (b0 ^ b1) * x0 = b0 * x0 + b1 * (1 - 2 * b0) * x0
+// and the same holds for x1 with the parties swapped. The last term is the OtProduct.
 class Mux : public OtProduct {
  public:
   Mux(size_t count, unsigned ring, Parties choosers = kBoth, size_t width = 1)

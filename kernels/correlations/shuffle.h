@@ -1,9 +1,9 @@
 // Shared rows, picked in an order that the client alone knows.
 //
-// Takes:   shares of `count` rows of `width` values, and the client's list of `picks` distinct
-// rows. Gives:   shares of those rows, modulo 2^ring. Uses:    the server's random rows, and shares
-// of them in an order that the client drew. They pass
-//          through a sorting network, with one OT for each swap.
+// Takes:   shares of `count` rows of `width` values, and from the client `picks` distinct rows.
+// Gives:   shares of those rows, modulo 2^ring.
+// Uses:    the server's random rows, and shares of them in an order that the client drew. They
+//          pass through a sorting network, with one OT for each swap.
 // Costs:   offline 1 OT and a row for each pair of the network. Online the server sends `count`
 //          rows, and the client `picks` places; 1 round.
 // Reveals: the server's shares less its random rows, and places that are uniform.

@@ -3,172 +3,87 @@
 #include <thread>
 
 #include "base/threads.h"
-#include "ot/emp_ferret.h"
-#include "ot/ferret.h"
 
 namespace obliq {
 namespace {
 
-using ot::Backend;
-using transport::Traffic;
-
-constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
-constexpr size_t kLanesPerQuery = 16;
 constexpr size_t kEmpLanes = 4;  // each holds whole epochs of COTs
-constexpr size_t kMaxJobs = size_t{1} << 22;
 
-size_t effort_of(const JobCost& cost) {
-  return 10 * (cost.ots.client + cost.ots.server) + 3 * cost.bytes + cost.multiplications / 16 +
-         50'000 * (cost.exchanges + 1);
-}
-
-ot::Counts whole_units(ot::Counts ots, size_t unit) {
-  return {ceil_div(ots.client, unit), ceil_div(ots.server, unit)};
-}
-
-size_t unit_of(Backend backend) {
-  if (backend == Backend::kEmp) return ot::kEmpUnit;
-  return backend == Backend::kFerret ? ot::Ferret::kUnit : ot::SoftSpoken::kUnit;
-}
-
-// One lane's bytes for those OTs without frame headers, and the rounds that its source adds.
-Traffic source_traffic(Backend backend, ot::Field field, ot::Counts ots) {
-  if (backend == Backend::kEmp) return ot::emp_traffic(ots);
-  const ot::Counts units = whole_units(ots, unit_of(backend));
-  if (backend == Backend::kFerret) return {ot::Ferret::bytes_for(units), 1};
-  return {(units.client + units.server) * ot::SoftSpoken::unit_bytes(field), 0};
+// Calls body(lane, cores) for each lane on its own thread, which computes only while it holds one
+// of the cores. The first failure ends all lanes, and is thrown.
+template <class Body>
+void run_side_by_side(size_t lanes, transport::Channel& channel, Body body) {
+  std::counting_semaphore<> cores(static_cast<std::ptrdiff_t>(thread_count()));
+  std::mutex mutex;
+  std::exception_ptr failure;
+  const auto guarded = [&](const auto& step) {
+    try {
+      step();
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (!failure) failure = std::current_exception();
+      channel.fail("the offline phase failed");
+    }
+  };
+  const auto run_lane = [&](size_t lane) {
+    cores.acquire();
+    if (lanes >= 2 * thread_count()) keep_thread_serial();
+    guarded([&] { body(lane, cores); });
+    cores.release();
+  };
+  std::vector<std::jthread> threads;
+  guarded([&] {
+    for (size_t lane = 0; lane < lanes; ++lane) threads.emplace_back(run_lane, lane);
+  });
+  threads.clear();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace
 
 OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_bytes)
-    : usage_(needed.size()), few_bytes_(few_bytes) {
-  std::vector<Job> jobs;
-  for (size_t instruction = 0; instruction < needed.size(); ++instruction) {
-    const auto& items = needed[instruction].items();
-    for (size_t index = 0; index < items.size(); ++index) {
-      const size_t units = items[index]->units();
-      // Larger jobs take fewer rounds and fewer RLWE keys.
-      const size_t parts = ceil_div(units, items[index]->units_per_job() * (few_bytes ? 8 : 1));
-      if (jobs.size() + parts > kMaxJobs) throw PlanError("the plan is too large to prepare");
-      for (size_t part = 0; part < parts; ++part) {
-        const size_t first = units * part / parts;
-        const size_t count = units * (part + 1) / parts - first;
-        const JobCost cost = items[index]->job_cost(first, count);
-        jobs.push_back({instruction, index, first, count, cost, effort_of(cost)});
-        effort_ += jobs.back().effort;
-        usage_[instruction].ots += cost.ots.client + cost.ots.server;
-        usage_[instruction].bytes += cost.bytes;
-      }
-    }
-    total_ots_ += usage_[instruction].ots;
-  }
-  deal(std::move(jobs), std::min(kLanesPerQuery, ceil_div(effort_, kEffortPerLane)));
-  choose(Backend::kAutomatic);
+    : instructions_(needed.size()), few_bytes_(few_bytes) {
+  std::vector<Job> jobs = cut_into_jobs(needed, few_bytes);
+  const size_t lanes = lanes_for(jobs);
+  lanes_ = deal(std::move(jobs), lanes);
+  supply_ = OtSupply::choose(lanes_, ot::Backend::kAutomatic, few_bytes);
 }
 
-OfflineSchedule OfflineSchedule::together(size_t queries, Backend backend) const {
-  OfflineSchedule all;
+OfflineSchedule OfflineSchedule::together(size_t queries, ot::Backend backend) const {
   std::vector<Job> jobs;
   for (size_t query = 0; query < queries; ++query) {
     for (const LanePlan& lane : lanes_) {
       for (Job job : lane.jobs) {
-        job.instruction += all.usage_.size();
+        job.instruction += query * instructions_;
         jobs.push_back(job);
       }
     }
-    all.usage_.insert(all.usage_.end(), usage_.begin(), usage_.end());
   }
-  all.effort_ = queries * effort_;
-  all.total_ots_ = queries * total_ots_;
+  OfflineSchedule all;
+  all.instructions_ = queries * instructions_;
   all.few_bytes_ = few_bytes_;
-  const size_t most_lanes = backend == Backend::kEmp ? kEmpLanes : transport::kLanes;
-  all.deal(std::move(jobs), std::min(queries * lanes_.size(), most_lanes));
-  all.choose(backend);
+  const size_t most_lanes = backend == ot::Backend::kEmp ? kEmpLanes : transport::kLanes;
+  all.lanes_ = deal(std::move(jobs), std::min(queries * lanes_.size(), most_lanes));
+  all.supply_ = OtSupply::choose(all.lanes_, backend, few_bytes_);
   return all;
 }
 
-void OfflineSchedule::choose(Backend backend) {
-  if (backend == Backend::kAutomatic) {
-    const bool saves =
-        few_bytes_ && plan_ots(Backend::kFerret).bytes < plan_ots(Backend::kSoftSpoken).bytes;
-    backend = saves ? Backend::kFerret : Backend::kSoftSpoken;
-  }
-  backend_ = total_ots_ > 0 ? backend : Backend::kSoftSpoken;
-  traffic_ = plan_ots(backend_);
-}
-
-ot::Field OfflineSchedule::field_for(Backend backend) const {
-  return backend == Backend::kSoftSpoken && !few_bytes_ ? ot::Field::kFast : ot::Field::kCompact;
-}
-
-// The largest job first, each to the lane with the least work.
-void OfflineSchedule::deal(std::vector<Job> jobs, size_t lanes) {
-  lanes_.resize(std::min(lanes, jobs.size()));
-  std::ranges::stable_sort(jobs, std::greater{}, &Job::effort);
-  for (const Job& job : jobs) {
-    LanePlan& lane = *std::ranges::min_element(lanes_, {}, &LanePlan::effort);
-    lane.jobs.push_back(job);
-    lane.effort += job.effort;
-    for (const Role role : kRoles) lane.ots[role] += job.cost.ots[role];
-  }
-  // The largest jobs are RLWE products, which load the server most. Lanes that start at different
-  // points keep both parties busy, and fewer large buffers alive.
-  for (size_t i = 0; i < lanes_.size(); ++i) {
-    auto& own = lanes_[i].jobs;
-    size_t first = 0;
-    for (size_t done = 0; done + own[first].effort < lanes_[i].effort * i / lanes_.size();
-         ++first) {
-      done += own[first].effort;
-    }
-    std::rotate(own.begin(), own.begin() + static_cast<std::ptrdiff_t>(first), own.end());
-  }
-}
-
-Traffic OfflineSchedule::plan_ots(Backend backend) {
-  const bool ferret = backend == Backend::kFerret;
-  ot::Counts trees;
-  size_t job_bytes = 0;
-  size_t first_lane_rounds = 0;
-  size_t most_rounds = 0;
-  ot_bytes_ = 0;
-  for (LanePlan& lane : lanes_) {
-    const Traffic source = source_traffic(backend, field_for(backend), lane.ots);
-    ot_bytes_ += source.bytes;
-    lane.first_tree = trees;
-    for (const Role role : kRoles) trees[role] += ceil_div(lane.ots[role], ot::Ferret::kUnit);
-    size_t rounds = source.rounds;
-    ot::Counts used;
+// The OTs' traffic is shared out by the number of OTs.
+std::vector<size_t> OfflineSchedule::bytes_by_instruction() const {
+  std::vector<size_t> bytes(instructions_);
+  std::vector<size_t> ots(instructions_);
+  size_t all_ots = 0;
+  for (const LanePlan& lane : lanes_) {
+    all_ots += lane.ots.client + lane.ots.server;
     for (const Job& job : lane.jobs) {
-      const ot::Counts units = whole_units(used, unit_of(backend));
-      for (const Role role : kRoles) used[role] += job.cost.ots[role];
-      const bool refills = whole_units(used, unit_of(backend)) != units;
-      rounds += job.cost.exchanges + (refills ? 1 : 0);
-      job_bytes += job.cost.bytes;
+      bytes[job.instruction] += job.cost.bytes;
+      ots[job.instruction] += job.cost.ots.client + job.cost.ots.server;
     }
-    job_bytes += rounds * transport::kExchangeOverhead;
-    if (&lane == &lanes_.front()) first_lane_rounds = rounds;
-    most_rounds = std::max(most_rounds, rounds);
   }
-  trees_ = std::max(trees.client, trees.server);
-  const Traffic secrets = ferret ? ot::Ferret::secrets_traffic(trees_) : Traffic{};
-  ot_bytes_ += secrets.bytes;
-  return {job_bytes + ot_bytes_, std::max(most_rounds, first_lane_rounds + secrets.rounds)};
-}
-
-size_t OfflineSchedule::bytes_of(size_t instruction) const {
-  const Usage& usage = usage_[instruction];
-  return usage.bytes +
-         static_cast<size_t>(u128{ot_bytes_} * usage.ots / std::max<size_t>(total_ots_, 1));
-}
-
-std::unique_ptr<ot::CotSource> OfflineSchedule::extension(
-    const LanePlan& plan, Flight& flight, const ot::Seeds& seeds, ot::SoftSpoken& base,
-    std::span<const ot::LpnSecret> secrets) const {
-  if (backend_ == Backend::kEmp) return ot::emp_ferret(flight, seeds, base, plan.ots);
-  if (backend_ != Backend::kFerret) return nullptr;
-  return std::make_unique<ot::Ferret>(ot::Ferret::for_trees(
-      flight, seeds, base, secrets, plan.first_tree, whole_units(plan.ots, ot::Ferret::kUnit)));
+  for (size_t i = 0; all_ots > 0 && i < instructions_; ++i) {
+    bytes[i] += static_cast<size_t>(u128{supply_.ot_bytes()} * ots[i] / all_ots);
+  }
+  return bytes;
 }
 
 void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel& channel,
@@ -177,55 +92,23 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
   parallel_for(stock.size(), [&](size_t instruction) {
     for (const auto& item : stock[instruction].items()) item->allocate(seeds.role);
   });
-  std::vector<ot::LpnSecret> secrets;
-  if (backend_ == Backend::kFerret) {
-    Flight flight(channel, 0);
-    ot::SoftSpoken base(seeds, first_stream + transport::kLanes);
-    secrets = ot::Ferret::make_secrets(flight, seeds, base, trees_);
-  }
+  const auto secrets = supply_.make_secrets(channel, seeds, first_stream + transport::kLanes);
+  double effort = 0;
+  for (const LanePlan& plan : lanes_) effort += static_cast<double>(plan.effort);
 
-  std::counting_semaphore<> cores(static_cast<std::ptrdiff_t>(thread_count()));
-  const auto run_lane = [&](size_t index) {
+  run_side_by_side(lanes_.size(), channel, [&](size_t index, std::counting_semaphore<>& cores) {
     channel.throw_if_failed();
     const LanePlan& plan = lanes_[index];
-    if (lanes_.size() >= 2 * thread_count()) keep_thread_serial();
     Flight flight(channel, index, &cores);
-    ot::SoftSpoken base(seeds, first_stream + index, field_for(backend_));
-    const auto source = extension(plan, flight, seeds, base, secrets);
+    ot::SoftSpoken base(seeds, first_stream + index, supply_.field());
+    const auto source = supply_.extension(index, plan.ots, flight, seeds, base, secrets);
     ot::RandomOts ots(seeds, source ? *source : base, first_stream + index);
     Lane lane{seeds.role, flight, ots};
     for (const Job& job : plan.jobs) {
       stock[job.instruction].items()[job.correlation]->generate(lane, job.first, job.count);
-      progress += static_cast<double>(job.effort) / static_cast<double>(effort_);
+      progress += static_cast<double>(job.effort) / effort;
     }
-  };
-
-  std::mutex mutex;
-  std::exception_ptr failure;
-  const auto record_failure = [&] {
-    const std::lock_guard lock(mutex);
-    if (!failure) failure = std::current_exception();
-    channel.fail("the offline phase failed");
-  };
-  {
-    std::vector<std::jthread> threads;
-    try {
-      for (size_t index = 0; index < lanes_.size(); ++index) {
-        threads.emplace_back([&, index] {
-          cores.acquire();
-          try {
-            run_lane(index);
-          } catch (...) {
-            record_failure();
-          }
-          cores.release();
-        });
-      }
-    } catch (...) {
-      record_failure();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  });
 }
 
 }  // namespace obliq

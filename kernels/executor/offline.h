@@ -1,16 +1,11 @@
-// The offline phase: correlations are cut into jobs, and the jobs dealt to lanes that run side by
-// side. While one lane waits for the peer another computes, so both parties stay busy. The deal
-// depends on the plan alone, never on either party's cores.
+// The offline phase: each lane makes its jobs' correlations, on a thread of its own.
 #pragma once
 
 #include <atomic>
 
-#include "correlations/correlation.h"
+#include "executor/ot_supply.h"
 
 namespace obliq {
-namespace ot {
-struct LpnSecret;
-}
 
 class OfflineSchedule {
  public:
@@ -22,9 +17,9 @@ class OfflineSchedule {
   // Ferret's secrets.
   OfflineSchedule together(size_t queries, ot::Backend backend) const;
 
-  transport::Traffic traffic() const { return traffic_; }
-  // One instruction's share of that, without frame headers.
-  size_t bytes_of(size_t instruction) const;
+  transport::Traffic traffic() const { return supply_.traffic(); }
+  // Each instruction's share of that, without frame headers.
+  std::vector<size_t> bytes_by_instruction() const;
 
   // Each call needs kStreams unused stream numbers, from `first_stream` on.
   static constexpr u64 kStreams = transport::kLanes + 1;
@@ -33,44 +28,10 @@ class OfflineSchedule {
                 u64 first_stream, std::atomic<double>& progress) const;
 
  private:
-  struct Job {
-    size_t instruction;
-    size_t correlation;
-    size_t first;
-    size_t count;
-    JobCost cost;
-    size_t effort;  // about nanoseconds
-  };
-  struct LanePlan {
-    std::vector<Job> jobs;
-    size_t effort = 0;
-    ot::Counts ots;
-    ot::Counts first_tree;
-  };
-  struct Usage {
-    size_t ots = 0;
-    size_t bytes = 0;
-  };
-
-  void deal(std::vector<Job> jobs, size_t lanes);
-  void choose(ot::Backend backend);
-  ot::Field field_for(ot::Backend backend) const;
-  // Returns the traffic, and sets each lane's first tree.
-  transport::Traffic plan_ots(ot::Backend backend);
-  // Null for SoftSpoken, which is `base` itself.
-  std::unique_ptr<ot::CotSource> extension(const LanePlan& plan, Flight& flight,
-                                           const ot::Seeds& seeds, ot::SoftSpoken& base,
-                                           std::span<const ot::LpnSecret> secrets) const;
-
-  std::vector<LanePlan> lanes_;
-  std::vector<Usage> usage_;
-  size_t effort_ = 0;
-  size_t total_ots_ = 0;
-  size_t ot_bytes_ = 0;
+  size_t instructions_ = 0;
   bool few_bytes_ = false;
-  ot::Backend backend_ = ot::Backend::kSoftSpoken;
-  size_t trees_ = 0;  // in the busier direction
-  transport::Traffic traffic_;
+  std::vector<LanePlan> lanes_;
+  OtSupply supply_;
 };
 
 }  // namespace obliq

@@ -17,9 +17,8 @@
 #include "protocols/vole.h"
 
 namespace obliq {
-namespace {
 
-const Factories& factories() {
+const Factories& instruction_set() {
   static const Factories all = [] {
     Factories merged;
     for (const auto family :
@@ -32,8 +31,6 @@ const Factories& factories() {
   }();
   return all;
 }
-
-}  // namespace
 
 // The registers of one run. Each is freed when its last reader has finished.
 class Schedule::RegisterFile {
@@ -66,15 +63,15 @@ Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> state
     : registers_(std::move(registers)), uses_(registers_.size()) {
   for (const Register& value : registers_) {
     require(value.size >= 1 && value.size <= Register::kMaxSize, "a tensor has 1 to 2^28 elements");
-    require(value.ring >= 1 && value.ring <= 64, "a ring has 1 to 64 bits");
+    require(value.ring >= 1 && value.ring <= limits::kRing, "a ring has 1 to 64 bits");
   }
   std::vector<bool> defined(registers_.size());
   for (Statement& statement : statements) {
     Checkpoint::pass();
-    const auto known = factories().find(statement.op);
-    const std::string name = known != factories().end() ? known->first : "unknown";
+    const auto known = instruction_set().find(statement.op);
+    const std::string name = known != instruction_set().end() ? known->first : "unknown";
     try {
-      require(known != factories().end(), "this version of obliq does not have it");
+      require(known != instruction_set().end(), "this version of obliq does not have it");
       add_step(std::move(statement), defined, few_bytes);
     } catch (const PlanError& error) {
       throw PlanError("instruction " + std::to_string(steps_.size()) + " (" + name +
@@ -97,7 +94,14 @@ void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool fe
     operands.out.push_back(registers_[output]);
     defined[output] = true;
   }
-  auto instruction = factories().at(statement.op)(operands);
+  const Definition& definition = instruction_set().at(statement.op);
+  for (const auto& attribute : operands.attributes) {
+    require(std::ranges::count(definition.attributes, attribute.first) > 0,
+            "it has an attribute that this version of obliq does not know");
+  }
+  auto instruction = definition.make(operands);
+  require(instruction->placement_failure() <= parameters::kQueryFailure,
+          "its hash tables are so small that they fail more than once in 2^40 queries");
   for (size_t i = 0; i < operands.out.size(); ++i)
     registers_[statement.outputs[i]] = operands.out[i];
   if (statement.op == "input" || statement.op == "reveal") {
@@ -135,10 +139,11 @@ void Schedule::count_costs(bool few_bytes) {
   offline_ = OfflineSchedule(needed, few_bytes);
   online_.bytes = online_.rounds * transport::kExchangeOverhead;
   stock_bytes_ = peak_register_bytes();
+  const std::vector<size_t> offline_bytes = offline_.bytes_by_instruction();
   for (size_t i = 0; i < steps_.size(); ++i) {
     Checkpoint::pass();
     const Instruction& instruction = *steps_[i].instruction;
-    Cost cost{instruction.protocol(), offline_.bytes_of(i), instruction.direct_bytes(),
+    Cost cost{instruction.protocol(), offline_bytes[i], instruction.direct_bytes(),
               instruction.rounds()};
     for (const auto& item : needed[i].items()) {
       cost.online_bytes += item->online_bytes();

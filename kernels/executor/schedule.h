@@ -21,6 +21,9 @@ struct Cost {
   size_t rounds;
 };
 
+// Every instruction, by its name.
+const Factories& instruction_set();
+
 class Schedule {
  public:
   // Throws PlanError.

@@ -49,8 +49,7 @@ Ferret Ferret::for_trees(transport::Flight& flight, const Seeds& seeds, SoftSpok
 }
 
 size_t Ferret::bytes_for(Counts trees, const parameters::Lpn& code) {
-  const Counts units = base_units(trees, code.depth);
-  return (units.client + units.server) * SoftSpoken::unit_bytes() +
+  return SoftSpoken::bytes_for(base_units(trees, code.depth)) +
          (trees.client + trees.server) * ggm::message_bytes(code.depth);
 }
 
@@ -75,7 +74,7 @@ std::vector<LpnSecret> Ferret::make_secrets(transport::Flight& flight, const See
 transport::Traffic Ferret::secrets_traffic(size_t trees) {
   const size_t later = std::max<size_t>(ceil_div(trees, kFreeTrees), 1) - 1;
   const size_t rounds = 3 + 2 * later;
-  return {2 * kBootstrapUnits * SoftSpoken::unit_bytes() +
+  return {SoftSpoken::bytes_for({kBootstrapUnits, kBootstrapUnits}) +
               bytes_for({kBootstrapTrees, kBootstrapTrees}, kFerretBootstrap) +
               later * bytes_for({kSecretTrees, kSecretTrees}) +
               rounds * transport::kExchangeOverhead,

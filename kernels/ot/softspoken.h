@@ -55,6 +55,11 @@ class SoftSpoken : public CotSource {
     return (trees_of(field) - 1) * kUnit / 8;
   }
 
+  // What one call of `produce` moves, without frame headers.
+  static constexpr size_t bytes_for(Counts units, Field field = Field::kCompact) {
+    return (units.client + units.server) * unit_bytes(field);
+  }
+
   // No two instances on the same seeds may have the same `stream`.
   SoftSpoken(const Seeds& seeds, u64 stream, Field field = Field::kCompact)
       : seeds_(seeds), stream_(stream), field_(field) {}

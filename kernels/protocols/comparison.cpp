@@ -167,7 +167,7 @@ class IsZero : public Comparison {
 }  // namespace
 
 Factories comparison_instructions() {
-  return {{"negative", make<Negative>}, {"is_zero", make<IsZero>}};
+  return {{"negative", {make<Negative>, {"bits"}}}, {"is_zero", {make<IsZero>, {"bits"}}}};
 }
 
 }  // namespace obliq

@@ -2,6 +2,7 @@
 
 #include "correlations/shared_or.h"
 #include "primitives/buckets.h"
+#include "primitives/failure_bounds.h"
 #include "rlwe/slot_prime.h"
 #include "rlwe/slots.h"
 
@@ -11,8 +12,6 @@ namespace {
 using rlwe::kEntryOffset;
 using rlwe::kSlotPrime;
 
-constexpr size_t kMaxBuckets = 2048;
-
 class Fable : public Instruction {
  public:
   explicit Fable(Operands& operands)
@@ -20,7 +19,7 @@ class Fable : public Instruction {
         groups_(operands.number("groups", 1)),
         rows_(operands.number("rows", 1, operands.rows_left)),
         columns_(operands.number("columns", 1)),
-        buckets_(rows_, operands.number("buckets", 3, kMaxBuckets)) {
+        buckets_(rows_, operands.number("buckets", 3, limits::kFableSlots)) {
     operands.require_counts(1, 2);
     const Register& ids = operands.in[0];
     require(!ids.holders.server, "the ids must be the client's own");
@@ -30,6 +29,7 @@ class Fable : public Instruction {
             "wrong size");
     bounded_product({rows_, columns_});
     operands.rows_left -= rows_;
+    per_group_ = ids.size / groups_;
     id_ring_ = ids.ring;
     ring_ = operands.out[0].ring;
     operands.out[1].holders = {true, false};
@@ -40,6 +40,9 @@ class Fable : public Instruction {
   const char* protocol() const override { return "fable"; }
   size_t rounds() const override { return 4; }
   size_t direct_bytes() const override { return request_bytes() + groups_ * layout_.reply_bytes(); }
+  double placement_failure() const override {
+    return static_cast<double>(groups_) * failure::distinct_homes(per_group_, buckets_.count());
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
     needed.add(SharedOr(groups_ * layout_.outputs * degree(), 64));
@@ -140,7 +143,7 @@ class Fable : public Instruction {
   }
 
   void choose_layout() {
-    for (const size_t degree : {2048, 4096}) {
+    for (const size_t degree : {limits::kFableSlots, 2 * limits::kFableSlots}) {
       const rlwe::NoiseBudget budget{degree, kSlotPrime, kSlotPrime / 2.0,
                                      degree * buckets_.capacity()};
       if (!rlwe::modulus_bits(budget)) continue;
@@ -161,7 +164,6 @@ class Fable : public Instruction {
   std::vector<size_t> route(Frame& frame) const {
     const Words& ids = *frame.in[0];
     const size_t count = buckets_.count();
-    const size_t per_group = ids.size() / groups_;
     std::vector<size_t> wanted(ids.size());
     for (size_t i = 0; i < ids.size(); ++i) {
       const auto id = static_cast<size_t>(sign_extend(ids[i], id_ring_));
@@ -169,7 +171,7 @@ class Fable : public Instruction {
     }
     std::vector<size_t> served;
     for (size_t group = 0; group < groups_; ++group) {
-      const auto placed = buckets_.place(std::span(wanted).subspan(group * per_group, per_group));
+      const auto placed = buckets_.place(std::span(wanted).subspan(group * per_group_, per_group_));
       frame.party.placement_failed |= !placed;
       if (placed) served.insert(served.end(), placed->begin(), placed->end());
       served.resize((group + 1) * count, Buckets::kEmpty);
@@ -178,7 +180,7 @@ class Fable : public Instruction {
     for (size_t i = 0; i < ids.size(); ++i) {
       for (size_t bucket = 0; bucket < count; ++bucket) {
         routing[i * count + bucket] =
-            static_cast<u64>(served[i / per_group * count + bucket] == wanted[i]);
+            static_cast<u64>(served[i / per_group_ * count + bucket] == wanted[i]);
       }
     }
     return served;
@@ -234,6 +236,7 @@ class Fable : public Instruction {
   size_t rows_;
   size_t columns_;
   Buckets buckets_;
+  size_t per_group_;
   unsigned id_ring_;
   unsigned ring_;
   size_t width_ = 0;  // columns in one reply
@@ -242,6 +245,8 @@ class Fable : public Instruction {
 
 }  // namespace
 
-Factories fable_instructions() { return {{"fable", make<Fable>}}; }
+Factories fable_instructions() {
+  return {{"fable", {make<Fable>, {"groups", "rows", "columns", "buckets", "weight"}}}};
+}
 
 }  // namespace obliq

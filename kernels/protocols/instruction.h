@@ -1,7 +1,8 @@
 // One step of a plan. Each has one definition of its meaning, its cost and its correlations.
 //
-// Only `reveal` sends anything unmasked, and only to the client. So a plan that passes its
-// constructors' checks is safe to run, whoever wrote it.
+// No instruction opens anything to the server, so a client can safely run any plan that passes the
+// constructors' checks, whoever wrote it. Two open something to the client: `reveal` opens its
+// operand, and `fable_shared` opens OPRF outputs that are independent of the data.
 #pragma once
 
 #include <any>
@@ -11,6 +12,7 @@
 #include <string>
 
 #include "correlations/correlation.h"
+#include "protocols/limits.h"
 
 namespace obliq {
 
@@ -111,6 +113,9 @@ class Instruction {
   virtual Correlations correlations(const std::any* /*encoded*/) const { return {}; }
   // Online traffic besides that of the correlations.
   virtual size_t direct_bytes() const { return 0; }
+  // A bound on the chance that hashing finds no place for the ids or the rows. That shows in the
+  // client's time or conduct, so no plan may have more than `parameters::kQueryFailure`.
+  virtual double placement_failure() const { return 0; }
 
   // Throws PlanError unless the weights fit.
   virtual void check(std::span<const Weight> /*weights*/) const {}
@@ -126,8 +131,12 @@ class Instruction {
   }
 };
 
-using Factory = std::unique_ptr<Instruction> (*)(Operands&);
-using Factories = std::map<std::string, Factory>;
+struct Definition {
+  std::unique_ptr<Instruction> (*make)(Operands&);
+  // All that a plan may give it.
+  std::vector<std::string> attributes;
+};
+using Factories = std::map<std::string, Definition>;
 
 template <class Kind>
 std::unique_ptr<Instruction> make(Operands& operands) {

@@ -1,6 +1,7 @@
 #include "protocols/key_table.h"
 
 #include <bit>
+#include <cmath>
 
 #include "base/threads.h"
 #include "rlwe/slot_prime.h"
@@ -65,6 +66,31 @@ rlwe::Layout KeyLayout::product() const {
   const rlwe::NoiseBudget budget{kDegree, kSlotPrime, kSlotPrime / 2.0, kDegree * cells};
   return {rlwe::Moduli::choose(budget), cells, kSlab, 1, kDegree, kDegree,
           {0, kDegree, 1, kDegree}};
+}
+
+// A smallest dependent set covers an interval of some L cells. If K bands lie within it, one of
+// their combinations vanishes with probability at most min(1, p^(K - L)), and that is at most
+// e^(s(K - L)) for any s from 0 to ln p. The mean of that over a binomial K is convex in s.
+double KeyLayout::failure(size_t keys) const {
+  // Hashing to residues favours none by more than 2^-14.
+  const double steepest = std::log(kSlotPrime) - 0x1p-14;
+  const size_t band = std::min(cells, kBand);
+  const size_t starts = cells - band + 1;
+  const auto count = static_cast<double>(keys);
+  const double share = static_cast<double>(std::min<size_t>(3, buckets)) /
+                       static_cast<double>(buckets * partitions * starts);
+  double sum = 0;
+  // `inside` counts the starts of the bands that lie within an interval.
+  for (size_t inside = 1; inside <= starts; ++inside) {
+    const auto length = static_cast<double>(inside + band - 1);
+    const double chance = share * static_cast<double>(inside);
+    const double best =
+        length < count ? std::log(length * (1 - chance) / (chance * (count - length))) : steepest;
+    const double slope = std::clamp(best, 0.0, steepest);
+    sum += static_cast<double>(starts - inside + 1) *
+           std::exp(count * std::log1p(chance * std::expm1(slope)) - slope * length);
+  }
+  return static_cast<double>(buckets * partitions) * sum;
 }
 
 KeyPlace KeyLayout::place(Block key, Band* band) const {

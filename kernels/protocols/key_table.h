@@ -54,6 +54,8 @@ struct KeyLayout {
   }
   // The product for one slab.
   rlwe::Layout product() const;
+  // A bound on the chance that the equations of some partition are dependent.
+  double failure(size_t keys) const;
 
   // Also gives the key's band, where that is wanted.
   KeyPlace place(Block key, Band* band = nullptr) const;

@@ -233,14 +233,14 @@ class Digest : public Instruction {
 }  // namespace
 
 Factories linear_map_instructions() {
-  return {{"view", make<View>},
-          {"take", make<Take>},
-          {"concat", make<Concat>},
-          {"add", make<Elementwise<std::plus<u64>>>},
-          {"sub", make<Elementwise<std::minus<u64>>>},
-          {"scale", make<Scale>},
-          {"sum", make<Sum>},
-          {"digest", make<Digest>}};
+  return {{"view", {make<View>, {"shape", "strides", "offset"}}},
+          {"take", {make<Take>, {"outer", "length", "inner", "indices"}}},
+          {"concat", {make<Concat>, {"outer"}}},
+          {"add", {make<Elementwise<std::plus<u64>>>, {}}},
+          {"sub", {make<Elementwise<std::minus<u64>>>, {}}},
+          {"scale", {make<Scale>, {"values"}}},
+          {"sum", {make<Sum>, {"outer", "length", "inner"}}},
+          {"digest", {make<Digest>, {"bits"}}}};
 }
 
 }  // namespace obliq

@@ -8,7 +8,7 @@
 namespace obliq {
 namespace {
 
-constexpr size_t kKeyWords = 4;  // an AES key, and its whitening
+constexpr size_t kKeyWords = limits::kMemoryKeyWords;
 // For one instruction, whose hashing no timeout can interrupt.
 constexpr size_t kMaxVisits = size_t{1} << 36;
 
@@ -341,10 +341,10 @@ class Mark : public Instruction {
 }  // namespace
 
 Factories memory_instructions() {
-  return {{"refresh", make<Refresh>},
-          {"read", make<Read>},
-          {"write", make<Write>},
-          {"mark", make<Mark>}};
+  return {{"refresh", {make<Refresh>, {"batch", "length", "width"}}},
+          {"read", {make<Read>, {"batch", "length", "width"}}},
+          {"write", {make<Write>, {"batch", "length", "width"}}},
+          {"mark", {make<Mark>, {"length"}}}};
 }
 
 }  // namespace obliq

@@ -213,9 +213,11 @@ class Linear : public Product {
 };
 
 std::unique_ptr<Instruction> make_linear(Operands& operands) {
-  if (!operands.attributes.contains("weight_bits"))
-    return std::make_unique<Linear<i16>>(operands, 16);
-  return std::make_unique<Linear<u64>>(operands, operands.number("weight_bits", 17, 64));
+  constexpr unsigned kNarrow = limits::kNarrowWeightBits;
+  if (!operands.attributes.contains("weight_bits")) {
+    return std::make_unique<Linear<i16>>(operands, kNarrow);
+  }
+  return std::make_unique<Linear<u64>>(operands, operands.number("weight_bits", kNarrow + 1, 64));
 }
 
 class SharedMatrixProduct : public Product {
@@ -305,11 +307,11 @@ class Squares : public SharedMatrixProduct {
 }  // namespace
 
 Factories product_instructions() {
-  return {{"select", make<Select>},
-          {"multiply", make<Multiply>},
-          {"linear", make_linear},
-          {"matmul", make<Matmul>},
-          {"squares", make<Squares>}};
+  return {{"select", {make<Select>, {}}},
+          {"multiply", {make<Multiply>, {"bits"}}},
+          {"linear", {make_linear, {"batch", "rows", "inner", "columns", "weight", "weight_bits"}}},
+          {"matmul", {make<Matmul>, {"batch", "rows", "inner", "columns"}}},
+          {"squares", {make<Squares>, {"inner"}}}};
 }
 
 }  // namespace obliq

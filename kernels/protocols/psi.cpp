@@ -5,6 +5,7 @@
 #include "base/threads.h"
 #include "correlations/modular_mux.h"
 #include "correlations/shared_or.h"
+#include "primitives/failure_bounds.h"
 #include "protocols/key_table.h"
 #include "rlwe/slot_prime.h"
 #include "rlwe/slots.h"
@@ -17,8 +18,6 @@ using rlwe::kSlotPrime;
 using rlwe::reduce_once;
 
 constexpr size_t kDegree = KeyLayout::kDegree;
-// The noise of this many products still fits a secure modulus.
-constexpr size_t kMaxCells = 2048;
 
 // What the client wants from one bucket. An unused one asks with a band of zeros.
 struct Wanted {
@@ -36,7 +35,7 @@ class Psi : public Instruction {
         count_(operands.number("count", 1)),
         groups_(operands.number("groups", 1)),
         layout_{operands.number("columns", 0), operands.number("buckets", 1, kDegree),
-                operands.number("partitions", 1), operands.number("cells", 1, kMaxCells)},
+                operands.number("partitions", 1), operands.number("cells", 1, limits::kKeyCells)},
         product_(layout_.product()) {
     operands.require_counts(1, has_rows() ? 3 : 2);
     const Register& hashes = operands.in[0];
@@ -65,6 +64,10 @@ class Psi : public Instruction {
   const char* protocol() const override { return "psi"; }
   size_t rounds() const override { return has_rows() ? 5 : 4; }
   size_t direct_bytes() const override { return request_bytes() + reply_bytes(); }
+  double placement_failure() const override {
+    return static_cast<double>(groups_) * failure::distinct_homes(per_group_, layout_.buckets) +
+           layout_.failure(count_);
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
     needed.add(ModularMux(all_slabs() * slab_size(), 1, kSlotPrime));
@@ -367,6 +370,10 @@ class Psi : public Instruction {
 
 }  // namespace
 
-Factories psi_instructions() { return {{"psi", make<Psi>}}; }
+Factories psi_instructions() {
+  return {{"psi",
+           {make<Psi>,
+            {"groups", "buckets", "partitions", "cells", "count", "columns", "keys", "table"}}}};
+}
 
 }  // namespace obliq

@@ -110,7 +110,8 @@ class Rescale : public Instruction {
 }  // namespace
 
 Factories rescaling_instructions() {
-  return {{"truncate", make<Truncate>}, {"rescale", make<Rescale>}};
+  return {{"truncate", {make<Truncate>, {"shift"}}},
+          {"rescale", {make<Rescale>, {"shift", "bits"}}}};
 }
 
 }  // namespace obliq

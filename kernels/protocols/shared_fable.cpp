@@ -1,6 +1,9 @@
 #include "protocols/shared_fable.h"
 
+#include <cmath>
+
 #include "correlations/bit_and.h"
+#include "primitives/failure_bounds.h"
 #include "protocols/batch_pir.h"
 #include "protocols/deduplication.h"
 #include "protocols/shared_cipher.h"
@@ -8,9 +11,6 @@
 namespace obliq {
 namespace {
 
-constexpr size_t kMaxIds = size_t{1} << 14;
-constexpr unsigned kMaxIdBits = 24;
-constexpr size_t kMaxBuckets = size_t{1} << 15;
 // A correlation takes as much memory as this many rows of a hashed table.
 constexpr size_t kRowsPerCorrelation = 128;
 constexpr size_t kParts = Hashing::kParts;
@@ -18,8 +18,8 @@ constexpr size_t kParts = Hashing::kParts;
 unsigned id_bits_of(const Operands& operands) {
   operands.require_counts(1, 1);
   const Register& ids = operands.in[0];
-  require(ids.size <= kMaxIds, "a batch has at most 16384 ids");
-  const size_t bits = operands.number("id_bits", 1, kMaxIdBits);
+  require(ids.size <= limits::kSharedIds, "a batch has at most 16384 ids");
+  const size_t bits = operands.number("id_bits", 1, limits::kSharedIdBits);
   require(ids.size <= size_t{1} << bits, "id_bits must be enough to number the batch");
   require(ids.ring > bits, "the ring of the ids is too narrow");
   return bits;
@@ -37,7 +37,7 @@ BatchPir::Shape shape_of(const Operands& operands, unsigned id_bits) {
   hashing.cipher = static_cast<Cipher::Kind>(operands.number("oprf", 0, 1));
   hashing.rows = operands.number("rows", 1, size_t{1} << id_bits);
   hashing.dummies = shape.count;
-  hashing.buckets = operands.number("buckets", shape.count, kMaxBuckets);
+  hashing.buckets = operands.number("buckets", shape.count, limits::kSharedBuckets);
   hashing.homes = std::min<size_t>(shape.count, 3);
   hashing.positions = bounded_product({operands.number("steps", 1), shape.candidates});
   bounded_product({hashing.rows, shape.columns});
@@ -66,6 +66,10 @@ class SharedFable : public Instruction {
   const char* protocol() const override { return "fable-shared"; }
   size_t rounds() const override { return rounds_; }
   size_t direct_bytes() const override { return hash_bytes() + pir_.direct_bytes(); }
+  double placement_failure() const override {
+    return failure::distinct_homes(shape_.count, shape_.hashing.buckets) +
+           std::pow(shape_.hashing.overflow(), parameters::kCuckooKeys);
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     return needs().correlations;
   }
@@ -212,6 +216,11 @@ class SharedFable : public Instruction {
 
 }  // namespace
 
-Factories shared_fable_instructions() { return {{"fable_shared", make<SharedFable>}}; }
+Factories shared_fable_instructions() {
+  return {{"fable_shared",
+           {make<SharedFable>,
+            {"rows", "columns", "bits", "id_bits", "oprf", "buckets", "steps", "candidates",
+             "width", "weight"}}}};
+}
 
 }  // namespace obliq

@@ -153,11 +153,11 @@ class Reveal : public Instruction {
 }  // namespace
 
 Factories source_instructions() {
-  return {{"input", make<Input>},
-          {"weight", make<ServerWeight>},
-          {"constant", make<Constant>},
-          {"one_hot", make<OneHotRows>},
-          {"reveal", make<Reveal>}};
+  return {{"input", {make<Input>, {"position"}}},
+          {"weight", {make<ServerWeight>, {"index"}}},
+          {"constant", {make<Constant>, {"values", "client"}}},
+          {"one_hot", {make<OneHotRows>, {"classes"}}},
+          {"reveal", {make<Reveal>, {"position", "bits"}}}};
 }
 
 }  // namespace obliq

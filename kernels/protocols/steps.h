@@ -19,7 +19,7 @@ class InnerComparison {
   InnerComparison(const std::string& op, size_t count, unsigned bits, bool few_bytes) {
     size_t no_rows = 0;
     Operands operands{{{count, bits}}, {{count, 1}}, {{"bits", {bits}}}, 0, no_rows, few_bytes};
-    instruction_ = comparison_instructions().at(op)(operands);
+    instruction_ = comparison_instructions().at(op).make(operands);
   }
 
   void declare(Needs& needs) const {

@@ -226,7 +226,7 @@ class Spline : public Instruction {
         top_bits_(operands.number("top_bits", 0, OneHot::kMaxBits)),
         cell_bits_(operands.number("cell_bits", 1, OneHot::kMaxBits)),
         shift_(operands.number("shift", 0, 32)),
-        degree_(operands.number("degree", 0, shift_ > 0 ? 3 : 0)),
+        degree_(operands.number("degree", 0, shift_ > 0 ? limits::kSplineDegree : 0)),
         index_(operands.index),
         few_bytes_(operands.few_bytes) {
     operands.require_counts(1, bounded() ? 3 : 1);
@@ -326,7 +326,9 @@ class Spline : public Instruction {
 }  // namespace
 
 Factories table_instructions() {
-  return {{"flute", make<Flute>}, {"rotl", make<Rotl>}, {"spline", make<Spline>}};
+  return {{"flute", {make<Flute>, {"table"}}},
+          {"rotl", {make<Rotl>, {"bits", "tables"}}},
+          {"spline", {make<Spline>, {"shift", "cell_bits", "top_bits", "degree", "coefficients"}}}};
 }
 
 }  // namespace obliq

@@ -133,7 +133,7 @@ class LpnLinear : public FromVole {
 
  private:
   static constexpr size_t kMaxInner = 1024;
-  static constexpr unsigned kNarrowBits = 16;
+  static constexpr unsigned kNarrowBits = limits::kNarrowWeightBits;
 
   LpnVole::Shape shape() const override {
     return {rows_, inner_, {Modulus::power_of_two(ring_), columns_, weight_bits_}};
@@ -192,7 +192,9 @@ class LpnLinear : public FromVole {
 }  // namespace
 
 Factories vole_instructions() {
-  return {{"vole", make<RandomVole>}, {"lpn_linear", make<LpnLinear>}};
+  return {{"vole", {make<RandomVole>, {"weight", "prime"}}},
+          {"lpn_linear",
+           {make<LpnLinear>, {"batch", "rows", "inner", "columns", "weight", "weight_bits"}}}};
 }
 
 }  // namespace obliq

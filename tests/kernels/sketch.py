@@ -2,6 +2,7 @@
 
 import numpy as np
 from obliq import _kernels
+from obliq.compiler.lowering.lookups import shared_layout
 
 HOLDERS = ("both", "client", "server")
 
@@ -65,10 +66,38 @@ class Sketch:
 
 
 def every_instruction(data, weights, size=64):
-    """One plan with all instructions. `data(shape)` and `weights(shape)` give 8-bit values.
+    """One plan with all instructions, which test_instructions.py holds to the kernels' list.
 
     No output depends on the shares, so any two runs on the same secrets agree.
     """
+    s = quick_instructions(data, weights, size)
+    x = s.value(data(64), 32, server_share=weights(64))
+    at = s.value(data(4) % 8, 32, server_share=weights(4))
+
+    entry = s.emit("rotl", [x], (64, 32), bits=3, tables=[3, 1, 4, 1, 5, 9, 2, 6])
+    arrays = {"batch": 1, "length": 8, "width": 8}
+    written = s.emit("write", [x, at, s.value(data(32), 32)], (64, 32), **arrays)
+    copy, key = s.emit("refresh", [written], (64, 32), (4, 64), **arrays)
+    rows = s.emit("read", [copy, at, key], (32, 32), **arrays)
+    marks = s.emit("mark", [at], (32, 1), length=8)
+
+    s.emit("vole", [], (18, 64), weight=s.weight(weights(1), np.int64), prime=0)
+    shape = {"batch": 1, "rows": 64, "inner": 1, "columns": 1}
+    scaled = s.emit("lpn_linear", [x], (64, 32), weight=s.weight(weights(1)), **shape)
+
+    keys, strings = np.arange(32).reshape(4, 8), s.value(np.arange(8) + data(1) % 2, 16, "client")
+    sizes = {"groups": 1, "buckets": 1, "partitions": 1, "cells": 16, "count": 4, "columns": 1}
+    tables = {"keys": s.weight(keys), "table": s.weight(weights(4))}
+    gap, _, row = s.emit("psi", [strings], (1, 64), (1, 16), (1, 16), **sizes, **tables)
+    found = s.emit("select", [s.emit("is_zero", [gap], (1, 1), bits=64), row], (1, 16))
+
+    lookup = shared_layout.operation(4, 8, 2, 16, "aes", s.weight(weights(16)))
+    looked_up = s.emit("fable_shared", [at], (8, 16), **lookup.attributes)
+    return s.reveal(entry, rows, marks, scaled, found, looked_up)
+
+
+def quick_instructions(data, weights, size=64):
+    """Those that run in a moment. `data(shape)` and `weights(shape)` give 8-bit values."""
     s = Sketch()
     wide, bit = (size, 32), (size, 1)
     x = s.value(data(size), 40, server_share=weights(size))
@@ -101,8 +130,8 @@ def every_instruction(data, weights, size=64):
     norms = s.emit("squares", [x], (rows, 32), inner=8)
 
     table = {"weight": s.weight(weights(300)), "rows": 100, "columns": 3}
-    found, routing = s.emit("fable", [ids], (96, 32), (128, 32), groups=1, buckets=32, **table)
-    words = s.emit("matmul", [routing, found], (12, 32), batch=1, rows=4, inner=32, columns=3)
+    found, routing = s.emit("fable", [ids], (192, 32), (256, 32), groups=1, buckets=64, **table)
+    words = s.emit("matmul", [routing, found], (12, 32), batch=1, rows=4, inner=64, columns=3)
     marks = s.emit("one_hot", [ids], (400, 32), classes=100)
     counts = s.emit("sum", [marks], (100, 32), outer=1, length=4, inner=100)
     some = s.emit("take", [counts], (2, 32), outer=1, length=100, inner=1, indices=[0, 27])

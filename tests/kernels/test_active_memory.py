@@ -287,7 +287,7 @@ def test_bad_options(change):
     with near, far:
         party = _kernels.ActiveMemory(near.fileno(), server=False, timeout=1)
         options = {"index_bits": 4, "bits": 8, "period": 2}
-        with pytest.raises(_kernels.PlanError, match="checked memory takes"):
+        with pytest.raises(_kernels.PlanError, match="actively secure memory takes"):
             party.run([0], [0], **(options | change))
         with pytest.raises(_kernels.PlanError, match="needs a set-up"):
             party.run([0], [0], **options)

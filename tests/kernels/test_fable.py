@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import _kernels
 
+from .collisions import BUCKETS, ROWS, colliding_ids
 from .sketch import Sketch, draw
 
 
@@ -39,7 +40,7 @@ def test_repeated_outermost_and_negative_ids(evaluate, entry):
 @given(
     shape=st.tuples(st.integers(1, 2000), st.integers(1, 50)),
     batch=st.tuples(st.integers(1, 3), st.integers(1, 16)),
-    buckets=st.sampled_from([64, 100, 128, 2048]),
+    buckets=st.sampled_from([100, 128, 2048]),
     ring=st.integers(16, 56),
 )
 def test_any_table(evaluate, shape, batch, buckets, ring):
@@ -49,19 +50,26 @@ def test_any_table(evaluate, shape, batch, buckets, ring):
 
 
 def test_a_placement_is_found_whenever_one_exists(evaluate):
-    """With three buckets every row lies in all of them, so three distinct ids just fit."""
-    table, ids = np.arange(20).reshape(10, 2), [[9, 4, 9, 0]]
-    assert_array_equal(evaluate(lookup(table, ids, 3))[0], table[ids].ravel())
+    """Of the ids that share all their three buckets, three just fit."""
+    table, ids = np.arange(2 * ROWS).reshape(ROWS, 2), np.array([colliding_ids()])
+    fitting = ids[:, [0, 1, 0, 2]]
+    assert_array_equal(evaluate(lookup(table, fitting, BUCKETS))[0], table[fitting].ravel())
     with pytest.raises(_kernels.PlacementError):
-        evaluate(lookup(table, [[9, 4, 1, 0]], 3))
+        evaluate(lookup(table, ids, BUCKETS))
+
+
+@pytest.mark.parametrize(("count", "buckets"), [(4, 3), (4, 40), (300, 256), (256, 300)])
+def test_a_plan_whose_ids_may_find_no_place_is_refused(count, buckets):
+    with pytest.raises(_kernels.PlanError, match="hash tables are so small"):
+        lookup(np.zeros((1000, 1)), [range(count)], buckets).schedule()
 
 
 def test_the_server_cannot_tell_a_failed_placement(recorded):
-    table = np.arange(20).reshape(10, 2)
+    table = np.arange(2 * ROWS).reshape(ROWS, 2)
     with pytest.raises(_kernels.PlacementError):
-        recorded.query(lookup(table, [[0, 1, 2, 3]], 3))
+        recorded.query(lookup(table, [colliding_ids()], BUCKETS))
     # The session lives on, since a hang-up would tell too.
-    assert_array_equal(recorded.query(lookup(table, [[1, 1, 1, 1]], 3))[0], [2, 3] * 4)
+    assert_array_equal(recorded.query(lookup(table, [[1, 1, 1, 1]], BUCKETS))[0], [2, 3] * 4)
     # A phase is recorded only if the server finished it without an error.
     _, failed_offline, failed_online, offline, online = recorded.transcripts
     assert failed_offline.sizes() == offline.sizes()

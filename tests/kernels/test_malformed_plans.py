@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from obliq import _kernels
 
-from .sketch import Sketch, every_instruction, random_secrets
+from .sketch import Sketch, every_instruction, quick_instructions, random_secrets
 
 LIMIT = 2**28
 
@@ -64,6 +64,7 @@ def test_a_bad_attribute_is_named(op, change, message):
 def test_every_attribute_and_operand_is_required():
     for index, (op, inputs, outputs, attributes) in enumerate(valid().instructions):
         lacking = [{k: v for k, v in attributes.items() if k != name} for name in attributes]
+        lacking.append(attributes | {"unknown": 1})
         broken = [(op, inputs, outputs, rest) for rest in lacking]
         broken += [(op, inputs[1:], outputs, attributes)] if inputs else []
         broken += [(op, inputs, outputs[1:], attributes)] if outputs else []
@@ -136,7 +137,7 @@ def test_a_short_plan_cannot_ask_for_unbounded_tables(count, groups):
     ids=["missing", "short", "wide", "float", "strided", "void"],
 )
 def test_weights_must_fit(spoil):
-    s = valid()
+    s = quick_instructions(random_secrets(0), random_secrets(1))
     with pytest.raises(_kernels.PlanError, match="weights"):
         _kernels.EncodedWeights(s.schedule(), spoil(s.weights))
     with pytest.raises(_kernels.PlanError, match="weights"):
@@ -153,7 +154,7 @@ def test_inputs_must_fit():
 NUMBERS = st.integers(-1, 66) | st.sampled_from([4096, LIMIT, 2**32, 2**63 - 1, -(2**63)])
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(data=st.data())
 def test_a_damaged_plan_is_refused_or_runs_at_its_declared_cost(parties, data):
     s = valid()

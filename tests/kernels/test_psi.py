@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import _kernels
 
+from .collisions import BUCKETS, colliding_strings
 from .parties import Parties
 from .sketch import Sketch, draw
 from .test_privacy import assert_uniform, recurring_pieces
@@ -16,7 +17,7 @@ RNG = np.random.default_rng(0)
 KEYS, STRANGERS = draw(RNG, 16, (600, 8)), draw(RNG, 16, (16, 8))
 
 
-def bare(keys, table, strings, buckets=64, partitions=3, cells=100, ring=16):
+def bare(keys, table, strings, buckets=100, partitions=3, cells=100, ring=16):
     """`strings` is [group][string][limb]. Gives the sketch and the instruction's outputs."""
     s, (groups, count, _), columns = Sketch(), np.shape(strings), table.shape[1]
     outputs = [(groups * buckets, 64), (groups * buckets * count, ring)]
@@ -59,7 +60,7 @@ def test_every_limb_of_a_key_counts(evaluate):
     count=st.integers(1, 600),
     columns=st.sampled_from([0, 1, 7, 70]),
     batch=st.tuples(st.integers(1, 2), st.integers(1, 8)),
-    buckets=st.sampled_from([64, 100, 2048]),
+    buckets=st.sampled_from([100, 128, 2048]),
     partitions=st.integers(2, 9),
     cells=st.sampled_from([50, 64, 65, 130]),
     ring=st.integers(16, 64),
@@ -83,16 +84,18 @@ def test_one_string_needs_one_bucket(evaluate):
 
 def test_a_full_partition_and_the_longest_query_are_exact(parties):
     """All keys in one partition leave its cells no zeros, and so make the most noise."""
-    keys = draw(RNG, 16, (1700, 8))
+    keys = draw(RNG, 16, (1500, 8))
     sizes = {"buckets": 3, "partitions": 1, "cells": 2048}
     _, rows = look_up(parties.query, keys, np.tile(keys, 85), [keys[:3]], **sizes)
     assert_array_equal(rows[0], np.tile(keys[:3], 85))
 
 
-@pytest.mark.parametrize("keys", [KEYS[[0, 1, 0]], KEYS], ids=["equal", "too many"])
-def test_keys_that_cannot_be_encoded_are_refused(keys):
+@pytest.mark.parametrize(
+    ("keys", "reason"), [(KEYS[[0, 1, 0]], "two keys are equal"), (KEYS, "tables are so small")]
+)
+def test_keys_that_cannot_be_encoded_are_refused(keys, reason):
     s, _ = bare(keys, keys, [KEYS[:2]], buckets=3, partitions=1)
-    with pytest.raises(_kernels.PlanError, match="keys"):
+    with pytest.raises(_kernels.PlanError, match=reason):
         _kernels.EncodedWeights(s.schedule(), s.weights)
 
 
@@ -162,10 +165,9 @@ def test_sizes_and_order_depend_on_neither_set(recorded):
 
 
 def test_the_server_cannot_tell_a_failed_placement(recorded):
-    """With as many strings as buckets, a placement is most unlikely."""
     with pytest.raises(_kernels.PlacementError):
-        recorded.query(bare(KEYS, KEYS, [KEYS[:256]], buckets=256)[0])
-    recorded.query(bare(KEYS, KEYS, [[KEYS[0]] * 256], buckets=256)[0])
+        recorded.query(bare(KEYS, KEYS, [colliding_strings()], buckets=BUCKETS)[0])
+    recorded.query(bare(KEYS, KEYS, [[KEYS[0]] * 4], buckets=BUCKETS)[0])
     _, failed_offline, failed_online, offline, online = recorded.transcripts
     assert [failed_offline.sizes(), failed_online.sizes()] == [offline.sizes(), online.sizes()]
 

@@ -13,10 +13,10 @@ from numpy.testing import assert_array_equal
 from obliq import _kernels
 
 from .parties import Parties, header
-from .sketch import Sketch, draw, every_instruction, random_secrets
+from .sketch import Sketch, draw, quick_instructions, random_secrets
 
 POINT_BYTES = 32
-SKETCH = every_instruction(random_secrets(5), random_secrets(6))
+SKETCH = quick_instructions(random_secrets(5), random_secrets(6))
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,7 @@ def test_overwritten_bytes_crash_nothing(schedule, model, phase_bounds, phase, d
 
 
 def test_parties_with_different_plans_fail(schedule, model):
-    other = every_instruction(random_secrets(0), random_secrets(0), 4096).schedule()
+    other = quick_instructions(random_secrets(0), random_secrets(0), 4096).schedule()
     with Parties() as parties, pytest.raises(_kernels.LinkError):
         parties.setup().together(
             lambda: parties.client.prepare(other, None),
@@ -129,7 +129,7 @@ def test_both_parties_can_send_far_more_than_the_socket_holds():
 
 @pytest.mark.parametrize("threads", [1, 5])
 def test_any_number_of_threads(parties, threads):
-    s = every_instruction(random_secrets(0), random_secrets(1), 8192)
+    s = quick_instructions(random_secrets(0), random_secrets(1), 8192)
     expected = np.concatenate(s.simulate())
     _kernels.set_threads(threads)
     try:
@@ -175,7 +175,7 @@ def test_only_the_server_takes_a_model_and_only_of_that_plan(schedule, model):
             (parties.server, schedule, None),
             (parties.server, SKETCH.schedule(), model),
         ]:
-            with pytest.raises(_kernels.PlanError, match="model"):
+            with pytest.raises(_kernels.PlanError, match="weights of this plan"):
                 session.prepare(plan, given_model)
 
 

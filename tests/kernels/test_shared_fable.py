@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 from obliq import _kernels
 from obliq.compiler.lowering.lookups.shared_layout import OPRFS, operation
 
-from .parties import Parties
 from .sketch import Sketch, draw, signed
 
 
@@ -82,20 +81,14 @@ def test_each_instruction_set_gives_the_same_rows(parties, instruction_set):
     assert_array_equal(parties.query(lookup(table, ids))[0], table[ids].ravel())
 
 
-def test_tables_that_overflow_under_every_key_are_an_error():
-    sketch = lookup(np.zeros((100, 1)), [0], buckets=1, steps=1, candidates=1)
-    schedule = sketch.schedule()
-
-    def serve():
-        with pytest.raises(_kernels.PlanError, match="cuckoo tables are too small"):
-            pair.server.prepare(schedule, _kernels.EncodedWeights(schedule, sketch.weights))
-
-    def ask():
-        with pytest.raises(_kernels.LinkError):
-            pair.client.prepare(schedule, None)
-
-    with Parties(timeout=2) as pair:
-        pair.setup().together(ask, serve)
+@pytest.mark.parametrize(
+    ("ids", "sizes"),
+    [([0], {"buckets": 1, "steps": 1, "candidates": 1}), (range(100), {"buckets": 100})],
+    ids=["rows", "ids"],
+)
+def test_a_plan_whose_cuckoo_tables_may_overflow_is_refused(ids, sizes):
+    with pytest.raises(_kernels.PlanError, match="hash tables are so small"):
+        lookup(np.zeros((100, 1)), ids, **sizes).schedule()
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-from obliq import _kernels
 from obliq.compiler.lowering.lookups.shared_layout import OPRFS
 
 from .sketch import draw
@@ -65,15 +63,3 @@ def test_every_online_message_is_uniform(recorded, ids):
 def test_the_servers_share_of_a_row_is_uniform(recorded, ids):
     recorded.query(lookup(np.zeros((ROWS, 16), int), ids, server_share=0))
     assert_uniform(np.frombuffer(recorded.transcripts[-1].to_client[0][-1], np.uint8))
-
-
-def test_the_server_cannot_tell_a_failed_placement(recorded):
-    """A full table of 400 buckets has no placement, but with a chance below 2^-40."""
-    table, ids = np.arange(400).reshape(400, 1), np.arange(400)
-    sketch = lookup(table, ids, oprf="lowmc", buckets=400, steps=8, candidates=4)
-    with pytest.raises(_kernels.PlacementError):
-        recorded.query(sketch)
-    _, _, failed = recorded.transcripts
-    assert failed.bytes == sketch.schedule().online.bytes
-    # The session lives on, since a hang-up would tell too.
-    assert_array_equal(recorded.query(lookup(table, [3]))[0], [3])

@@ -201,8 +201,8 @@ def test_a_stranger_is_refused(server, message, words):
 )
 def test_a_request_for_what_is_not_there(server, kind, plan, count, words):
     with obliq.connect(server.address) as session:
-        wire.send(session._socket, kind, wire.REQUEST.pack(plan, count, False), 10)
-        assert words in wire.receive(session._socket, (wire.Kind.REFUSAL,), 10)[1]
+        wire.send(session._connection._socket, kind, wire.REQUEST.pack(plan, count, False), 10)
+        assert words in wire.receive(session._connection._socket, (wire.Kind.REFUSAL,), 10)[1]
     assert query(server.address)
 
 

@@ -4,6 +4,7 @@ import pytest
 from obliq import _kernels
 
 _NEEDS_EMP = pytest.mark.skipif(
-    "emp" not in _kernels.OT_BACKENDS, reason="this build did not find emp-ot; see docs/design/ot.md"
+    "emp" not in _kernels.OT_BACKENDS,
+    reason="this build lacks emp-ot; see docs/design/ot.md",
 )
 BACKENDS = ["softspoken", "ferret", pytest.param("emp", marks=_NEEDS_EMP)]

@@ -156,21 +156,15 @@ def _plan_of(sketch):
 
 
 def _seed_plans():
-    """With their weights. Together they have every instruction."""
+    """With their weights. The last has every instruction."""
     for name, size in [("rotl", 4), ("psi", 40), ("fable", 64), ("memory", 16)]:
         variant = make_case(name, "lan", count=3, table_size=size).variant
         yield variant.plan, variant.weights
     # By its path, since `kernels` is also the name of a package that transformers installs.
     sketches = runpy.run_path(str(Path(__file__).parents[1] / "kernels" / "sketch.py"))
-    rest, secrets = sketches["Sketch"](), sketches["random_secrets"](0)
-    scalar, shape = rest.weight([3], np.int64), {"batch": 1, "rows": 9, "inner": 1, "columns": 1}
-    rest.reveal(
-        rest.emit("mark", [rest.value([1, 2])], (10, 1), length=5),
-        rest.emit("vole", [], (18, 64), weight=scalar, prime=0),
-        rest.emit("lpn_linear", [rest.value(range(9))], (9, 32), weight=rest.weight([3]), **shape),
-    )
-    for sketch in (rest, sketches["every_instruction"](secrets, secrets)):
-        yield _plan_of(sketch), sketch.weights
+    secrets = sketches["random_secrets"](0)
+    sketch = sketches["every_instruction"](secrets, secrets)
+    yield _plan_of(sketch), sketch.weights
 
 
 class Plans:

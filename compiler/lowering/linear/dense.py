@@ -20,10 +20,8 @@ from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, weight_fraction
 from obliq.plan import Instruction, Link, Register, make_schedule
 from obliq.plan import instructions as ops
 
-# What the `lpn_linear` instruction takes.
-_MAX_INNER, _MAX_COLUMNS = 1024, 16
 # The generator makes at least this many rows, whatever is asked of it.
-_LPN_STEP = 2**18
+_LPN_STEP = _kernels.limits.LPN_ROW_STEP
 # Below this, RLWE moves fewer bytes than the generator's seed alone.
 _FEWEST_ROWS = 2**13
 # In nanoseconds: a byte on 3 Gbit/s and on 100 Mbit/s, and one party's work.
@@ -86,7 +84,7 @@ def _by_lpn(product: ops.Linear) -> ops.LpnLinear:
 def _lpn_is_cheaper(link: Link, product: ops.Linear, ring: int) -> bool:
     """Compare the times of the offline phases. Online the two are the same."""
     batch, rows, inner, columns = product.batch, product.rows, product.inner, product.columns
-    if batch > 1 or inner > _MAX_INNER or columns > _MAX_COLUMNS or rows < _FEWEST_ROWS:
+    if batch > 1 or rows < _FEWEST_ROWS:
         return False
 
     def offline_bytes(operation: ops.Linear) -> float:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import limits
 from obliq.compiler.calibration import exponent_above
 from obliq.compiler.lowering.assembler import Wire
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant
 
-WEIGHT_BITS = 16
+WEIGHT_BITS = limits.NARROW_WEIGHT_BITS
 # Weights lose up to this many bits of precision before they take four times the memory.
 _TOLERATED_LOSS = 3
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import failure, limits
 from obliq.compiler.calibration import Seen
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
@@ -20,7 +21,7 @@ from obliq.compiler.lowering.linear.matmul import matmul_wire
 from obliq.compiler.lowering.linear.operands import SPARE_LOOKUP_BITS
 from obliq.compiler.lowering.linear.sums import add, subtract, times_integer
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, weight_fraction
-from obliq.compiler.lowering.lookups import cuckoo, shared_layout
+from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.errors import UnsupportedModelError
 from obliq.plan import instructions as ops
@@ -29,10 +30,9 @@ from obliq.plan import instructions as ops
 _SMALL_TABLE = 2048
 _MAX_SHARED_ID_COMPARISONS = 1 << 22
 _IDS_PER_GROUP = 256
-_SLOTS = 2048
+_SLOTS = limits.FABLE_SLOTS
 # A reply, with the OTs that turn it into shares, moves as much as this many query ciphertexts.
 _REPLY_COST = 5
-_STATISTICAL_BITS = 40
 
 
 @cache
@@ -43,10 +43,7 @@ def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
         return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
 
     for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
-        if (
-            buckets >= ids
-            and groups * cuckoo.distinct_failure(ids, buckets) < 2.0**-_STATISTICAL_BITS
-        ):
+        if groups * failure.distinct_homes(ids, buckets) < failure.OF_A_QUERY:
             return buckets
     raise TooWideError("there are too many ids for one lookup")
 

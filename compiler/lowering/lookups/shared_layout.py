@@ -7,21 +7,19 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cache
 
+from obliq._kernels import failure, limits
 from obliq.compiler.lowering.lookups import cuckoo
 from obliq.plan import instructions as ops
 
-MAX_IDS = 1 << 14
-MAX_ROWS = 1 << 24
+MAX_IDS = limits.MAX_SHARED_IDS
+MAX_ROWS = limits.MAX_SHARED_ROWS
 # In the order of the kernels' `Cipher::Kind`.
 OPRFS = ("aes", "lowmc")
 
-# The client places a batch once. The server tries eight keys, which leaves 2^-64.
-PLACEMENT_FAILURE = 2.0**-41
-OVERFLOW_PER_KEY = 2.0**-8
+# The client places a batch once. The server tries several keys, which leaves 2^-64.
+PLACEMENT_FAILURE = failure.OF_A_QUERY / 2
 
-_SLOTS = 8192
-_MAX_BUCKETS = 1 << 15
-_MAX_DIGIT_BITS = 28
+_SLOTS = limits.SELECTION_SLOTS
 # A larger bucket's cuckoo table would leave the cache.
 _MAX_LOAD = 1 << 16
 # Encoding and multiplying a plaintext takes as long as a gigabit link needs for these bytes.
@@ -56,18 +54,16 @@ def operation(
 
 @cache
 def positions(ids: int, rows: int, buckets: int) -> int:
-    """In each part of a bucket, for the rows and one dummy for each id.
-
-    Half of the chance to overflow goes to a load beyond the expected.
-    """
-    failure = OVERFLOW_PER_KEY / 2 / buckets
-    load = cuckoo.largest_load(rows + ids, min(ids, 3) / buckets, failure)
-    return cuckoo.fewest_positions(load, failure)
+    """Return the positions in each part of a bucket, for the rows and one dummy for each id."""
+    least = max((rows + ids) * min(ids, 3) // (3 * buckets), 1)
+    return cuckoo.first_from(
+        least, lambda count: failure.overflow(ids, rows, buckets, count) <= failure.OF_A_KEY
+    )
 
 
 @cache
 def _layout(ids: int, rows: int, columns: int, bits: int) -> _Layout:
-    digits = math.ceil(bits / _MAX_DIGIT_BITS)
+    digits = math.ceil(bits / limits.MAX_DIGIT_BITS)
     record = 1 + columns * digits
     prime_bits = 1 + max(math.ceil(bits / digits), (rows - 1).bit_length(), 16)
     query_bytes, reply_bytes = _SLOTS // 8 * (2 * prime_bits + 77), _SLOTS // 8 * (prime_bits + 43)
@@ -95,4 +91,4 @@ def _tilings(ids: int, rows: int) -> Iterator[tuple[int, int]]:
     for groups in range(least_groups, least_groups + 3):
         width = _SLOTS // math.ceil(3 * fewest / groups)
         yield fewest, width
-        yield min(groups * (_SLOTS // width) // 3, _MAX_BUCKETS), width
+        yield min(groups * (_SLOTS // width) // 3, limits.MAX_SHARED_BUCKETS), width

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq._kernels import limits
 from obliq.compiler.calibration import exponent_above
 from obliq.ir.functions import Reals
 
 Curve = Callable[[Reals], Reals]
 
-_MAX_CELL_BITS = 11
-_MAX_DEGREE = 3
+# The largest table that the kernels take costs more than a polynomial of one more degree.
+_MAX_CELL_BITS = limits.MAX_TABLE_BITS - 1
+_MAX_DEGREE = limits.MAX_SPLINE_DEGREE
 _SCAN_POINTS = 1 << 14
 # A table starts a cell early, since the cell that the parties find may be one too low. This leaves
 # room for that cell and half of another in a table of 2^7 cells or more.

@@ -21,8 +21,6 @@ from obliq.plan import instructions as ops
 
 # The cost of the stash is taken from a scan of this many values, so that fixed costs do not count.
 _PROBED_VALUES = 1 << 18
-# The size of the key register that `refresh` gives.
-_KEY_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -197,7 +195,7 @@ def _marks(context: Context, access: Access, indices: Wire) -> Wire:
 
 
 def _refreshed(context: Context, access: Access, arrays: Wire) -> ReadOnlyCopy:
-    copy = ReadOnlyCopy(Wire(arrays.size), Wire(_KEY_WORDS))
+    copy = ReadOnlyCopy(Wire(arrays.size), Wire(_kernels.limits.MEMORY_KEY_WORDS))
     context.assembler.emit(
         [arrays], [copy.rows, copy.key], lambda ring: Form(ops.Refresh(*access.shape), [ring])
     )

@@ -92,6 +92,28 @@ TEST_CASE("a key table gives a key's tag and row, whether its slabs are ready or
   }
 }
 
+TEST_CASE("the bound on dependent keys holds where failures can be counted") {
+  for (const size_t cells : {60, 100}) {
+    const KeyLayout layout{.columns = 0, .buckets = 1, .partitions = 2, .cells = cells};
+    const auto failures = [&](size_t count) {
+      size_t failed = 0;
+      for (u64 seed = 0; seed < 30; ++seed) {
+        try {
+          const KeyTable table(layout, random_values<i16>(count * kKeyLimbs, seed), {}, 0);
+        } catch (const PlanError&) {
+          ++failed;
+        }
+      }
+      return failed;
+    };
+    size_t safe = 1;
+    while (layout.failure(safe + 1) < 0.1) ++safe;
+    CHECK(failures(safe) <= 3);
+    // Nor is the bound far too cautious.
+    CHECK(failures(safe * 5 / 4) > 3);
+  }
+}
+
 TEST_CASE("psi gives two parties shares of a key's row, and no match for another string") {
   const auto keys = random_values<i16>(100 * kKeyLimbs, 1);
   const auto rows = random_values<i16>(100, 2);

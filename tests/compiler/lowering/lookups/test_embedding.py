@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 from obliq import InputError, RangeError
-from obliq.compiler.lowering.lookups.cuckoo import distinct_failure
+from obliq._kernels import failure
 from obliq.compiler.lowering.lookups.embedding import bucket_count
 from support.graphs import Compiled, secret
 
 
 @pytest.mark.parametrize("ids", [1, 4, 32, 128, 256])
 def test_placement_fails_with_probability_below_2_to_the_minus_40(ids):
-    assert distinct_failure(ids, bucket_count(ids, 1, 3000, 768)) < 2.0**-40
+    assert failure.distinct_homes(ids, bucket_count(ids, 1, 3000, 768)) < 2.0**-40
 
 
 @pytest.mark.parametrize("count", [1, 2, 32])

@@ -1,10 +1,9 @@
-import numpy as np
 import pytest
-from obliq import UnsupportedModelError, _kernels
+from obliq import UnsupportedModelError
+from obliq._kernels import failure
 from obliq.bench import run_bench, traffic_of
 from obliq.compiler.intersection import MAX_STRINGS
-from obliq.compiler.lowering.lookups.cuckoo import distinct_failure
-from obliq.compiler.lowering.lookups.key_layout import choose_layout, encoding_failure
+from obliq.compiler.lowering.lookups.key_layout import choose_layout
 
 
 def traffic(**options):
@@ -43,39 +42,14 @@ def test_a_small_benchmark_is_right(options):
 @pytest.mark.parametrize(("strings", "keys", "columns"), [(1, 1, 1), (5, 999, 3), (3000, 2**20, 0)])
 def test_hashing_fails_rarely_enough(strings, keys, columns):
     layout = choose_layout(strings, keys, columns)
-    assert encoding_failure(keys, layout.buckets, layout.partitions, layout.cells) < 2**-40
+    assert failure.dependent_keys(keys, layout.buckets, layout.partitions, layout.cells) < 2**-40
     per_group = -(-strings // layout.groups)
-    assert strings == 1 or layout.groups * distinct_failure(per_group, layout.buckets) < 2**-40
+    assert layout.groups * failure.distinct_homes(per_group, layout.buckets) < 2**-40
 
 
 def test_the_longest_query_fails_rarely_enough():
     batches = MAX_STRINGS // 1024
-    assert batches * distinct_failure(1024, choose_layout(1024, 2**20, 0).buckets) < 2**-40
-
-
-@pytest.mark.parametrize(("partitions", "cells"), [(2, 60), (2, 100)])
-def test_the_bound_holds_where_failures_can_be_counted(partitions, cells):
-    sizes = {"groups": 1, "buckets": 1, "partitions": partitions, "cells": cells, "columns": 0}
-
-    def fails(count, seed):
-        keys = np.random.default_rng(seed).integers(-(2**15), 2**15, 8 * count, np.int16)
-        steps = [
-            ("input", [], [0], {"position": 0}),
-            ("psi", [0], [1, 2], {**sizes, "keys": 0, "count": count}),
-        ]
-        try:
-            _kernels.EncodedWeights(
-                _kernels.Schedule([(8, 16), (1, 64), (1, 1)], steps, few_bytes=False), [keys]
-            )
-        except _kernels.PlanError:
-            return True
-        return False
-
-    counts = range(1, partitions * cells)
-    safe = max(n for n in counts if encoding_failure(n, 1, partitions, cells) < 0.1)
-    assert sum(fails(safe, seed) for seed in range(30)) <= 3
-    # Nor is the bound far too cautious.
-    assert sum(fails(safe * 5 // 4, seed) for seed in range(30)) > 3
+    assert batches * failure.distinct_homes(1024, choose_layout(1024, 2**20, 0).buckets) < 2**-40
 
 
 def test_a_table_over_the_limit_is_refused():

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from obliq import RangeError, UnsupportedModelError
-from obliq.compiler.lowering.lookups import cuckoo, shared_layout
+from obliq._kernels import failure
+from obliq.compiler.lowering.lookups import shared_layout
 from support.graphs import Compiled, secret
 
 ROWS = 5000
@@ -76,8 +77,8 @@ def test_a_batch_over_the_limit_is_refused():
 def test_cuckoo_hashing_fails_with_probability_below_2_to_the_minus_40(ids, rows):
     sizes = shared_layout.operation(ids, rows, 1, 20, "aes", 0).attributes
     buckets, positions = sizes["buckets"], sizes["steps"] * sizes["candidates"]
-    load = cuckoo.largest_load(rows + ids, min(ids, 3) / buckets, 2.0**-9 / buckets)
-    overflow = 2.0**-9 + buckets * cuckoo.parted_failure(load, positions)
-    placement = cuckoo.distinct_failure(ids, buckets) if ids > 3 else 0
+    load = failure.largest_load(rows + ids, min(ids, 3) / buckets, 2.0**-9 / buckets)
+    overflow = 2.0**-9 + buckets * failure.parted_homes(load, positions)
+    placement = failure.distinct_homes(ids, buckets)
     assert buckets >= ids
     assert placement / (1 - overflow) + overflow**8 < 2.0**-40

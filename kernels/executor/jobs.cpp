@@ -1,0 +1,70 @@
+#include "executor/jobs.h"
+
+namespace obliq {
+namespace {
+
+constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
+constexpr size_t kLanesPerQuery = 16;
+constexpr size_t kMaxJobs = size_t{1} << 22;
+
+size_t effort_of(const JobCost& cost) {
+  return 10 * (cost.ots.client + cost.ots.server) + 3 * cost.bytes + cost.multiplications / 16 +
+         50'000 * (cost.exchanges + 1);
+}
+
+// The largest jobs are RLWE products, which load the server most. Lanes that start at different
+// points keep both parties busy, and fewer large buffers alive.
+void stagger(std::span<LanePlan> lanes) {
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    auto& own = lanes[i].jobs;
+    size_t first = 0;
+    for (size_t done = 0; done + own[first].effort < lanes[i].effort * i / lanes.size(); ++first) {
+      done += own[first].effort;
+    }
+    std::rotate(own.begin(), own.begin() + static_cast<std::ptrdiff_t>(first), own.end());
+  }
+}
+
+}  // namespace
+
+std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_bytes) {
+  std::vector<Job> jobs;
+  for (size_t instruction = 0; instruction < needed.size(); ++instruction) {
+    const auto& items = needed[instruction].items();
+    for (size_t index = 0; index < items.size(); ++index) {
+      const size_t units = items[index]->units();
+      // Larger jobs take fewer rounds and fewer RLWE keys.
+      const size_t parts = ceil_div(units, items[index]->units_per_job() * (few_bytes ? 8 : 1));
+      if (jobs.size() + parts > kMaxJobs) throw PlanError("the plan is too large to prepare");
+      for (size_t part = 0; part < parts; ++part) {
+        const size_t first = units * part / parts;
+        const size_t count = units * (part + 1) / parts - first;
+        const JobCost cost = items[index]->job_cost(first, count);
+        jobs.push_back({instruction, index, first, count, cost, effort_of(cost)});
+      }
+    }
+  }
+  return jobs;
+}
+
+size_t lanes_for(std::span<const Job> jobs) {
+  size_t effort = 0;
+  for (const Job& job : jobs) effort += job.effort;
+  return std::min(kLanesPerQuery, ceil_div(effort, kEffortPerLane));
+}
+
+// The largest job goes first, and each to the lane with the least work.
+std::vector<LanePlan> deal(std::vector<Job> jobs, size_t lanes) {
+  std::vector<LanePlan> dealt(std::min(lanes, jobs.size()));
+  std::ranges::stable_sort(jobs, std::greater{}, &Job::effort);
+  for (const Job& job : jobs) {
+    LanePlan& lane = *std::ranges::min_element(dealt, {}, &LanePlan::effort);
+    lane.jobs.push_back(job);
+    lane.effort += job.effort;
+    for (const Role role : kRoles) lane.ots[role] += job.cost.ots[role];
+  }
+  stagger(dealt);
+  return dealt;
+}
+
+}  // namespace obliq

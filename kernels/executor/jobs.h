@@ -1,0 +1,34 @@
+// Cuts correlations into jobs, and deals the jobs to lanes that run side by side. While one lane
+// waits for the peer another computes, so both parties stay busy. The deal depends on the plan
+// alone, never on either party's cores.
+#pragma once
+
+#include "correlations/correlation.h"
+
+namespace obliq {
+
+// Some units of one correlation of one instruction.
+struct Job {
+  size_t instruction;
+  size_t correlation;
+  size_t first;
+  size_t count;
+  JobCost cost;
+  size_t effort;  // about nanoseconds
+};
+
+struct LanePlan {
+  std::vector<Job> jobs;
+  size_t effort = 0;
+  ot::Counts ots;
+};
+
+// Throws PlanError if there are too many.
+std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_bytes);
+
+// The lanes that one query with these jobs is worth.
+size_t lanes_for(std::span<const Job> jobs);
+
+std::vector<LanePlan> deal(std::vector<Job> jobs, size_t lanes);
+
+}  // namespace obliq

@@ -19,6 +19,8 @@ SENTENCE = (
     "a charming and often affecting journey, told with warmth and wit by a cast that never "
     "strikes a false note"
 )
+PHASES = ("setup", "offline", "online")
+_HERE = Path(__file__).parent
 _OBLIQ = (sys.executable, "-P", "-m", "obliq")
 _MEMORY_POLL_SECONDS = 0.05
 _LONG_SPU_SECONDS = 30
@@ -26,7 +28,7 @@ _LONG_SPU_SECONDS = 30
 
 def read_json(command: Sequence[str | Path]) -> Any:
     print("$", *command, file=sys.stderr)
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.check_output(command))
 
 
 def total(result: Json, key: str, phases: Sequence[str] = ("offline", "online")) -> float:
@@ -37,13 +39,31 @@ def median(results: list[Json]) -> Json:
     return sorted(results, key=lambda result: total(result, "seconds"))[len(results) // 2]
 
 
-def workload(name: str, link: str, repeats: int) -> Json:
-    command = [*_OBLIQ, "bench", name, "--link", link, "--json"]
+def obliq(arguments: str, repeats: int) -> Json:
+    command = [*_OBLIQ, *arguments.split(), "--json"]
+    if arguments.startswith("demo"):
+        return median([read_json([*command, SENTENCE])["results"][0] for _ in range(repeats)])
     return median([read_json(command) for _ in range(repeats)])
 
 
+def workload(name: str, link: str, repeats: int) -> Json:
+    return obliq(f"bench {name} --link {link}", repeats)
+
+
+def example(name: str) -> Json:
+    print("$ python", name, file=sys.stderr)
+    command = [Path(sys.executable), _HERE / "example.py", _HERE.parent / "examples" / name]
+    result: Json = json.loads(subprocess.check_output(command).splitlines()[-1])
+    return result
+
+
+def service(repeats: int) -> Json:
+    result: Json = read_json([sys.executable, _HERE / "service.py", str(repeats)])
+    return result
+
+
 def workload_beside_spu(
-    name: str, link: str, repeats: int, python: Path, script: Path
+    name: str, link: str, repeats: int, python: Path, script: Path = _HERE / "spu_peer.py"
 ) -> tuple[Json, Json]:
     """In turns, since a shared machine's speed drifts. A long run of SPU is made only once."""
     ours: list[Json] = []

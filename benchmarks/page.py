@@ -1,29 +1,17 @@
-"""Measurements as Markdown tables and an SVG chart."""
+"""Measurements as Markdown tables."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from html import escape
 
-from measure import Json, first_run_seconds, total
+from catalogue import BATCHES, COMMANDS, EXAMPLES, LINKS, WORKLOADS
+from measure import PHASES, Json, first_run_seconds, total
 
 CHART = "performance.svg"
-WORKLOADS = {
-    "relu": "65,536 values",
-    "gelu": "32×3072",
-    "softmax": "12×32×32",
-    "layernorm": "32×768",
-    "matmul": "32×768×768",
-    "embedding": "32 ids, 30,522×768",
-    "mlp": "784-128-128-10, batch 1",
-    "encoder": "one BERT-base layer, 32 tokens",
-}
-BATCHES = (("mlp", 64), ("mlp", 640), ("encoder", 1), ("encoder", 10))
-LINKS = ("lan", "wan")
-_PHASES = ("setup", "offline", "online")
 _DEMO_LAYERS = 6
 _MISSING = "–"
+_COST_HEADER = ("seconds", "of which online", "MB", "of which online", "online rounds")
 
 
 def section(results: Json) -> str:
@@ -32,12 +20,16 @@ def section(results: Json) -> str:
     for link in LINKS:
         parts += _workloads(results["obliq"], results["spu"], link)
     parts += _batches(results["obliq"])
+    parts += _examples(results["obliq"])
+    for title, commands in COMMANDS.items():
+        parts += _commands(results["obliq"], title, commands)
+    parts += _service(results["obliq"].get("service"))
     if results["kernels"]:
         parts += _kernels(results["kernels"])
     return "\n\n".join([*parts, *_method(results)])
 
 
-def _number(value: float | None, suffix: str = "") -> str:
+def number(value: float | None, suffix: str = "") -> str:
     if value is None:
         return _MISSING
     decimals = max(2 - math.floor(math.log10(value)), 0) if value else 0
@@ -57,7 +49,7 @@ def _machine(results: Json) -> str:
     )
 
 
-def _six_layers(spu: Json, link: str, key: str) -> float | None:
+def six_layers(spu: Json, link: str, key: str) -> float | None:
     layer = spu.get(f"encoder {link}")
     return layer and _DEMO_LAYERS * layer[key]
 
@@ -65,31 +57,29 @@ def _six_layers(spu: Json, link: str, key: str) -> float | None:
 def _demo_column(
     result: Json, peer_seconds: float | None, peer_bytes: float | None
 ) -> dict[str, str]:
-    seconds, stats = total(result, "seconds", _PHASES), result["stats"]
+    seconds, stats = total(result, "seconds", PHASES), result["stats"]
     column = {
-        phase: f"{_number(stats[phase]['seconds'])} s, {_number(stats[phase]['bytes'] / 1e6)} MB, "
+        phase: f"{number(stats[phase]['seconds'])} s, {number(stats[phase]['bytes'] / 1e6)} MB, "
         f"{stats[phase]['rounds']} rounds"
-        for phase in _PHASES
+        for phase in PHASES
     }
-    column["all three"] = (
-        f"{_number(seconds)} s, {_number(total(result, 'bytes', _PHASES) / 1e6)} MB"
-    )
-    column["the whole command"] = _number(result["command_seconds"], " s")
+    column["all three"] = f"{number(seconds)} s, {number(total(result, 'bytes', PHASES) / 1e6)} MB"
+    column["the whole command"] = number(result["command_seconds"], " s")
     for party in ("server", "client"):
-        column[f"peak memory, {party}"] = _number(result["peak_bytes"][party] / 1e9, " GB")
+        column[f"peak memory, {party}"] = number(result["peak_bytes"][party] / 1e9, " GB")
     if peer_seconds and peer_bytes:
-        column["SPU, six encoder layers"] = (
-            f"{_number(peer_seconds)} s, {_number(peer_bytes / 1e6)} MB"
+        column["SPU, one encoder layer times six"] = (
+            f"{number(peer_seconds)} s, {number(peer_bytes / 1e6)} MB"
         )
-        column["SPU's time over all three"] = _number(peer_seconds / seconds, "×")
-        column["SPU's time over online"] = _number(peer_seconds / stats["online"]["seconds"], "×")
+        column["SPU's time over all three"] = number(peer_seconds / seconds, "×")
+        column["SPU's time over online"] = number(peer_seconds / stats["online"]["seconds"], "×")
     return column
 
 
 def _demo(ours: Json, spu: Json) -> list[str]:
     columns = {
         f"`--link {link}`": _demo_column(
-            ours[f"demo {link}"], _six_layers(spu, link, "seconds"), _six_layers(spu, link, "bytes")
+            ours[f"demo {link}"], six_layers(spu, link, "seconds"), six_layers(spu, link, "bytes")
         )
         for link in LINKS
         if f"demo {link}" in ours
@@ -111,13 +101,13 @@ def _workloads(ours: Json, spu: Json, link: str) -> list[str]:
         rows.append(
             [
                 f"`{name}`, {size}",
-                _number(seconds),
-                _number(total(result, "seconds", ["online"])),
-                _number(first_run_seconds(result)),
-                _number(total(result, "bytes") / 1e6),
-                _number(peer and peer["seconds"]),
-                _number(peer and peer["bytes"] / 1e6),
-                _number(peer and peer["seconds"] / seconds, "×"),
+                number(seconds),
+                number(total(result, "seconds", ["online"])),
+                number(first_run_seconds(result)),
+                number(total(result, "bytes") / 1e6),
+                number(peer and peer["seconds"]),
+                number(peer and peer["bytes"] / 1e6),
+                number(peer and peer["seconds"] / seconds, "×"),
             ]
         )
     header = [
@@ -137,9 +127,9 @@ def _batches(ours: Json) -> list[str]:
     rows = [
         [
             f"`{name} --size {size}`",
-            _number(first_run_seconds(result)),
-            _number(total(result, "bytes") / 1e6),
-            _number(result["peak_bytes"]["client"] / 1e9),
+            number(first_run_seconds(result)),
+            number(total(result, "bytes") / 1e6),
+            number(result["peak_bytes"]["client"] / 1e9),
         ]
         for name, size in BATCHES
         if (result := ours.get(f"{name} batch {size}"))
@@ -148,13 +138,63 @@ def _batches(ours: Json) -> list[str]:
     return ["### Ten times the batch", _table(header, rows)] if rows else []
 
 
+def _cost(result: Json, phases: Sequence[str]) -> list[str]:
+    online = result["stats"]["online"]
+    return [
+        number(total(result, "seconds", phases)),
+        number(online["seconds"]),
+        number(total(result, "bytes", phases) / 1e6),
+        number(online["bytes"] / 1e6),
+        f"{online['rounds']:,}",
+    ]
+
+
+def _examples(ours: Json) -> list[str]:
+    rows = [
+        [
+            f"[{what}](../examples/{name})",
+            *_cost(result, PHASES),
+            f"{result['error'] / result['largest']:.2%}",
+            number(result["peak_bytes"] / 1e9),
+        ]
+        for name, what in EXAMPLES.items()
+        if (result := ours.get(name))
+    ]
+    note = (
+        "One run of each, with all three phases. The error is the largest difference from the "
+        "model's own library, over its largest output. The memory is that of both parties, the "
+        "compiler and the float model together."
+    )
+    header = ["example", *_COST_HEADER, "error", "peak GB"]
+    return ["### Examples", _table(header, rows), note] if rows else []
+
+
+def _commands(ours: Json, title: str, commands: Sequence[str]) -> list[str]:
+    results = {command: ours[command] for command in commands if command in ours}
+    header = ["`obliq …`", *_COST_HEADER]
+    rows = [[f"`{name}`", *_cost(result, PHASES[1:])] for name, result in results.items()]
+    for key, heading in (("count", "count"), ("model_seconds", "seconds to encode, once")):
+        if all(key in result for result in results.values()):
+            header.append(heading)
+            for row, result in zip(rows, results.values(), strict=True):
+                row.append(f"{result[key]:,}" if key == "count" else number(result[key]))
+    return [f"### {title}", _table(header, rows)] if rows else []
+
+
+def _service(result: Json | None) -> list[str]:
+    if result is None:
+        return []
+    rows = [[what, number(seconds)] for what, seconds in result.items()]
+    return ["### A server on loopback", _table(["", "seconds"], rows)]
+
+
 def _kernels(kernels: list[Json]) -> list[str]:
     rows = [
         [
             row["kernel"],
             row["unit"],
-            _number(row["rate"] / 1e9),
-            _number(row["limit"] / 1e9),
+            number(row["rate"] / 1e9),
+            number(row["limit"] / 1e9),
             f"{row['rate'] / row['limit']:.0%}",
         ]
         for row in kernels
@@ -170,11 +210,13 @@ def _kernels(kernels: list[Json]) -> list[str]:
 def _method(results: Json) -> list[str]:
     points = [
         f"Each time of obliq is the median of {results['repeats']} runs, each in a fresh "
-        "process. The link is local, with no added delay. Bytes count both directions.",
-        "A workload counts its offline and online phases, with the opening of its output. It "
-        "leaves out the connection's setup, compilation, and the one-time encoding of the weights. "
-        "It is calibrated on four random inputs and run on the first, and its output is checked "
-        "against the plain result.",
+        "process. The link is local, unless one is emulated. Bytes count both directions.",
+        "A workload or a command counts its offline and online phases. It leaves out the "
+        "connection's setup, compilation, and the one-time encoding of the weights. A workload is "
+        "calibrated on four random inputs and run on the first, and includes the opening of its "
+        "output. Every benchmark's output is checked against the plain result.",
+        "`--emulate lan` is 3 Gbit/s with a round trip of 0.8 ms, and `--emulate wan` is "
+        "100 Mbit/s with 50 ms.",
         "A workload that takes less than half a second runs twice, on two connections. The first "
         "run also pays for the process's fresh memory and RLWE tables. The speed-up is that of "
         "the second, since SPU too is timed after a warm-up, though on a smaller input.",
@@ -191,57 +233,3 @@ def _method(results: Json) -> list[str]:
             "last layer, of which obliq computes only what the first token needs."
         )
     return ["### Method", "\n".join(f"- {point}" for point in points)]
-
-
-def chart(results: Json) -> str:
-    """Pairs of bars on a logarithmic axis, for `lan` if it was measured."""
-    ours, spu = results["obliq"], results["spu"]
-    link = "lan" if any(key.endswith("lan") for key in ours) else "wan"
-    bars = {
-        name: (total(result, "seconds"), spu.get(f"{name} {link}", {}).get("seconds"))
-        for name in WORKLOADS
-        if (result := ours.get(f"{name} {link}"))
-    }
-    if result := ours.get(f"demo {link}"):
-        bars["DistilBERT"] = total(result, "seconds", _PHASES), _six_layers(spu, link, "seconds")
-    powers = [math.log10(value) for pair in bars.values() for value in pair if value] or [0]
-    low, high = math.floor(min(powers) - 0.1), math.ceil(max(powers))
-    left, span, top, pitch = 90, 520, 34, 36
-    bottom = top + pitch * len(bars)
-    series = (("obliq", "#1f6feb"), ("SPU", "#a0a7b0"))
-
-    def text(x: float, y: float, words: str, anchor: str = "start") -> str:
-        return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
-
-    def box(x: float, y: float, width: float, height: float, colour: str) -> str:
-        return f'<rect x="{x:.0f}" y="{y}" width="{width:.0f}" height="{height}" fill="{colour}"/>'
-
-    shapes = [box(0, 0, 680, bottom + 28, "white")]
-    shapes.append(text(left + span, 20, f"--link {link}; logarithmic axis", "end"))
-    for place, (label, colour) in enumerate(series):
-        shapes += [
-            box(left + 70 * place, 10, 12, 12, colour),
-            text(left + 70 * place + 16, 20, label),
-        ]
-    for power in range(low, high + 1):
-        x = left + span * (power - low) / (high - low)
-        shapes += [
-            box(x, top, 1, bottom - top, "#e3e6ea"),
-            text(x, bottom + 16, f"{10.0**power:g} s", "middle"),
-        ]
-    for row, (name, pair) in enumerate(bars.items()):
-        shapes.append(text(left - 8, top + pitch * row + 21, name, "end"))
-        for place, (seconds, (_, colour)) in enumerate(zip(pair, series, strict=True)):
-            if seconds:
-                y, width = (
-                    top + pitch * row + 3 + 14 * place,
-                    span * (math.log10(seconds) - low) / (high - low),
-                )
-                shapes += [
-                    box(left, y, width, 13, colour),
-                    text(left + width + 4, y + 11, _number(seconds)),
-                ]
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 680 {bottom + 28}" width="680" '
-        'font-family="sans-serif" font-size="12">\n' + "\n".join(shapes) + "\n</svg>\n"
-    )

@@ -11,25 +11,30 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
+import catalogue
 import measure
 import page
+from chart import chart
 from obliq import _kernels
 
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
-NAMES = (*page.WORKLOADS, "demo", "batches")
+BY_LINK = (*catalogue.WORKLOADS, "demo")
+NAMES = (*BY_LINK, "batches", "commands", "examples", "service")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="*", choices=NAMES, default=NAMES, help="what to measure; may be nothing")
-    add("--links", nargs="+", choices=page.LINKS, default=page.LINKS)
+    add("--links", nargs="+", choices=catalogue.LINKS, default=catalogue.LINKS)
     add("--repeats", type=int, default=3, help="runs of obliq, of which the median counts")
-    add("--spu", nargs=2, type=Path, metavar=("PYTHON", "SCRIPT"), help="also measure SPU")
-    add("--spu-links", nargs="+", choices=page.LINKS, default=["lan"], help="default: lan")
+    add("--spu", nargs="+", type=Path, help="a Python that has SPU, and optionally its script")
+    add("--spu-links", nargs="+", choices=catalogue.LINKS, default=["lan"], help="default: lan")
     add("--fresh-spu", action="store_true", help="measure SPU even where a result is kept")
     add("--kernel-limits", type=Path, metavar="PROGRAM", help="the built kernel_limits")
     add("--results", type=Path, default=ROOT / "build/benchmarks.json", help="where to keep them")
@@ -62,7 +67,7 @@ def rewrite_page(path: Path, results: measure.Json) -> None:
     if END not in rest:
         sys.exit(f"{path} lacks the line {END}; put it back after the measured part.")
     path.write_text(f"{before}{BEGIN}\n\n{page.section(results)}\n\n{END}{rest.partition(END)[2]}")
-    path.with_name(page.CHART).write_text(page.chart(results))
+    path.with_name(page.CHART).write_text(chart(results))
 
 
 def measure_one(name: str, link: str, arguments: argparse.Namespace, results: measure.Json) -> None:
@@ -77,14 +82,28 @@ def measure_one(name: str, link: str, arguments: argparse.Namespace, results: me
         results["obliq"][key] = measure.workload(name, link, repeats)
 
 
+def measure_alone(names: Sequence[str], repeats: int) -> Iterator[tuple[str, measure.Json]]:
+    """Yield the results that have no peer beside them."""
+    if "batches" in names:
+        for name, size in catalogue.BATCHES:
+            yield f"{name} batch {size}", measure.batch(name, size, repeats)
+    if "commands" in names:
+        for command in chain(*catalogue.COMMANDS.values()):
+            yield command, measure.obliq(command, repeats)
+    if "examples" in names:
+        for name in catalogue.EXAMPLES:
+            yield name, measure.example(name)
+    if "service" in names:
+        yield "service", measure.service(repeats)
+
+
 def main() -> None:
     arguments = parse_arguments()
     results = load_results(arguments.results, arguments.repeats)
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     try:
-        for name, size in page.BATCHES if "batches" in arguments.only else ():
-            results["obliq"][f"{name} batch {size}"] = measure.batch(name, size, arguments.repeats)
-        names = {name for name in arguments.only if name != "batches"}
+        results["obliq"].update(measure_alone(arguments.only, arguments.repeats))
+        names = set(arguments.only) & set(BY_LINK)
         if "demo" in names and arguments.spu:
             names.add("encoder")  # Stands in for the demo on SPU's side.
         for name in sorted(names, key=NAMES.index):

@@ -20,7 +20,7 @@ from obliq.runtime.text import tokenize
 
 
 class Program:
-    """Made by `obliq.compile` and `obliq.load`."""
+    """A compiled model, with its weights. `obliq.compile` and `obliq.load` make one."""
 
     def __init__(
         self,
@@ -44,10 +44,12 @@ class Program:
 
     @property
     def plan(self) -> Plan:
+        """The public plan, for the first set of input shapes. `print` shows its instructions."""
         return self.bundle.variants[0].plan
 
     @property
     def weights(self) -> Weights:
+        """The server's secret integers for that plan."""
         return self.bundle.variants[0].weights
 
     @property
@@ -57,6 +59,7 @@ class Program:
 
     @property
     def input_names(self) -> list[str]:
+        """The names of the model's inputs, in their order."""
         return [spec.name for spec in self.plan.inputs]
 
     @property
@@ -69,7 +72,11 @@ class Program:
         return run_locally(*self.bind(inputs, named_inputs))
 
     def simulate(self, /, *inputs: Any, **named_inputs: Any) -> Result:
-        """The same fixed-point arithmetic in the clear. Nothing is private."""
+        """Do the same fixed-point arithmetic in the clear, which is fast and not private.
+
+        It rounds at random as the protocols do, from a fixed seed. So it matches `run` within the
+        rounding error, and not bit for bit.
+        """
         variant, arrays = self.bind(inputs, named_inputs)
         return Result(Batch(variant.plan, arrays).evaluate(variant.simulate), None)
 
@@ -78,7 +85,10 @@ class Program:
         return tokenize(self.bundle.vocabulary, self.bundle.plans, text)
 
     def report(self) -> Report:
-        """Each layer's protocol, format and cost, and what is public."""
+        """Return each layer's protocol, format and cost, and what is public.
+
+        `str` of it is the table of `obliq inspect`, and its `to_dict()` is that command's JSON.
+        """
         return build_report(self.bundle)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -40,19 +40,31 @@ class Phase:
 
 @dataclass(frozen=True)
 class Stats:
-    """Setup is paid once a connection; offline once a query, without its input."""
+    """What a query cost. Each phase has `seconds`, `bytes` in both directions, and `rounds`.
+
+    Attributes:
+        setup: Paid once a connection.
+        offline: Paid once a query, without its input.
+        online: Everything that needs the input.
+    """
 
     setup: Phase = field(default_factory=Phase)
     offline: Phase = field(default_factory=Phase)
     online: Phase = field(default_factory=Phase)
 
     def to_dict(self) -> dict[str, dict[str, float]]:
+        """Return the `stats` of the command line's JSON."""
         return asdict(self)
 
 
 @dataclass(frozen=True)
 class Result:
-    # By name, in graph order.
+    """The answer to a query.
+
+    Attributes:
+        outputs: NumPy arrays by name, in the model's order.
+        stats: The query's `Stats`, or None if it was simulated.
+    """
+
     outputs: Arrays
-    # None if the query was simulated.
     stats: Stats | None

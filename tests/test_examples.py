@@ -8,21 +8,12 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# In a process of its own, so that the peak memory is the example's.
-RUNNER = """import json, resource, runpy, sys
-names = runpy.run_path(sys.argv[1])
-private, plain = names["private"], names["plain"]
-print(json.dumps({
-    "cosine": float(names.get("cosine", 0)),
-    "error": abs(private - plain).max().item(),
-    "same_top": bool(private.argmax() == plain.argmax()),
-    "used_torch": "torch" in sys.modules,
-    "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-}))"""
+RUNNER = EXAMPLES.parent / "benchmarks/example.py"
 
 
 def run(name):
-    command = [sys.executable, "-c", RUNNER, EXAMPLES / name]
+    """In a process of its own, so that the peak memory is the example's."""
+    command = [sys.executable, RUNNER, EXAMPLES / name]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     print(output)
     return json.loads(output.splitlines()[-1])
@@ -59,3 +50,8 @@ def test_gpt2():
 def test_resnet():
     pytest.importorskip("timm")
     assert run("resnet.py")["same_top"]
+
+
+def test_the_index_lists_every_example():
+    index = (EXAMPLES / "README.md").read_text()
+    assert [path.name for path in EXAMPLES.glob("*.py") if f"({path.name})" not in index] == []

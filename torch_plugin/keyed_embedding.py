@@ -40,6 +40,7 @@ class KeyedEmbedding(torch.nn.Module):
             self.register_buffer("weight", rows)
 
     def forward(self, hashes: Any) -> torch.Tensor:
+        """Return one row for each string that `obliq.hash_keys` has hashed."""
         if not hasattr(hashes, "shape"):
             raise InputError("A KeyedEmbedding takes hashes. Pass obliq.hash_keys(strings).")
         hashes = torch.as_tensor(hashes)
@@ -52,6 +53,7 @@ class KeyedEmbedding(torch.nn.Module):
         return rows
 
     def extra_repr(self) -> str:
+        """Return the sizes that `print` shows, which name no key."""
         return f"keys={self.weight.shape[0]}, columns={self.weight.shape[1]}"
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:

@@ -34,7 +34,17 @@ class SecureModule(torch.nn.Module):
 
 
 def wrap(model: torch.nn.Module, example_inputs: Any, **options: Any) -> SecureModule:
-    """Compile `model` for private inference. `options` are those of `obliq.compile`."""
+    """Return a module that has the call and the result of `model`, and computes privately.
+
+    Each call runs both parties on this machine, over the real protocols. The module's `program` is
+    the compiled `Program`, and its `stats` are the `Stats` of the last call.
+
+    Args:
+        model: A torch module.
+        example_inputs: A tensor, a tuple of arguments, or a dict by name. It fixes the shapes and
+            is the first calibration sample.
+        options: The keyword arguments of `obliq.compile`.
+    """
     if not isinstance(model, torch.nn.Module):
         raise InputError(
             f"wrap takes a torch module, not a {type(model).__name__}. "

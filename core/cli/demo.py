@@ -173,7 +173,7 @@ def _opened(bundle: Path, route: _Route) -> Iterator[Program | Session]:
         return
     with ExitStack() as resources:
         with step("Starting the server"):
-            address = resources.enter_context(server_process(bundle, route.ot))
+            address = resources.enter_context(server_process(bundle, f"--ot={route.ot}"))
         yield resources.enter_context(
             connect(address, timeout=TIMEOUT, phase_timeout=TIMEOUT, emulate=route.emulate)
         )

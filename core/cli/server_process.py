@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from obliq.errors import PeerError
-from obliq.runtime.network.ot import Backend
 
 # The child is ours and its end closes the socket, so a slow machine need not time out.
 TIMEOUT = 86_400
@@ -18,11 +17,11 @@ _READY = "listening on "
 
 
 @contextmanager
-def server_process(bundle: Path, ot: Backend = "auto") -> Iterator[str]:
+def server_process(bundle: Path, *options: str) -> Iterator[str]:
     """Yields the address of a server on loopback, and stops the server afterwards."""
     # -P: folders in the working directory must not shadow installed packages.
     command = [sys.executable, "-P", "-m", "obliq", "serve", str(bundle), "--until-stdin-closes"]
-    command += ["--listen=127.0.0.1:0", f"--ot={ot}"]
+    command += ["--listen=127.0.0.1:0", *options]
     command += [f"--{kind}timeout={TIMEOUT}" for kind in ("", "idle-", "phase-")]
     with (
         tempfile.TemporaryFile("w+") as log,

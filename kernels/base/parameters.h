@@ -30,7 +30,7 @@ inline constexpr unsigned kNoiseCoins = 21;
 inline constexpr double kNoiseDeviations = 10;
 
 // The stages of the VOLE generator: primal LPN with the 10-local code, and rows / spacing noisy
-// rows at uniform places. docs/vole.md has the estimates, and the bound for cuckoo hashing.
+// rows at uniform places. docs/design/vole.md has the estimates, and the bound for cuckoo hashing.
 struct VoleStage {
   size_t dimension;
   size_t rows;  // at most
@@ -45,7 +45,7 @@ inline constexpr VoleStage kVoleShort{1 << 13, 69'632, 64, 8};
 
 // The actively secure memory has its MACs and its random checks in GF(2^64), where "Efficient
 // Actively Secure DPF and RAM-based 2PC with One-Bit Leakage" has GF(2^128). A value and its MAC
-// then fill one AES block. docs/memory.md sums the chances of a forgery.
+// then fill one AES block. docs/design/memory.md sums the chances of a forgery.
 inline constexpr unsigned kMacBits = 64;
 
 // A key is recognised by this many residues modulo the slot prime, compared in 64 bits. Another
@@ -59,7 +59,7 @@ inline constexpr unsigned kLowMcBoxes = 32;
 inline constexpr unsigned kLowMcRounds = 19;
 
 // The server of a lookup at shared ids tries this many keys. The compiler sizes its cuckoo tables
-// to overflow under one key in 2^8; docs/shared-lookups.md has the bound.
+// to overflow under one key in 2^8; docs/design/shared-lookups.md has the bound.
 inline constexpr unsigned kCuckooKeys = 8;
 inline constexpr double kOverflowPerKey = 0x1p-8;
 

@@ -1,5 +1,5 @@
 // The generator of "Distributed Vector-OLE: Improved Constructions and Implementation", from primal
-// LPN. docs/vole.md has the argument and the parameters.
+// LPN. docs/design/vole.md has the argument and the parameters.
 //
 // Takes:   the server's matrix W [inner, columns] of scalars.
 // Gives:   the client a pseudorandom U [rows, inner], and both parties shares of U * W.

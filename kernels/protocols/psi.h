@@ -1,5 +1,5 @@
 // Unbalanced and labeled PSI, after chapters 6 and 7 of Peter Rindal's thesis, with the result
-// left as shares. docs/keys.md has the method and the privacy argument.
+// left as shares. docs/design/keys.md has the method and the privacy argument.
 //
 // Takes:   the client's own hashed strings, in `groups` equal groups; the server's `count` hashed
 //          `keys`, and its `table` with a 16-bit row of `columns` entries for each (0 for none).

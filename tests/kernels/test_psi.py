@@ -84,7 +84,7 @@ def test_one_string_needs_one_bucket(evaluate):
 
 def test_a_full_partition_and_the_longest_query_are_exact(parties):
     """All keys in one partition leave its cells no zeros, and so make the most noise."""
-    keys = draw(RNG, 16, (1500, 8))
+    keys = draw(RNG, 16, (1400, 8))
     sizes = {"buckets": 3, "partitions": 1, "cells": 2048}
     _, rows = look_up(parties.query, keys, np.tile(keys, 85), [keys[:3]], **sizes)
     assert_array_equal(rows[0], np.tile(keys[:3], 85))

@@ -30,9 +30,6 @@ def test_ordinary_models_on_an_input_they_were_not_calibrated_on(make):
     result, expected = secure(*unseen), model(*unseen)
     assert_same(result, expected)
     assert secure.stats.online.bytes > 0
-    pairs = zip(tree_flatten(result)[0], tree_flatten(expected)[0], strict=True)
-    error = max((got - wanted).abs().max() / wanted.abs().max() for got, wanted in pairs)
-    print(f"\n{make.__name__}: error {error:.2%}, {secure.stats}")  # For docs/guide/models.md.
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])

@@ -38,10 +38,8 @@ def choose_layout(strings: int, keys: int, columns: int) -> KeyLayout:
         )
     groups = -(-strings // MAX_STRINGS_PER_GROUP)
     buckets = _bucket_count(-(-strings // groups), groups)
-    per_slab, values = (
-        limits.KEY_SLAB * (limits.KEY_SLOTS // buckets),
-        limits.KEY_TAG_SLOTS + columns,
-    )
+    per_slab = limits.KEY_SLAB * (limits.KEY_SLOTS // buckets)
+    values = limits.KEY_TAG_SLOTS + columns
     load = keys * min(3, buckets) / buckets
     best, least = None, math.inf
     slabs = math.ceil(max(load / limits.MAX_KEY_CELLS, 1) * values / per_slab)
@@ -58,10 +56,9 @@ def choose_layout(strings: int, keys: int, columns: int) -> KeyLayout:
 def _bucket_count(strings: int, groups: int) -> int:
     if strings == 1:
         return 1
+    fewest = max(fewest_places(strings, _FAILURE / groups), 3)
     # As many as have the same number of slots each.
-    return limits.KEY_SLOTS // (
-        limits.KEY_SLOTS // max(fewest_places(strings, _FAILURE / groups), 3)
-    )
+    return limits.KEY_SLOTS // (limits.KEY_SLOTS // fewest)
 
 
 def _fewest_cells(keys: int, buckets: int, partitions: int) -> int:

@@ -1,0 +1,65 @@
+"""What is measured, apart from the sentiment demo itself."""
+
+LINKS = ("lan", "wan")
+# These also run under SPU.
+WORKLOADS = {
+    "relu": "65,536 values",
+    "gelu": "32×3072",
+    "softmax": "12×32×32",
+    "layernorm": "32×768",
+    "matmul": "32×768×768",
+    "embedding": "32 ids, 30,522×768",
+    "mlp": "784-128-128-10, batch 1",
+    "encoder": "one BERT-base layer, 32 tokens",
+}
+BATCHES = (("mlp", 64), ("mlp", 640), ("encoder", 1), ("encoder", 10))
+
+# Arguments of `obliq`, by the heading of their table.
+COMMANDS = {
+    "The demo on other links and OTs": (
+        "demo sentiment --emulate lan",
+        "demo sentiment --link wan --emulate wan",
+        "demo sentiment --ot ferret",
+    ),
+    "Oblivious transfer and VOLE": (
+        "bench cot --count 16777216 --backend softspoken",
+        "bench cot --count 16777216 --backend ferret",
+        "bench vole --field z64",
+        "bench vole --field p61",
+    ),
+    "Lookups at shared ids": (
+        "bench fable --count 4096 --table-size 1048576 --bits 20",
+        "bench fable --count 4096 --table-size 1048576 --bits 20 --link wan",
+        "bench fable --count 4096 --table-size 1048576 --bits 20 --link wan --oprf lowmc",
+        "bench fable --count 4096 --table-size 16777216 --bits 24 --link wan",
+        "bench fable --count 4096 --table-size 16777216 --bits 24 --link wan --oprf lowmc",
+    ),
+    "Lookups by key": (
+        "bench psi --link wan",
+        "bench psi --link wan --table-size 65536",
+        "bench psi --link wan --count 1 --bits 256",
+        "bench psi --link wan --count 256 --bits 2304",
+    ),
+    "Oblivious memory": (
+        "bench memory --table-size 16384",
+        "bench memory --table-size 16384 --link wan",
+        "bench memory --table-size 16384 --checked",
+        "bench memory --table-size 1048576",
+        "bench memory --table-size 1048576 --link wan",
+        "bench memory --table-size 1048576 --checked",
+    ),
+}
+
+# Files of examples/.
+EXAMPLES = {
+    "scikit_learn.py": "logistic regression, one row",
+    "fraud_score.py": "three lookups among 100,000 keys, and an MLP",
+    "binary_search.py": "three searches in 2¹⁷ entries",
+    "million_rows.py": "a linear model on a million rows",
+    "embedding_bag.py": "512 shared ids into 519,820 rows",
+    "onnx_file.py": "MiniLM-L6, 32 tokens",
+    "gpt2.py": "DistilGPT-2, 13 tokens",
+    "gpt2_generation.py": "DistilGPT-2, 7 tokens and 4 new ones",
+    "resnet.py": "ResNet-18, 224×224",
+    "bert.py": "BERT-base, 128 tokens",
+}

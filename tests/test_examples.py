@@ -48,7 +48,6 @@ def test_gpt2():
 
 @pytest.mark.slow
 def test_resnet():
-    pytest.importorskip("timm")
     assert run("resnet.py")["same_top"]
 
 

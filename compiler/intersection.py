@@ -69,5 +69,6 @@ def intersection(
         has_range_bit=False,
         link=link,
         rowwise=True,
+        rounding="hidden",  # It rounds nothing.
     )
     return Variant(plan, context.assembler.weights, {})

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from obliq.compiler.calibration import Sample, calibrate
 from obliq.compiler.lowering import lower
 from obliq.compiler.passes import simplify
+from obliq.compiler.public_values import public_values
 from obliq.compiler.settings import Settings
 from obliq.errors import RangeError, UnsupportedModelError
 from obliq.ir.graph import Graph
@@ -62,6 +63,7 @@ def compile_graph(
             if not attempts:
                 raise
             break
+        plan = replace(plan, public_values=public_values(graph))
         attempts.append(_measure(plan, weights, references, bool(samples)))
         if attempts[-1].worst <= goal:
             return attempts[-1].variant

@@ -28,14 +28,21 @@ DTYPES: dict[int, str] = {
 }
 
 
-def convert(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+def convert(
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    has_literals: bool = False,
+) -> Graph:
     """`shapes` fixes the inputs' dynamic axes. An open first axis defaults to 1.
+
+    `has_literals` says that obliq has exported the model itself, so that no Constant is a weight.
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    scope = Scope(_opsets(model))
+    scope = Scope(_opsets(model), has_literals)
     inputs = []
     for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
         origin = Origin(info.name, "Input")
@@ -58,7 +65,7 @@ def convert(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None =
         )
     if not inputs or not outputs:
         raise UnsupportedModelError("The model needs at least one input and one output.")
-    return Graph(tuple(inputs), tuple(outputs))
+    return Graph(tuple(inputs), tuple(outputs), tuple(scope.disclosures))
 
 
 def client_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

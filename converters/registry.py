@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnx
-from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.ir.builder import Builder, GraphError, compact, is_constant, is_public, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node
 
@@ -29,6 +29,13 @@ class Operator:
     types: Sequence[int]
     # Converts a graph attribute's nodes in place, on the given inputs.
     inline: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    # The same for a graph from the ONNX standard, whose constants are no secrets.
+    expand: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    # Whether a Constant node is known to be a literal of the code. In a foreign file it may be a
+    # weight that the exporter has frozen.
+    has_literals: bool
+    # The secret constants that `fixed` has read, each with its role.
+    disclosed: list[tuple[Node, str]] = field(default_factory=list)
 
     def __getitem__(self, index: int) -> Node:
         node = self.optional(index)
@@ -68,19 +75,27 @@ class Operator:
         Older opsets have it as the attribute `name`.
         """
         node = self.optional(index)
-        return self.attribute(name, default) if node is None else fixed(node, name).tolist()
+        return self.attribute(name, default) if node is None else self.fixed(node, name).tolist()
 
     def number(self, index: int, name: str, default: Any = _REQUIRED) -> Any:
         return np.asarray(self.structure(index, name, default)).item()
 
+    def fixed(self, node: Node, role: str) -> Array:
+        """Return the value of a constant that shapes the graph. Every such use is recorded."""
+        if not is_constant(node):
+            raise GraphError(
+                f"its {role} depends on the input, which is secret, but fixes the form of the "
+                "computation; make it a constant"
+            )
+        if not is_public(node):
+            self.disclosed.append((node, role))
+        return value_of(node)
 
-def fixed(node: Node, name: str) -> Array:
-    if not is_constant(node):
-        raise GraphError(
-            f"its {name} depends on the input, which is secret, but fixes the form of the "
-            "computation; make it a constant"
-        )
-    return value_of(node)
+    def literal(self, b: Builder, value: Array) -> Node:
+        """Return a tensor that the node holds itself."""
+        if not self.has_literals:
+            return b.constant(value, public=False, sources=[self.proto.output[0]])
+        return b.constant(value, public=value.dtype == bool or compact(value).size <= 1)
 
 
 def _plain(value: Any) -> Any:

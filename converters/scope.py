@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,14 +15,18 @@ from obliq.converters import rules  # noqa: F401 (importing it fills the registr
 from obliq.converters.algebra import wrapped
 from obliq.converters.registry import RULES, Operator, Outputs, Value
 from obliq.converters.tensors import read_tensor
-from obliq.ir.builder import Builder, GraphError, is_constant, is_public, value_of
-from obliq.ir.graph import Node, Origin
+from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.ir.graph import Disclosure, Node, Origin
 
 # Counts each turn of a loop.
 MAX_OPERATORS = 100_000
 
 _TYPES = onnx.TensorProto
 _DEFAULT_TYPES = {"float": _TYPES.FLOAT, "int": _TYPES.INT64, "bool": _TYPES.BOOL}
+# Operands that tell no more than the tensors' shapes, which are public anyway.
+_SHAPE_ROLES = frozenset(
+    {"shape", "axes", "axis", "repeats", "split", "sizes", "depth", "block_shape", "image_shape"}
+)
 _KNOWN_DOMAINS = ("obliq", "", "ai.onnx", "ai.onnx.ml")
 
 
@@ -32,8 +37,10 @@ class _AlreadyReportedError(Exception):
 class Scope:
     """The values that one graph can see. A subgraph gets a scope of its own."""
 
-    def __init__(self, opsets: Mapping[str, int]) -> None:
+    def __init__(self, opsets: Mapping[str, int], has_literals: bool) -> None:
         self.faults: dict[str, None] = {}
+        self.disclosures: list[Disclosure] = []
+        self._has_literals = has_literals
         self._opsets = opsets
         self._values: ChainMap[str, tuple[Value, int] | None] = ChainMap()
         self._budget = iter(range(MAX_OPERATORS))
@@ -67,7 +74,9 @@ class Scope:
         for tensor in graph.initializer:
             origin = Origin(tensor.name, "Initializer")
             with self.reporting(origin, [tensor.name]):
-                weight = Builder(origin).constant(read_tensor(tensor), public=False)
+                weight = Builder(origin).constant(
+                    read_tensor(tensor), public=False, sources=[tensor.name]
+                )
                 self.define(tensor.name, weight, tensor.data_type)
         declared = {info.name: info.type.tensor_type for info in graph.value_info}
         for proto in graph.node:
@@ -107,10 +116,14 @@ class Scope:
             self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
             raise _AlreadyReportedError
         inputs, types = [value for value, _ in found], [element for _, element in found]
-        op = Operator(proto, self._opsets.get("", 0), inputs, types, self._inline)
+        expand = partial(self._inline, has_literals=True)
+        op = Operator(
+            proto, self._opsets.get("", 0), inputs, types, self._inline, expand, self._has_literals
+        )
         rule = RULES.get(proto.op_type)
         results = rule.convert(b, op) if rule else self._fold(b, op)
         results = results if isinstance(results, tuple) else (results,)
+        results = self._account_for(b, op, results)
         for index, name in enumerate(proto.output):
             result = results[index] if index < len(results) else None
             if name and result is None:
@@ -121,8 +134,26 @@ class Scope:
                     result = wrapped(b, result, element)
                 self.define(name, result, element)
 
-    def _inline(self, graph: onnx.GraphProto, inputs: Sequence[Value]) -> list[Value]:
+    def _account_for(
+        self, b: Builder, op: Operator, results: tuple[Value | None, ...]
+    ) -> tuple[Value | None, ...]:
+        """A secret that has steered a rule is disclosed, unless it only made other secrets."""
+        steering = [node for node, role in op.disclosed if role not in _SHAPE_ROLES]
+        if not steering:
+            return results
+        constants = [x for x in results if isinstance(x, Node) and is_constant(x)]
+        if len(constants) == len(results):
+            return tuple(b.derived(value_of(x), [x, *steering]) for x in constants)
+        self.disclosures += [
+            Disclosure(node, role, b.origin) for node, role in op.disclosed if node in steering
+        ]
+        return results
+
+    def _inline(
+        self, graph: onnx.GraphProto, inputs: Sequence[Value], has_literals: bool = False
+    ) -> list[Value]:
         inner = copy(self)
+        inner._has_literals |= has_literals
         inner._values = self._values.new_child()
         for info, value in zip(graph.input, inputs, strict=True):
             inner.define(info.name, value, info.type.tensor_type.elem_type)
@@ -145,8 +176,7 @@ class Scope:
             values = ReferenceEvaluator(op.proto, opsets=dict(self._opsets)).run(None, feeds)
         except Exception as error:
             raise _no_rule(op.proto) from error
-        public = all(map(is_public, named.values()))
-        return tuple(b.constant(np.asarray(value), public=public) for value in values)
+        return tuple(b.derived(np.asarray(value), named.values()) for value in values)
 
     def _output_type(self, op: Operator, index: int) -> int:
         """The element type, where it is not the default of its kind. 0 otherwise."""

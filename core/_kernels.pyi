@@ -75,6 +75,9 @@ class LinkError(RuntimeError):
 class PlacementError(RuntimeError):
     """The client's ids did not fit their buckets. Raised after the query has run to its end."""
 
+class ForkError(RuntimeError):
+    """A session was used in another process than the one that made it. Nothing was sent."""
+
 class Traffic:
     """Both directions together, frame headers included."""
 
@@ -86,6 +89,10 @@ class Cost:
     offline_bytes: int
     online_bytes: int
     rounds: int
+    # Whether a result depends on the client's own shares.
+    rounds_by_shares: bool
+    # Whether every message of the server stays masked whatever the client sends.
+    withstands_cheating: bool
 
 class Schedule:
     """A validated plan. No valid plan opens anything to the server, so it may be the peer's."""
@@ -112,6 +119,9 @@ class Schedule:
     def stock_bytes(self) -> int:
         """The memory that one prepared query takes in either party, at most."""
     @property
+    def failure(self) -> float:
+        """A bound on the chance that anything in one query fails."""
+    @property
     def input_sizes(self) -> list[int]: ...
     @property
     def output_sizes(self) -> list[int]: ...
@@ -128,7 +138,9 @@ class Stock:
 class OpenSslRecords:
     """Lets the kernels encrypt and decrypt for an `SSLObject` without the interpreter."""
 
-def with_records(create: Callable[[], SSLObject], /) -> tuple[SSLObject, OpenSslRecords | None]:
+def with_records(
+    create: Callable[[], SSLObject], suites: str, records_per_key: int, /
+) -> tuple[SSLObject, OpenSslRecords | None]:
     """What `create` makes, and its records if this Python has a shared OpenSSL 3."""
 
 class Session:
@@ -183,6 +195,8 @@ class Session:
         """
     def cancel(self) -> None:
         """From any thread: make the running call, and all later ones, raise LinkError."""
+    def require_own_process(self) -> None:
+        """Raise ForkError in a forked process, as all the other calls do."""
 
 class CheatingError(RuntimeError): ...
 

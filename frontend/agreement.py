@@ -7,7 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 from obliq.compiler.key_samples import draw_keys
+from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
+from obliq.frontend.revealed import revealed_arrays
 from obliq.frontend.source import Source
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Graph
@@ -20,7 +22,11 @@ _NOTABLE_ERROR = 0.05
 
 
 def measured_errors(
-    source: Source, sample: Arrays, outputs: Arrays, rounding: Mapping[str, float]
+    source: Source,
+    sample: Arrays,
+    outputs: Arrays,
+    rounding: Mapping[str, float],
+    settings: Settings,
 ) -> dict[str, float]:
     """Each output's distance from the float model's.
 
@@ -30,9 +36,10 @@ def measured_errors(
     expected = source.float_outputs(sample)
     if expected is None:
         return {}
+    expected = revealed_arrays(expected, settings)
     if faulty := _unexplained(source, outputs, expected, rounding):
-        expected = source.second_opinion(sample)
-        if expected is None or _unexplained(source, outputs, expected, rounding):
+        expected = revealed_arrays(source.second_opinion(sample) or {}, settings)
+        if not expected or _unexplained(source, outputs, expected, rounding):
             raise UnsupportedModelError(
                 f"The compiled model's output {faulty[0]!r} differs from the float model's on "
                 "the example, by more than rounding explains. If the model is deterministic and "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,11 +10,14 @@ from typing import Any
 import numpy as np
 from obliq.compiler.key_samples import with_drawn_keys, without_keys
 from obliq.compiler.pipeline import compile_graph
+from obliq.compiler.public_values import may_be_learned, name_of
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.converters import convert
-from obliq.errors import InputError, UnsupportedModelError
+from obliq.errors import DisclosureWarning, InputError, UnsupportedModelError
+from obliq.formatting import format_list, printable
 from obliq.frontend.agreement import is_rowwise, measured_errors
 from obliq.frontend.ranges import Ranges, all_ranges, finite_ranges
+from obliq.frontend.revealed import revealed_graph
 from obliq.frontend.samples import (
     Shapes,
     finite_arrays,
@@ -24,6 +28,7 @@ from obliq.frontend.samples import (
     typed,
 )
 from obliq.frontend.source import Source
+from obliq.ir.graph import Graph
 from obliq.ir.keys import key_inputs
 from obliq.plan import Link, Rounding
 from obliq.plan.encoding import Arrays
@@ -62,7 +67,9 @@ def compile_source(
     def compile_for(wanted: Shapes, samples: list[Arrays]) -> Program:
         report("Converting the model")
         example = fitted(samples[0], wanted)[0] if samples else None
-        graph = convert(model.to_onnx(example), wanted)
+        graph = convert(model.to_onnx(example), wanted, has_literals=model.has_literals)
+        graph = revealed_graph(graph, settings)
+        _warn_of_disclosures(graph, model.has_literals)
         pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, wanted)]
         if pieces and key_inputs(graph):
             pieces = with_drawn_keys(graph, pieces)
@@ -73,7 +80,9 @@ def compile_source(
         error = dict(compiled.error)
         for sample in pieces[:_COMPARED_SAMPLES]:
             answer = program.simulate(**sample).outputs
-            for name, found in measured_errors(model, sample, answer, compiled.error).items():
+            for name, found in measured_errors(
+                model, sample, answer, compiled.error, settings
+            ).items():
                 error[name] = max(error.get(name, 0.0), found)
         bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
         plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))
@@ -88,6 +97,18 @@ def compile_source(
     program = compile_for(first, samples)
     return_to_system()  # Compiling frees several times the size of the weights.
     return program
+
+
+def _warn_of_disclosures(graph: Graph, has_literals: bool) -> None:
+    learned = [name_of(item) for item in graph.disclosures if may_be_learned(item, has_literals)]
+    if learned:
+        warnings.warn(
+            "These values of the model stand in its public plan, which every client gets: "
+            f"{printable(format_list(list(dict.fromkeys(learned))))}. If one is a secret, compute "
+            "with it in another way: a product with a 0/1 matrix keeps an order secret.",
+            DisclosureWarning,
+            stacklevel=5,
+        )
 
 
 def _require_finite_miss(source: Source, sample: Arrays) -> None:

@@ -27,6 +27,8 @@ _FOREIGN_FILES = {
 
 
 class OnnxSource:
+    has_literals = False
+
     def __init__(self, source: onnx.ModelProto | str | os.PathLike[str]) -> None:
         self._model = source if isinstance(source, onnx.ModelProto) else read_model(Path(source))
         self._inputs = client_inputs(self._model)

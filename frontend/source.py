@@ -15,6 +15,8 @@ class Source(Protocol):
     # Whether it computes in 16-bit floats.
     is_half: bool
     accepts_other_shapes: bool
+    # Whether the Constant nodes of its ONNX form are literals of the code, and never weights.
+    has_literals: bool
 
     def named_inputs(self, example: Any) -> dict[str, Any]: ...
     def to_onnx(self, example: Arrays | None) -> onnx.ModelProto: ...

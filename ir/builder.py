@@ -7,7 +7,7 @@ public values ever steer that: the form of the graph must say nothing about the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -100,14 +100,18 @@ class Builder:
         attributes = {"name": name, "dtype": dtype}
         return Node("input", (), tuple(shape), kind_of(np.dtype(dtype)), self.origin, attributes)
 
-    def constant(self, value: ArrayLike, *, public: bool) -> Node:
+    def constant(self, value: ArrayLike, *, public: bool, sources: Iterable[str] = ()) -> Node:
         array = np.asarray(value)
         check_size(array.shape, MAX_CONSTANT_SIZE)
         kind = kind_of(array.dtype)
         if array.dtype == np.float64:  # float64's lowest value must stay a finite mask.
             largest = float(np.finfo(np.float32).max)
             array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
-        attributes = {"value": np.asarray(array, DTYPES[kind]), "public": public}
+        attributes = {
+            "value": np.asarray(array, DTYPES[kind]),
+            "public": public,
+            "sources": frozenset(sources),
+        }
         return Node("constant", (), array.shape, kind, self.origin, attributes)
 
     def lift(self, x: Operand) -> Node:
@@ -120,7 +124,11 @@ class Builder:
         """A constant computed from others, and secret if any of them is."""
         with np.errstate(all="ignore"):
             value = function(*map(value_of, constants))
-        return self.constant(value, public=all(map(is_public, constants)))
+        return self.derived(value, constants)
+
+    def derived(self, value: ArrayLike, constants: Collection[Node]) -> Node:
+        sources = (name for constant in constants for name in constant.attributes["sources"])
+        return self.constant(value, public=all(map(is_public, constants)), sources=sources)
 
     # Layout
 

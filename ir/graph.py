@@ -4,7 +4,8 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
 
     op(inputs; attributes)              meaning
     input(; name, dtype)                the client's secret
-    constant(; value, public)           the server's secret, unless `public`
+    constant(; value, public, sources)  the server's secret, unless `public`; `sources` name the
+                                        weights that it derives from
     reshape(x), broadcast(x)            to the node's shape
     transpose(x; perm)
     slice(x; axis, start, step)         as many entries as the node's shape has
@@ -82,10 +83,21 @@ class Output:
     dtype: str
 
 
+@dataclass(frozen=True, eq=False)
+class Disclosure:
+    """A secret constant whose value has decided the graph's form."""
+
+    constant: Node
+    # What it is to the node that reads it, such as "indices".
+    role: str
+    reader: Origin
+
+
 @dataclass(frozen=True)
 class Graph:
     inputs: tuple[Node, ...]
     outputs: tuple[Output, ...]
+    disclosures: tuple[Disclosure, ...] = ()
 
     def nodes(self) -> list[Node]:
         """The inputs and all that the outputs need, each after its own inputs."""

@@ -24,7 +24,7 @@ if(OBLIQ_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(SEAL 4.1 REQUIRED)
+include(seal.cmake)
 find_path(SODIUM_INCLUDE_DIR sodium.h REQUIRED)
 find_library(SODIUM_LIBRARY sodium REQUIRED)
 
@@ -66,9 +66,9 @@ endif()
 
 # The same source for each instruction set; simd/dispatch.cpp picks one at run time.
 set(portable_flags "")
-set(avx2_flags -mavx2 -mbmi2 -maes)
+set(avx2_flags -mavx2 -mbmi2 -maes -mpclmul)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-set(vaes_flags ${avx512_flags} -mvaes -mavx512ifma)
+set(vaes_flags ${avx512_flags} -mvaes -mvpclmulqdq -mavx512ifma)
 foreach(level portable avx2 avx512 vaes)
   add_library(${level} OBJECT simd/kernels.cpp)
   target_include_directories(${level} PRIVATE .)

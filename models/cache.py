@@ -15,9 +15,9 @@ from pathlib import Path
 
 import platformdirs
 from obliq import _kernels
+from obliq.compiler.settings import Settings
 from obliq.errors import InputError
 from obliq.models.text_model import TextModel
-from obliq.plan import Link
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import verify_bundle, write_bundle
 from obliq.runtime.text import Vocabulary
@@ -50,15 +50,16 @@ class CachedModel:
             path.write_text(json.dumps(asdict(vocabulary)))
         return vocabulary
 
-    def bundle(self, tokens: int, link: Link) -> Path:
+    def bundle(self, tokens: int, settings: Settings) -> Path:
         """The folder of a bundle for that bucket. A damaged one is compiled again."""
-        folder, vocabulary = self._folder / f"{link}-{tokens}", self.vocabulary
+        folder = self._folder / f"{settings.link}-{settings.rounding}-{settings.tolerance}-{tokens}"
+        vocabulary = self.vocabulary
         with self._locked():
             try:
                 verify_bundle(folder)
             except InputError:
                 with self._step(f"Compiling for {tokens} tokens (once)") as progress:
-                    variant = self._model.compile(tokens, link, progress)
+                    variant = self._model.compile(tokens, settings, progress)
                     write_bundle(folder, Bundle([variant], vocabulary))
         return folder
 

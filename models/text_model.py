@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from obliq.compiler.settings import Settings
 from obliq.errors import InputError, ObliqError
 from obliq.models.calibration import calibration_ids
 from obliq.models.hub import Repository
-from obliq.plan import Link
 from obliq.plan.encoding import Arrays
 from obliq.plan.variant import Variant
 from obliq.runtime.text import Vocabulary
@@ -67,7 +68,7 @@ class TextModel:
     def compile(
         self,
         tokens: int,
-        link: Link,
+        settings: Settings,
         progress: Callable[[str], None] | None = None,
         more_samples: Sequence[Arrays] = (),
         input_ranges: Mapping[str, tuple[float, float]] | None = None,
@@ -90,8 +91,8 @@ class TextModel:
             samples[0],
             calibration=[*samples[1:], *more_samples],
             input_ranges={**dict.fromkeys(bits, (0, 1)), **(input_ranges or {})},
-            link=link,
             progress=progress,
+            **asdict(settings),
         )
         return program.bundle.variants[0]
 

@@ -120,7 +120,10 @@ class Plan:
         return self.schedule
 
     def _schedule(self, seconds: float) -> _kernels.Schedule:
-        return make_schedule(self.registers, self.instructions, self.link, seconds)
+        schedule = make_schedule(self.registers, self.instructions, self.link, seconds)
+        if self.rounding == "hidden" and any(cost.rounds_by_shares for cost in schedule.costs):
+            raise _kernels.PlanError("its rounding is not hidden, as it claims")
+        return schedule
 
 
 def make_schedule(

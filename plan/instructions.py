@@ -117,12 +117,15 @@ class Scale(Operation, name="scale"):
 @dataclass(frozen=True)
 class Truncate(Operation, name="truncate"):
     shift: int
+    # Set where a secret coin decides the rounding, and not the client's share.
+    hidden: bool | None = None
 
 
 @dataclass(frozen=True)
 class Rescale(Operation, name="rescale"):
     shift: int
     bits: int
+    hidden: bool | None = None
 
 
 # Tests
@@ -165,6 +168,7 @@ class Spline(Operation, name="spline"):
     top_bits: int
     degree: int
     coefficients: Sequence[int]
+    hidden: bool | None = None
 
 
 # Products

@@ -89,11 +89,15 @@ class FlatModule(torch.nn.Module):
         return {name: given[name] for name in self.example}
 
     def result_of(self, outputs: Mapping[str, Array]) -> Any:
-        """The outputs in the module's own structure and types."""
-        leaves = [
-            _tensor(outputs[name]).to(leaf.dtype) if _is_tensor(leaf) else leaf
-            for name, leaf in self._results.items()
-        ]
+        """Return the outputs in the module's own structure, with None for one that is withheld."""
+
+        def restored(name: str, like: Any) -> Any:
+            if name not in outputs:
+                return None if _is_tensor(like) else like
+            is_label = outputs[name].ndim < like.ndim
+            return _tensor(outputs[name]).to(torch.int64 if is_label else like.dtype)
+
+        leaves = [restored(name, leaf) for name, leaf in self._results.items()]
         return pytree.tree_unflatten(leaves, self._output_structure)
 
     def warn_if_training(self) -> None:

@@ -15,6 +15,7 @@ from obliq.torch_plugin.flat_module import FlatModule, split_example
 
 class ModuleSource:
     accepts_other_shapes = True
+    has_literals = True
 
     def __init__(self, module: torch.nn.Module, example_inputs: Any) -> None:
         if example_inputs is None:

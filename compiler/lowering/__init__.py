@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from obliq._kernels import failure
 from obliq.compiler.calibration import Calibration, exponent_above
 from obliq.compiler.lowering import formats
-from obliq.compiler.lowering.assembler import TooWideError
+from obliq.compiler.lowering.assembler import Assembler, TooWideError
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.lookups import embedding
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.rules import RULES, Step
 from obliq.compiler.settings import Settings
@@ -34,8 +36,12 @@ def lower(
     check_assumptions: bool = False,
 ) -> tuple[Plan, Weights]:
     """`precision` is the number of bits to keep below each value's typical magnitude."""
-    context = Context(precision, settings.link, table_slack, check_assumptions)
     nodes = graph.nodes()
+    # Half of a query's chance to fail is for its lookups. The kernels keep the rest below that.
+    lookups = sum(node.op in ("gather", "lookup") and embedding.is_hashed(node) for node in nodes)
+    risk = failure.OF_A_QUERY / 2 / max(lookups, 1)
+    assembler = Assembler(settings.rounding)
+    context = Context(precision, settings.link, table_slack, check_assumptions, risk, assembler)
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)
     values: dict[Node, Value] = {}
@@ -84,7 +90,12 @@ def lower(
         ),
         has_range_bit=bool(context.checks.digests),
         link=settings.link,
+        rounding=settings.rounding,
     )
+    if plan.schedule.failure > failure.OF_A_QUERY:
+        raise UnsupportedModelError(
+            "One query of this size would fail more than once in 2^40. Use a smaller batch."
+        )
     return plan, context.assembler.weights
 
 

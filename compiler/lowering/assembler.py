@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 from obliq._kernels import limits
-from obliq.plan import Instruction, Register, Weights
+from obliq.plan import Instruction, Register, Rounding, Weights
 from obliq.plan import instructions as ops
 
 MAX_RING = limits.MAX_RING
@@ -55,10 +55,16 @@ class _Pending:
 
 @dataclass
 class Assembler:
+    rounding: Rounding = "fast"
     layer: int = 0
     weights: Weights = field(default_factory=list)
     _pending: list[_Pending] = field(default_factory=list)
     _rescaled: dict[tuple[Wire, int, int, int], Wire] = field(default_factory=dict)
+
+    @property
+    def hidden(self) -> bool | None:
+        """The attribute of that name, for the instructions that round."""
+        return True if self.rounding == "hidden" else None
 
     def emit(
         self,
@@ -152,8 +158,8 @@ class Assembler:
             if wire.with_client:
                 return Form(ops.Truncate(shift), [bits])
             if ring + shift <= free_ring:
-                return Form(ops.Truncate(shift) if shift else None, [ring + shift])
-            return Form(ops.Rescale(shift, bits), [bits])
+                return Form(ops.Truncate(shift, self.hidden) if shift else None, [ring + shift])
+            return Form(ops.Rescale(shift, bits, self.hidden if shift else None), [bits])
 
         result = self._rescaled[key] = Wire(wire.size, wire.with_client)
         self.emit([wire], [result], form)

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from obliq._kernels import failure
 from obliq.compiler.lowering.assembler import Assembler, Wire
 from obliq.compiler.lowering.range_checks import RangeChecks
 from obliq.ir.graph import Shape
@@ -26,6 +27,8 @@ class Context:
     table_slack: int = 0
     # For tests: each assumed bound becomes a range check, which the simulator then evaluates.
     check_assumptions: bool = False
+    # The chance to fail that each lookup may take.
+    lookup_risk: float = failure.OF_A_QUERY / 2
     assembler: Assembler = field(default_factory=Assembler)
     checks: RangeChecks = field(init=False)
     # For each array that is read at secret places.

@@ -11,11 +11,25 @@ from numpy.typing import NDArray
 from obliq.compiler.calibration import Seen
 from obliq.compiler.lowering.assembler import MAX_RING, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
+from obliq.errors import ObliqError
 from obliq.ir.functions import Reals
 from obliq.ir.graph import Shape
 
 # Sums and products stay within this many bits, which leaves room to rescale them.
 WORKING_BITS = 60
+
+
+class LeakError(ObliqError):
+    """The compiler was about to put something that derives from the weights into a plan."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The plan would show {what}. This is a fault in obliq; please report it.")
+
+
+def require_formats(*numbers: float) -> None:
+    """A bound or a size may shape a public table only as a power of two."""
+    if any(abs(math.frexp(number)[0]) not in (0, 0.5) for number in numbers):
+        raise LeakError("a bound more exactly than a number format does")
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,12 @@ class Constant:
     @property
     def magnitude(self) -> float:
         return max(-float(self.value.min()), float(self.value.max()))
+
+    def in_plan(self, fraction: int) -> NDArray[np.int64]:
+        """Return the integers, for an instruction's attributes. Both parties will see them."""
+        if not self.public:
+            raise LeakError("a secret constant")
+        return self.integers(fraction)
 
     def integers(self, fraction: int) -> NDArray[np.int64]:
         if signed_bits(self.magnitude, fraction) >= MAX_RING:

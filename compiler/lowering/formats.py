@@ -22,7 +22,7 @@ def encode(
     context: Context, constant: Constant, fraction: int, *, with_client: bool = False
 ) -> Fixed:
     """Enter a constant. With `with_client`, a public one joins the client's share."""
-    integers = constant.integers(fraction)
+    integers = (constant.in_plan if constant.public else constant.integers)(fraction)
     if constant.public:
         uniform = integers.min() == integers.max()
         values = integers.reshape(-1)[: 1 if uniform else None].tolist()
@@ -81,8 +81,7 @@ def narrow(
         return rounded
     bits = _readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
     wire = context.checks.require_narrow(rounded.wire, bits, limit + fraction + 2)
-    # Beyond 2**limit the check may still pass, with the right value, up to three times as far.
-    reach = 3 * 2.0**limit
+    reach = (1 if context.assembler.hidden else 3) * 2.0**limit
     return replace(rounded, wire=wire, bounds=rounded.bounds.clipped(-reach, reach))
 
 

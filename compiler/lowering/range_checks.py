@@ -22,13 +22,22 @@ class RangeChecks:
         """Check that a value of `bits` bits has only `narrow_bits`, and return it as such.
 
         Extending a narrow ring always gives a small value. That equals the value itself only if it
-        was small, so the check is that their difference is 0.
+        was small, so the check is that their difference is 0. The extension is right for values
+        below 2**(narrow_bits - 2), and for some shares of those up to three times as large. With
+        hidden rounding a comparison fails those for all shares.
         """
         if (wire, narrow_bits) not in self._narrowed:
             small = self.assembler.rescale(wire, 0, narrow_bits, 0)
             self.require_zero(self.assembler.subtract(wire, small), max(bits, narrow_bits + 2))
+            if self.assembler.hidden:
+                self._require_lower_half(wire, narrow_bits)
             self._narrowed[wire, narrow_bits] = small
         return self._narrowed[wire, narrow_bits]
+
+    def _require_lower_half(self, wire: Wire, bits: int) -> None:
+        quarter = self.assembler.constant([1 << (bits - 2)], wire.size, with_client=False)
+        raised = self.assembler.add(wire, quarter)
+        self.require_zero(self.assembler.reading(ops.Negative(bits), raised, wire.size), 1)
 
     def range_bit(self) -> Wire | None:
         """Return one shared bit that is set if all checks held, or None if there are none."""

@@ -14,7 +14,7 @@ from obliq.compiler.passes.rewriting import (
     scalar,
     with_constant,
 )
-from obliq.ir.builder import Builder, is_constant, public_scalar
+from obliq.ir.builder import Builder, is_constant
 from obliq.ir.evaluate import Array, compute
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Graph, Node
@@ -43,8 +43,8 @@ def _activation(b: Builder, node: Node, new: Replacements) -> Node | None:
                 return b.function(name, new[x])
     for x, gate in (node.inputs, node.inputs[::-1]):  # x * sigmoid(k * x), the "quick" GELU.
         scaled = with_constant(gate.inputs[0], "mul") if is_function(gate, "sigmoid") else None
-        if scaled and scaled[0] is x and (factor := public_scalar(scaled[1])):
-            return b.mul(b.function("silu", new[gate.inputs[0]]), 1 / factor)
+        if scaled and scaled[0] is x and scalar(scaled[1]):
+            return b.mul(b.function("silu", new[gate.inputs[0]]), b.fold(np.reciprocal, scaled[1]))
     return None
 
 

@@ -25,7 +25,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         b = Builder(node.origin)
         new[node] = rule(b, node, new) or rebuilt(b, node, new)
     outputs = tuple(replace(output, node=new[output.node]) for output in graph.outputs)
-    return Graph(graph.inputs, outputs)
+    return replace(graph, outputs=outputs)
 
 
 def rebuilt(b: Builder, node: Node, new: Replacements) -> Node:

@@ -79,9 +79,9 @@ def pow_(b: Builder, op: Operator) -> Node:
     base, exponent = op[0], op[1]
     if is_constant(base) and is_constant(exponent):
         result = b.fold(lambda x, y: x.astype(np.float64) ** y, base, exponent)
-    elif is_constant(exponent) and (values := compact(value_of(exponent))).size == 1:
-        shape = broadcast_shape(base.shape, exponent.shape)
-        result = b.broadcast(algebra.power(b, base, values.item()), shape)
+    elif is_constant(exponent) and compact(value_of(exponent)).size == 1:
+        power = algebra.power(b, base, op.fixed(exponent, "exponent").flat[0].item())
+        result = b.broadcast(power, broadcast_shape(base.shape, exponent.shape))
     elif base.kind == "float":
         result = b.function("exp", b.mul(b.function("log", base), exponent))
     else:

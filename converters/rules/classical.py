@@ -60,7 +60,7 @@ def linear_classifier(b: Builder, op: Operator) -> Outputs:
 @rule("ArrayFeatureExtractor")
 def array_feature_extractor(b: Builder, op: Operator) -> Node:
     rows = op[0] if len(op[0].shape) > 1 else b.reshape(op[0], [1, -1])
-    return gathered(b, rows, b.reshape(op[1], [-1]), len(rows.shape) - 1)
+    return gathered(b, op, rows, b.reshape(op[1], [-1]), len(rows.shape) - 1)
 
 
 @rule("OneHotEncoder", note="Integer categories")
@@ -79,7 +79,9 @@ def zip_map(b: Builder, op: Operator) -> Node:
 
 def _learned(b: Builder, op: Operator, name: str, default: float) -> Node:
     """These operators hold their weights in attributes."""
-    return b.constant(np.array(op.attribute(name, default), np.float32), public=False)
+    return b.constant(
+        np.array(op.attribute(name, default), np.float32), public=False, sources=[name]
+    )
 
 
 def _scores(b: Builder, op: Operator) -> Node:

@@ -9,7 +9,7 @@ import onnx
 from obliq.converters.algebra import nonzero, truncate, wrapped
 from obliq.converters.registry import Operator, rule
 from obliq.converters.tensors import read_tensor
-from obliq.ir.builder import Builder, GraphError, check_size, compact, is_constant, kind_of
+from obliq.ir.builder import Builder, GraphError, check_size, is_constant
 from obliq.ir.evaluate import DTYPES
 from obliq.ir.graph import Node
 
@@ -17,19 +17,21 @@ _TYPES = onnx.TensorProto
 _FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)
 
 
-@rule("Constant", note="Public if it has a single value or holds bits. Else the server's secret")
+@rule(
+    "Constant",
+    note="The server's secret, except for a single value or bits in a torch module's code",
+)
 def constant(b: Builder, op: Operator) -> Node:
     stored = op.attribute(op.proto.attribute[0].name)
     value = read_tensor(stored) if isinstance(stored, onnx.TensorProto) else np.asarray(stored)
-    public = kind_of(value.dtype) == "bool" or compact(value).size <= 1
-    return b.constant(value, public=public)
+    return op.literal(b, value)
 
 
 @rule("ConstantOfShape")
 def constant_of_shape(b: Builder, op: Operator) -> Node:
     stored = op.attribute("value", None)
-    value = np.float32(0) if stored is None else read_tensor(stored).reshape(())
-    return b.broadcast(b.constant(value, public=True), op.structure(0, "shape"))
+    value = b.lift(0.0) if stored is None else op.literal(b, read_tensor(stored).reshape(()))
+    return b.broadcast(value, op.structure(0, "shape"))
 
 
 @rule("Shape")
@@ -45,10 +47,11 @@ def size(b: Builder, op: Operator) -> Node:
 
 @rule("Range", note="Constant operands")
 def range_(b: Builder, op: Operator) -> Node:
-    start, limit, delta = (op.number(i, name) for i, name in enumerate(("start", "limit", "delta")))
+    # Only the count becomes public, as a shape.
+    start, limit, delta = (op.fixed(operand, "shape").item() for operand in op.tensors())
     count = max(math.ceil((limit - start) / delta), 0)
     check_size([count])
-    return b.lift(start + delta * np.arange(count))
+    return b.derived(start + delta * np.arange(count), op.tensors())
 
 
 @rule("EyeLike")

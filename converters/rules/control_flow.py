@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from obliq.converters import algebra
-from obliq.converters.registry import Operator, Outputs, Value, fixed, rule
-from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.converters.registry import Operator, Outputs, Value, rule
+from obliq.ir.builder import Builder, GraphError, is_constant
 from obliq.ir.graph import Node
 
 MAX_TURNS = 4096
@@ -18,7 +18,7 @@ def if_(b: Builder, op: Operator) -> Outputs:
         return op.inline(op.attribute("then_branch" if taken else "else_branch"), [])
 
     if is_constant(op[0]):
-        return tuple(branch(bool(value_of(op[0]).item())))
+        return tuple(branch(bool(op.fixed(op[0], "condition").item())))
     pairs = list(zip(_tensors(branch(True)), _tensors(branch(False)), strict=True))
     if any(first.shape != second.shape for first, second in pairs):
         raise GraphError("its result's shape would reveal its secret condition; use equal shapes")
@@ -31,7 +31,7 @@ def loop(b: Builder, op: Operator) -> Outputs:
     proceed = op.optional(1) or b.lift(True)
     carried = [value for value in op.inputs[2:] if value is not None]
     collected: list[list[Node]] = []
-    while len(collected) != count and fixed(proceed, "condition").item():
+    while len(collected) != count and op.fixed(proceed, "condition").item():
         if len(collected) == MAX_TURNS:
             raise GraphError(f"it has more than {MAX_TURNS} turns; use fewer")
         results = op.inline(op.attribute("body"), [b.lift(len(collected)), proceed, *carried])

@@ -36,5 +36,5 @@ def defined(b: Builder, op: Operator) -> Outputs:
         raise GraphError("the installed onnx has no definition of it at this opset; upgrade onnx")
     for node in body.node:
         node.name = b.origin.name
-    results = iter(op.inline(body, [op[index] for index in names.values()]))
+    results = iter(op.expand(body, [op[index] for index in names.values()]))
     return tuple(next(results) if name else None for name in op.proto.output)

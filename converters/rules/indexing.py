@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from obliq.converters import algebra
-from obliq.converters.registry import Operator, fixed, rule
+from obliq.converters.registry import Operator, rule
 from obliq.ir.builder import Builder, GraphError, is_constant, positive_axis, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node, Shape
@@ -27,13 +27,14 @@ _SCATTER_NOTE = "Every reduction; without one, the last of equal secret indices 
 
 @rule("Gather", note="Secret ids into a weight are a private lookup")
 def gather(b: Builder, op: Operator) -> Node:
-    return gathered(b, op[0], op[1], positive_axis(op.attribute("axis", 0), len(op[0].shape)))
+    return gathered(b, op, op[0], op[1], positive_axis(op.attribute("axis", 0), len(op[0].shape)))
 
 
-def gathered(b: Builder, data: Node, ids: Node, axis: int) -> Node:
+def gathered(b: Builder, op: Operator, data: Node, ids: Node, axis: int) -> Node:
     before, length, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
     if is_constant(ids):
-        return b.reshape(b.take(data, axis, value_of(ids)), before + ids.shape + after)
+        picked = b.take(data, axis, op.fixed(ids, "indices"))
+        return b.reshape(picked, before + ids.shape + after)
     table = b.reshape(b.move_axis(data, axis, 0), [length, -1])
     if is_constant(data):
         rows = b.gather(table, ids)
@@ -46,12 +47,13 @@ def gathered(b: Builder, data: Node, ids: Node, axis: int) -> Node:
 
 @rule("GatherElements")
 def gather_elements(b: Builder, op: Operator) -> Node:
-    return elements(b, op[0], op[1], positive_axis(op.attribute("axis", 0), len(op[0].shape)))
+    return elements(b, op, op[0], op[1], positive_axis(op.attribute("axis", 0), len(op[0].shape)))
 
 
-def elements(b: Builder, data: Node, ids: Node, axis: int) -> Node:
+def elements(b: Builder, op: Operator, data: Node, ids: Node, axis: int) -> Node:
     if is_constant(ids):
-        return b.pick(data, _element_positions(data, value_of(ids), axis))
+        positions = _element_positions(data, op.fixed(ids, "indices"), axis)
+        return b.pick(data, positions)
     for other, length in enumerate(ids.shape):
         data = data if other == axis else b.slice(data, other, 0, length)
     rows = b.read(algebra.unsqueeze(b, _lines(b, data, axis), -1), _lines(b, ids, axis))
@@ -62,10 +64,11 @@ def elements(b: Builder, data: Node, ids: Node, axis: int) -> Node:
 def gather_nd(b: Builder, op: Operator) -> Node:
     data, ids, batch_axes = op[0], op[1], op.attribute("batch_dims", 0)
     if is_constant(ids):
-        return b.pick(data, _tuple_positions(data, value_of(ids), batch_axes))
+        positions = _tuple_positions(data, op.fixed(ids, "indices"), batch_axes)
+        return b.pick(data, positions)
     array, places = _flattened(b, data, ids, batch_axes)
     if array.shape[0] == 1:
-        rows = gathered(b, b.reshape(array, array.shape[1:]), places, 0)
+        rows = gathered(b, op, b.reshape(array, array.shape[1:]), places, 0)
     else:
         rows = algebra.like_kind(b, b.read(array, places), data)
     return b.reshape(rows, ids.shape[:-1] + data.shape[batch_axes + ids.shape[-1] :])
@@ -75,7 +78,7 @@ def gather_nd(b: Builder, op: Operator) -> Node:
 def scatter_nd(b: Builder, op: Operator) -> Node:
     data, ids = op[0], op[1]
     if is_constant(ids):
-        return _scattered(b, op, _tuple_positions(data, value_of(ids), 0).reshape(-1))
+        return _scattered(b, op, _tuple_positions(data, op.fixed(ids, "indices"), 0).reshape(-1))
     array, places = _flattened(b, data, ids, 0)
     rows = b.reshape(op[2], [*places.shape, array.shape[2]])
     return b.reshape(_written(b, op, array, places, rows), data.shape)
@@ -86,7 +89,9 @@ def scatter_elements(b: Builder, op: Operator) -> Node:
     ids, updates = op[1], op[2]
     axis = positive_axis(op.attribute("axis", 0), len(op[0].shape))
     if is_constant(ids):
-        return _scattered(b, op, _element_positions(op[0], value_of(ids), axis).reshape(-1))
+        return _scattered(
+            b, op, _element_positions(op[0], op.fixed(ids, "indices"), axis).reshape(-1)
+        )
     if len(ids.shape) != len(op[0].shape) or ids.shape != updates.shape:
         raise GraphError(f"indices of shape {ids.shape} do not fit its data or its updates")
 
@@ -201,7 +206,7 @@ def _scattered(b: Builder, op: Operator, targets: Array) -> Node:
 def compress(b: Builder, op: Operator) -> Node:
     axis = op.attribute("axis", None)
     x = b.reshape(op[0], [-1]) if axis is None else op[0]
-    return b.take(x, axis or 0, np.flatnonzero(fixed(op[1], "condition")))
+    return b.take(x, axis or 0, np.flatnonzero(op.fixed(op[1], "mask")))
 
 
 @rule("OneHot")

@@ -108,6 +108,8 @@ def make_case(name: str, link: Link, **options: int | str | None) -> Case | Tria
         )
     given = {option: value for option, value in options.items() if value is not None}
     _, *accepted = inspect.signature(BENCHMARKS[name]).parameters
+    if "rounding" not in accepted:  # A bare protocol rounds nothing.
+        given.pop("rounding", None)
     if unknown := [option for option in given if option not in accepted]:
         raise InputError(f"{name} does not take {_flags(unknown)}; it takes {_flags(accepted)}.")
     try:

@@ -15,7 +15,7 @@ from obliq.errors import InputError
 from obliq.ir.builder import MAX_CONSTANT_SIZE, Builder, check_size
 from obliq.ir.evaluate import Array, evaluate
 from obliq.ir.graph import Graph, Node, Origin, Output, Shape
-from obliq.plan import Link
+from obliq.plan import Link, Rounding
 
 # BERT-base's layer.
 _HIDDEN, _HEADS, _FEED_FORWARD = 768, 12, 3072
@@ -68,57 +68,59 @@ class _Network(Builder):
         heads = self.transpose(self.matmul(self.softmax(scores), value), (0, 2, 1, 3))
         return self.dense(self.reshape(heads, x.shape), _HIDDEN)
 
-    def finish(self, result: Node, link: Link) -> Case:
+    def finish(self, result: Node, link: Link, rounding: Rounding) -> Case:
         graph = Graph((self._input,), (Output("y", result, "float32"),))
-        variant = compile_graph(graph, self._samples, {}, Settings(link, "fast"))
+        variant = compile_graph(graph, self._samples, {}, Settings(link, rounding))
         inputs = self._samples[0]
         expected = evaluate(graph, inputs)["y"]
         tolerance = _TOLERANCE * float(np.abs(expected).max())
         return Case(variant, inputs, expected, tolerance, inputs["x"].size)
 
 
-def relu(link: Link, size: str = "65536") -> Case:
+def relu(link: Link, size: str = "65536", rounding: Rounding = "fast") -> Case:
     net = _Network("relu")
-    return net.finish(net.relu(net.shared_data(_parse(size), 2)), link)
+    return net.finish(net.relu(net.shared_data(_parse(size), 2)), link, rounding)
 
 
-def gelu(link: Link, size: str = "32x3072") -> Case:
+def gelu(link: Link, size: str = "32x3072", rounding: Rounding = "fast") -> Case:
     net = _Network("gelu")
-    return net.finish(net.function("gelu", net.shared_data(_parse(size), 2)), link)
+    return net.finish(net.function("gelu", net.shared_data(_parse(size), 2)), link, rounding)
 
 
-def softmax(link: Link, size: str = "12x32x32") -> Case:
+def softmax(link: Link, size: str = "12x32x32", rounding: Rounding = "fast") -> Case:
     net = _Network("softmax")
-    return net.finish(net.softmax(net.shared_data(_parse(size), 2)), link)
+    return net.finish(net.softmax(net.shared_data(_parse(size), 2)), link, rounding)
 
 
-def layernorm(link: Link, size: str = "32x768") -> Case:
+def layernorm(link: Link, size: str = "32x768", rounding: Rounding = "fast") -> Case:
     net = _Network("layernorm")
-    return net.finish(net.layer_norm(net.shared_data(_parse(size), 1)), link)
+    return net.finish(net.layer_norm(net.shared_data(_parse(size), 1)), link, rounding)
 
 
-def matmul(link: Link, size: str = "32x768x768") -> Case:
+def matmul(link: Link, size: str = "32x768x768", rounding: Rounding = "fast") -> Case:
     net, (rows, inner, columns) = _Network("matmul"), _parse(size, "ROWSxINNERxCOLUMNS")
     product = net.matmul(net.client_data((rows, inner)), net.weights(0.04, inner, columns))
-    return net.finish(product, link)
+    return net.finish(product, link, rounding)
 
 
-def embedding(link: Link, size: str = "32x30522x768") -> Case:
+def embedding(link: Link, size: str = "32x30522x768", rounding: Rounding = "fast") -> Case:
     net, (count, rows, width) = _Network("embedding"), _parse(size, "IDSxROWSxWIDTH")
     ids = net.enter(net.rng.integers(0, rows, (_SAMPLES, count)))
-    return net.finish(net.gather(net.weights(0.05, rows, width), ids), link)
+    return net.finish(net.gather(net.weights(0.05, rows, width), ids), link, rounding)
 
 
-def mlp(link: Link, size: str = "1") -> Case:
+def mlp(link: Link, size: str = "1", rounding: Rounding = "fast") -> Case:
     net, (batch,) = _Network("mlp"), _parse(size, "BATCH")
     check_size((batch, 784))
     x = net.enter(net.rng.random((_SAMPLES, batch, 784), np.float32))
     for layer, (inner, width) in enumerate(itertools.pairwise((784, 128, 128, 10))):
         x = net.dense(net.relu(x) if layer else x, width, math.sqrt(2 / inner))
-    return net.finish(x, link)
+    return net.finish(x, link, rounding)
 
 
-def encoder(link: Link, layers: int = 1, tokens: int = 32, size: str = "1") -> Case:
+def encoder(
+    link: Link, layers: int = 1, tokens: int = 32, size: str = "1", rounding: Rounding = "fast"
+) -> Case:
     if min(layers, tokens) < 1:
         raise InputError("--layers and --tokens must be at least 1.")
     net, (batch,) = _Network("encoder"), _parse(size, "BATCH")
@@ -127,7 +129,7 @@ def encoder(link: Link, layers: int = 1, tokens: int = 32, size: str = "1") -> C
         x = net.layer_norm(net.add(x, net.attention(x)))
         expanded = net.function("gelu", net.dense(x, _FEED_FORWARD))
         x = net.layer_norm(net.add(x, net.dense(expanded, _HIDDEN)))
-    return net.finish(x, link)
+    return net.finish(x, link, rounding)
 
 
 def _parse(size: str, form: str | None = None) -> Shape:

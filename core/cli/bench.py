@@ -25,6 +25,7 @@ def bench(
     layers: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
     tokens: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
     link: options.LinkChoice = "lan",
+    rounding: options.RoundingChoice = "fast",
     emulate: options.Emulate = None,
     json: options.Json = False,
 ) -> None:
@@ -45,6 +46,7 @@ def bench(
             layers=layers,
             tokens=tokens,
             link=link,
+            rounding=rounding,
             emulate=emulate,
         )
     if json:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -12,14 +13,15 @@ import typer
 from obliq.cli import options
 from obliq.cli.files import read_arrays
 from obliq.cli.terminal import say, step
+from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.errors import InputError
 from obliq.formatting import format_bytes
 from obliq.models.text_model import TextModel
-from obliq.plan import Link
 from obliq.plan.encoding import Arrays
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import write_bundle
 from obliq.runtime.report.costs import build_report
+from obliq.runtime.report.privacy import other_rounding_fact
 
 DEFAULT_BUCKETS = (16, 32, 64, 128)
 
@@ -50,8 +52,20 @@ def convert(
         typer.Option(metavar="N,N", help="A text model's length buckets. Default: 16,32,64,128."),
     ] = None,
     link: options.LinkChoice = "lan",
+    rounding: options.RoundingChoice = "hidden",
+    tolerance: Annotated[
+        float, typer.Option(help="The error to aim for, as a share of each output column's size.")
+    ] = DEFAULT_TOLERANCE,
+    outputs: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The outputs that the client gets.")
+    ] = None,
+    labels_only: Annotated[
+        bool, typer.Option("--labels-only", help="Give the index of the best score, and no score.")
+    ] = False,
 ) -> None:
     """Compile a model into a bundle."""
+    chosen = None if outputs is None else [name.strip() for name in outputs.split(",")]
+    settings = Settings(link, rounding, tolerance, chosen, labels_only)
     shapes = _named(shape, _length, "--shape", "x=1,32")
     ranges = {}
     for name, bounds in _named(input_range, _bound, "--range", "x=-1,1").items():
@@ -63,16 +77,16 @@ def convert(
     if Path(model).is_file() or model.endswith(".onnx"):
         if tokens:
             raise InputError("--tokens is for Hugging Face models. For an ONNX file use --shape.")
-        bundle = _from_onnx(Path(model), calibration, shapes, ranges, link)
+        bundle = _from_onnx(Path(model), calibration, shapes, ranges, settings)
     else:
-        bundle = _from_hugging_face(model, calibration, shapes, ranges, tokens, link)
+        bundle = _from_hugging_face(model, calibration, shapes, ranges, tokens, settings)
     write_bundle(output, bundle)
     report = build_report(bundle)
     say(
         f"Wrote {output}. A query moves {format_bytes(report.totals.offline_bytes)} offline and "
         f"{format_bytes(report.totals.online_bytes)} online."
     )
-    say("\n".join(report.facts()))
+    say("\n".join([*report.facts(), other_rounding_fact(bundle.plans[0])]))
 
 
 def _from_onnx(
@@ -80,7 +94,7 @@ def _from_onnx(
     calibration: Path | None,
     shapes: _Shapes,
     ranges: Mapping[str, tuple[float, float]],
-    link: Link,
+    settings: Settings,
 ) -> Bundle:
     from obliq.compilation import compile
     from obliq.models.onnx_file import input_shapes
@@ -93,8 +107,8 @@ def _from_onnx(
             calibration=samples[1:] or None,
             input_ranges=ranges or None,
             shapes=shapes or None,
-            link=link,
             progress=progress,
+            **asdict(settings),
         ).bundle
 
 
@@ -104,7 +118,7 @@ def _from_hugging_face(
     shapes: _Shapes,
     ranges: Mapping[str, tuple[float, float]],
     tokens: str | None,
-    link: Link,
+    settings: Settings,
 ) -> Bundle:
     with step(f"Loading {name}"):
         model = TextModel(name)
@@ -123,7 +137,7 @@ def _from_hugging_face(
     for length in sorted(set(lengths or defaults or [model.max_tokens or 1])):
         extra = [sample for sample in own if sample["input_ids"].shape[-1] == length]
         with step(f"Compiling for {length} tokens") as progress:
-            variants.append(model.compile(length, link, progress, extra, ranges))
+            variants.append(model.compile(length, settings, progress, extra, ranges))
     return Bundle(variants, vocabulary)
 
 

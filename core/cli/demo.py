@@ -15,10 +15,10 @@ from obliq.cli import options
 from obliq.cli.files import read_texts
 from obliq.cli.server_process import TIMEOUT, server_process
 from obliq.cli.terminal import format_stats, print_json, step
+from obliq.compiler.settings import Settings
 from obliq.errors import InputError, ObliqError, PeerError
 from obliq.formatting import printable
 from obliq.models.cache import CachedModel
-from obliq.plan import Link
 from obliq.runtime.client.session import Session, connect
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
@@ -30,6 +30,7 @@ SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BUCKETS = (16, 32, 64, 128, 256)
 _MAX_SIMILARITY_COLUMNS = 12
+_TOLERANCE = 0.005
 
 app = typer.Typer(no_args_is_help=True, help="Try a pretrained model on your own text.")
 
@@ -39,7 +40,7 @@ _File = Annotated[Path | None, typer.Option(metavar="F", help="More texts, one o
 
 @dataclass(frozen=True)
 class _Route:
-    link: Link
+    settings: Settings
     simulate: bool
     emulate: str | None
     ot: Backend
@@ -51,6 +52,7 @@ def sentiment(
     file: _File = None,
     simulate: options.Simulate = False,
     link: options.LinkChoice = "lan",
+    rounding: options.RoundingChoice = "fast",
     emulate: options.Emulate = None,
     ot: options.Ot = "auto",
     json: options.Json = False,
@@ -58,7 +60,9 @@ def sentiment(
     """Classify texts as positive or negative with DistilBERT."""
     texts = _gather(texts, file, ["a charming and often affecting journey"])
     model = CachedModel(SENTIMENT_MODEL, partial(step, announce=True))
-    results = _evaluate(model, texts, _Route(link, simulate, emulate, ot))
+    results = _evaluate(
+        model, texts, _Route(Settings(link, rounding, _TOLERANCE), simulate, emulate, ot)
+    )
     entries = []
     for text, result in zip(texts, results, strict=True):
         logits = result.outputs["logits"][0].astype(float)
@@ -77,6 +81,7 @@ def embed(
     file: _File = None,
     simulate: options.Simulate = False,
     link: options.LinkChoice = "lan",
+    rounding: options.RoundingChoice = "fast",
     emulate: options.Emulate = None,
     ot: options.Ot = "auto",
     json: options.Json = False,
@@ -85,7 +90,9 @@ def embed(
     examples = ["A dog runs on the beach.", "A puppy plays by the sea.", "Interest rates rose."]
     texts = _gather(texts, file, examples)
     model = CachedModel(EMBEDDING_MODEL, partial(step, announce=True))
-    results = _evaluate(model, texts, _Route(link, simulate, emulate, ot))
+    results = _evaluate(
+        model, texts, _Route(Settings(link, rounding, _TOLERANCE), simulate, emulate, ot)
+    )
     vectors = np.array([result.outputs["embedding"][0] for result in results], dtype=float)
     # The model normalises too, but in fixed point.
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -142,7 +149,7 @@ def _evaluate(model: CachedModel, texts: Sequence[str], route: _Route) -> list[R
     failures: list[ObliqError] = []
     for tokens, indices in sorted(buckets.items()):
         with (
-            _opened(model.bundle(tokens, route.link), route) as party,
+            _opened(model.bundle(tokens, route.settings), route) as party,
             step("Simulating" if route.simulate else "Running the private query") as progress,
         ):
             if isinstance(party, Session):

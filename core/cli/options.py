@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 from obliq.errors import InputError
-from obliq.plan import Link
+from obliq.plan import Link, Rounding
 from obliq.runtime.client.session import MAX_TIMEOUT
 from obliq.runtime.network.ot import Backend
 
@@ -39,6 +39,10 @@ Simulate = Annotated[
 LinkChoice = Annotated[
     Link, typer.Option(help="lan: the least time on a fast link. wan: the fewest bytes.")
 ]
+RoundingChoice = Annotated[
+    Rounding,
+    typer.Option(help="hidden: keeps the weights from a client. fast: for public weights."),
+]
 Emulate = Annotated[
     str | None,
     typer.Option(
@@ -59,6 +63,12 @@ ClientCa = Annotated[
 ]
 MaxSessions = Annotated[
     int, typer.Option(min=1, help="Clients at once; more are told that the server is busy.")
+]
+MaxQueries = Annotated[
+    int | None, typer.Option(min=1, help="For each client, over all its connections.")
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="For one query. Default: the usable processors.")
 ]
 Metrics = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Answer /health and /metrics here.")

@@ -33,6 +33,7 @@ def serve(
     client_ca: options.ClientCa = None,
     insecure: options.Insecure = False,
     max_sessions: options.MaxSessions = Limits.sessions,
+    max_queries: options.MaxQueries = None,
     metrics: options.Metrics = None,
     link: options.LinkChoice = "lan",
 ) -> None:
@@ -53,6 +54,7 @@ def serve(
         client_ca=client_ca,
         insecure=insecure,
         max_sessions=max_sessions,
+        max_queries=max_queries,
         metrics=metrics,
     )
 

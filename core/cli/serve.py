@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from obliq import _kernels
 from obliq.cli import options
 from obliq.cli.terminal import step
 from obliq.runtime import budget
@@ -36,6 +37,8 @@ def serve(
     insecure: options.Insecure = False,
     max_sessions: options.MaxSessions = Limits.sessions,
     max_memory: options.MaxMemory = None,
+    max_queries: options.MaxQueries = None,
+    threads: options.Threads = None,
     client_share: Annotated[
         float,
         typer.Option(metavar="PART", help="Of the sessions and the memory, for any one client."),
@@ -67,6 +70,8 @@ def serve(
         insecure=insecure,
         max_sessions=max_sessions,
         max_memory=max_memory,
+        max_queries=max_queries,
+        threads=threads,
         metrics=metrics,
         ot=ot,
         client_share=client_share,
@@ -87,6 +92,8 @@ def serve_bundle(
     insecure: bool = False,
     max_sessions: int = Limits.sessions,
     max_memory: str | None = None,
+    max_queries: int | None = None,
+    threads: int | None = None,
     metrics: str | None = None,
     ot: Backend = "auto",
     **more_limits: float,
@@ -98,7 +105,9 @@ def serve_bundle(
     for exposed in filter(None, (address, metrics_address)):
         check_exposure(exposed, context, insecure)
     memory_bytes = options.parse_size(max_memory) if max_memory else budget.default_limit()
-    limits = Limits(max_sessions, memory_bytes, **more_limits)
+    limits = Limits(max_sessions, memory_bytes, queries=max_queries, **more_limits)
+    if threads:
+        _kernels.set_threads(threads)
     # Before the slow loading, so that a taken port is reported at once.
     for wanted in filter(None, (address, metrics_address)):
         wanted.listen().close()

@@ -104,7 +104,7 @@ Authenticator::Authenticator(Flight& flight, Role role)
       role_(role),
       delta_(draw_delta(role)),
       base_(ot::base_ots(flight, bits_of(delta_))),
-      seeds_(base_.transcript),
+      seeds_(base_.transcript[0]),
       cots_(role, {kBatch, kBatch}) {
   commit_to_next_coin();
   flight_.exchange();
@@ -113,7 +113,7 @@ Authenticator::Authenticator(Flight& flight, Role role)
 
 void Authenticator::commit_to_next_coin() {
   coin_ = os_random_block();
-  swap_message(flight_, hash_of<sizeof(Digest)>(role_, base_.transcript, coin_));
+  swap_message(flight_, hash_of<sizeof(Digest)>(role_, base_.transcript[0], coin_));
 }
 
 Block Authenticator::toss() {
@@ -122,7 +122,7 @@ Block Authenticator::toss() {
   commit_to_next_coin();
   flight_.exchange();
   const Block peer = next_block(flight_);
-  if (hash_of<sizeof(Digest)>(peer_of(role_), base_.transcript, peer) != peer_commitment_) {
+  if (hash_of<sizeof(Digest)>(peer_of(role_), base_.transcript[0], peer) != peer_commitment_) {
     throw CheatingError("a coin toss");
   }
   peer_commitment_ = next_message<Digest>(flight_);
@@ -132,7 +132,8 @@ Block Authenticator::toss() {
 // A chooser with other choices in one column passes only by guessing that bit of delta.
 void Authenticator::extend() {
   // Each column has its own stream, so a guess at a seed can be tried on one column only.
-  const auto stream = [salt = base_.transcript[0], batch = batches_++](Role chooser, u64 column) {
+  const auto stream = [salt = base_.transcript[0][0], batch = batches_++](Role chooser,
+                                                                          u64 column) {
     return salt + (2 * batch + static_cast<u64>(chooser)) * kColumns + column;
   };
   const Column choices{Prg()};

@@ -1,5 +1,6 @@
 #include "base/buffer.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <bit>
@@ -36,8 +37,12 @@ struct Cache {
   size_t bytes = 0;
 };
 
+// It is never destroyed, since other threads may outlive main. No thread is inside it at a fork.
 Cache& cache() {
-  static auto* instance = new Cache;  // never destroyed: other threads may outlive main
+  static auto* const instance = new Cache;
+  static constexpr auto kUnlock = [] { instance->mutex.unlock(); };
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { instance->mutex.lock(); }, kUnlock, kUnlock);
   return *instance;
 }
 

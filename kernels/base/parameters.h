@@ -22,12 +22,21 @@ inline constexpr Lpn kFerret{19, 4200, 12};          // 141 bits
 inline constexpr Lpn kFerretBootstrap{16, 2400, 9};  // 144 bits
 
 // RLWE has a ternary secret and centred binomial noise of 2 x 21 coins (deviation 3.24), like
-// SEAL. Each modulus is held to SEAL's table of the Homomorphic Encryption Standard at 128 bits.
+// SEAL.
 inline constexpr unsigned kNoiseCoins = 21;
 
-// Noise is bounded at this many deviations: a sub-Gaussian passes it with probability below
-// 2^-71, which leaves 2^-40 for 2^31 coefficients.
+// The largest modulus for 128 bits at each degree, from "Security Guidelines for Implementing
+// Homomorphic Encryption". SEAL 4.1's own limits are older, and up to 4 bits higher.
+struct RlweLimit {
+  size_t degree;
+  unsigned modulus_bits;
+};
+inline constexpr std::array kRlweLimits{RlweLimit{2048, 53}, RlweLimit{4096, 106},
+                                        RlweLimit{8192, 214}};
+
+// Noise is bounded at this many deviations. A sub-Gaussian passes that with this probability.
 inline constexpr double kNoiseDeviations = 10;
+inline constexpr double kNoiseFailure = 0x1p-71;
 
 // The stages of the VOLE generator: primal LPN with the 10-local code, and rows / spacing noisy
 // rows at uniform places. docs/design/vole.md has the estimates, and the bound for cuckoo hashing.

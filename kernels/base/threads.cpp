@@ -1,5 +1,6 @@
 #include "base/threads.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -28,15 +29,19 @@ struct Loop {
 
 struct Pool {
   std::atomic<size_t> limit{usable_cores()};
-  std::mutex mutex;
-  std::condition_variable wanted;
-  std::condition_variable left;
-  std::deque<Loop*> invitations;
+  std::mutex mutex{};
+  std::condition_variable wanted{};
+  std::condition_variable left{};
+  std::deque<Loop*> invitations{};
   size_t workers = 0;
 };
 
+// It is never destroyed, since the workers are detached. A forked process has none of them, and
+// starts a pool of its own.
 Pool& pool() {
-  static auto* instance = new Pool;  // never destroyed: the workers are detached
+  static auto* instance = new Pool;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { instance = new Pool{instance->limit.load()}; });
   return *instance;
 }
 

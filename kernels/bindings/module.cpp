@@ -178,7 +178,9 @@ void bind_schedule(py::module_& module) {
       .def_readonly("protocol", &Cost::protocol)
       .def_readonly("offline_bytes", &Cost::offline_bytes)
       .def_readonly("online_bytes", &Cost::online_bytes)
-      .def_readonly("rounds", &Cost::rounds);
+      .def_readonly("rounds", &Cost::rounds)
+      .def_readonly("rounds_by_shares", &Cost::rounds_by_shares)
+      .def_readonly("withstands_cheating", &Cost::withstands_cheating);
   py::class_<Schedule, std::shared_ptr<Schedule>>(module, "Schedule")
       .def(py::init(&make_schedule), py::arg("registers"), py::arg("instructions"), py::kw_only(),
            py::arg("few_bytes"), py::arg("seconds") = INFINITY)
@@ -187,6 +189,7 @@ void bind_schedule(py::module_& module) {
                              [](const Schedule& self) { return self.offline().traffic(); })
       .def_property_readonly("online", &Schedule::online)
       .def_property_readonly("stock_bytes", &Schedule::stock_bytes)
+      .def_property_readonly("failure", &Schedule::failure)
       .def_property_readonly("input_sizes", &Schedule::input_sizes)
       .def_property_readonly("output_sizes", &Schedule::output_sizes)
       .def(
@@ -218,9 +221,10 @@ void bind_schedule(py::module_& module) {
 
 void bind_tls(py::module_& module) {
   const py::class_<OpenSslRecords> records_class(module, "OpenSslRecords");
-  module.def("with_records", [](const py::function& create) {
+  module.def("with_records", [](const py::function& create, const std::string& suites,
+                                u64 records_per_key) {
     py::object connection;
-    auto records = OpenSslRecords::of([&] { connection = create(); });
+    auto records = OpenSslRecords::of([&] { connection = create(); }, suites, records_per_key);
     return std::pair(connection, std::move(records));
   });
 }
@@ -279,7 +283,8 @@ void bind_session(py::module_& module) {
             return std::pair(arrays_of(outputs), self.traffic());
           },
           py::arg("stock"), py::arg("inputs"))
-      .def("cancel", &Session::cancel);
+      .def("cancel", &Session::cancel)
+      .def("require_own_process", &Session::require_own_process);
 }
 
 }  // namespace
@@ -294,6 +299,7 @@ PYBIND11_MODULE(_kernels, module) {
   py::register_exception<obliq::PlanError>(module, "PlanError", PyExc_ValueError);
   py::register_exception<obliq::LinkError>(module, "LinkError", PyExc_RuntimeError);
   py::register_exception<obliq::PlacementError>(module, "PlacementError", PyExc_RuntimeError);
+  py::register_exception<obliq::ForkError>(module, "ForkError", PyExc_RuntimeError);
   obliq::bind_schedule(module);
   obliq::bind_limits(module);
   obliq::bind_tls(module);

@@ -19,17 +19,24 @@ namespace obliq {
 class OpenSslRecords {
  public:
   // Those of the connection that `create` makes, unless Python has no shared OpenSSL 3.
+  // `suites` are the ciphers of TLS 1.3 in the order of preference, which Python cannot set.
   template <class Create>
-  static std::optional<OpenSslRecords> of(Create create) {
+  static std::optional<OpenSslRecords> of(Create create, const std::string& suites,
+                                          u64 records_per_key) {
     const Library* library = Library::loaded();
     newest_ = nullptr;
     create();
     if (library == nullptr || newest_ == nullptr) return std::nullopt;
-    return OpenSslRecords(*library, newest_);
+    return OpenSslRecords(*library, newest_, suites, records_per_key);
   }
 
   // Valid until the next call.
   std::span<const u8> encrypt(std::span<const u8> plain) {
+    records_sent_ += ceil_div(plain.size(), kRecordBytes);
+    if (records_sent_ > records_per_key_) {
+      if (lib_.update_key(ssl_, kOwnKeyAlone) != 1) fail();
+      records_sent_ = 0;
+    }
     size_t count = 0;
     if (lib_.ssl_write(ssl_, plain.data(), plain.size(), &count) != 1) fail();
     void* outgoing = lib_.outgoing_bio(ssl_);
@@ -56,10 +63,12 @@ class OpenSslRecords {
 
  private:
   // From OpenSSL's headers.
-  static constexpr int kSslObjects = 0;         // CRYPTO_EX_INDEX_SSL
-  static constexpr int kWantRead = 2;           // SSL_ERROR_WANT_READ
-  static constexpr int kClearMode = 78;         // SSL_CTRL_CLEAR_MODE
-  static constexpr i64 kReleaseBuffers = 0x10;  // SSL_MODE_RELEASE_BUFFERS
+  static constexpr int kSslObjects = 0;          // CRYPTO_EX_INDEX_SSL
+  static constexpr int kWantRead = 2;            // SSL_ERROR_WANT_READ
+  static constexpr int kClearMode = 78;          // SSL_CTRL_CLEAR_MODE
+  static constexpr int kOwnKeyAlone = 0;         // SSL_KEY_UPDATE_NOT_REQUESTED
+  static constexpr size_t kRecordBytes = 16384;  // SSL3_RT_MAX_PLAIN_LENGTH
+  static constexpr i64 kReleaseBuffers = 0x10;   // SSL_MODE_RELEASE_BUFFERS
 
   struct Library {
     using Observer = void(void*, void*, void*, int, i64, void*);
@@ -97,6 +106,7 @@ class OpenSslRecords {
     bool complete = true;
     int (*new_slot)(int, i64, void*, Observer*, void*, void*) = find("CRYPTO_get_ex_new_index");
     int (*set_suites)(void*, const char*) = find("SSL_set_ciphersuites");
+    int (*update_key)(void*, int) = find("SSL_key_update");
     i64 (*ssl_control)(void*, int, i64, void*) = find("SSL_ctrl");
     int (*ssl_read)(void*, void*, size_t, size_t*) = find("SSL_read_ex");
     int (*ssl_write)(void*, const void*, size_t, size_t*) = find("SSL_write_ex");
@@ -110,11 +120,9 @@ class OpenSslRecords {
     const char* (*reason_of)(u64) = find("ERR_reason_error_string");
   };
 
-  OpenSslRecords(const Library& library, void* ssl) : lib_(library), ssl_(ssl) {
-    // The protocols have 128-bit security, and this cipher is the fastest. Python cannot ask for
-    // it.
-    lib_.set_suites(ssl,
-                    "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
+  OpenSslRecords(const Library& library, void* ssl, const std::string& suites, u64 records_per_key)
+      : lib_(library), ssl_(ssl), records_per_key_(records_per_key) {
+    lib_.set_suites(ssl, suites.c_str());
     // Python has each record's buffer freed and allocated again.
     lib_.ssl_control(ssl, kClearMode, kReleaseBuffers, nullptr);
   }
@@ -128,6 +136,8 @@ class OpenSslRecords {
   static inline thread_local void* newest_ = nullptr;
   const Library& lib_;
   void* ssl_;
+  u64 records_per_key_;
+  u64 records_sent_ = 0;
   std::vector<u8> records_;
 };
 

@@ -50,6 +50,8 @@ class Correlation {
   virtual JobCost job_cost(size_t first, size_t count) const = 0;
   virtual size_t online_bytes() const = 0;
   virtual size_t stock_bytes() const = 0;
+  // A bound on the chance that it comes out wrong.
+  virtual double failure() const { return 0; }
 
   virtual void allocate(Role role) = 0;
   // Jobs on disjoint units may run at the same time.

@@ -9,6 +9,7 @@
 // Reveals: X - A to the querier's peer, and Y - B to the querier.
 #pragma once
 
+#include "base/parameters.h"
 #include "correlations/correlation.h"
 #include "correlations/matrix_packing.h"
 
@@ -32,6 +33,9 @@ class MatrixTriple : public Correlation {
   JobCost job_cost(size_t first, size_t count) const override;
   size_t online_bytes() const override;
   size_t stock_bytes() const override;
+  double failure() const override {
+    return parameters::kNoiseFailure * static_cast<double>(result_offset(units()));
+  }
   void allocate(Role role) override;
   void generate(Lane& lane, size_t first, size_t count) override;
 

@@ -66,13 +66,15 @@ Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> state
     require(value.ring >= 1 && value.ring <= limits::kRing, "a ring has 1 to 64 bits");
   }
   std::vector<bool> defined(registers_.size());
+  std::map<std::string, size_t> alike;
+  for (const Statement& statement : statements) ++alike[statement.op];
   for (Statement& statement : statements) {
     Checkpoint::pass();
     const auto known = instruction_set().find(statement.op);
     const std::string name = known != instruction_set().end() ? known->first : "unknown";
     try {
       require(known != instruction_set().end(), "this version of obliq does not have it");
-      add_step(std::move(statement), defined, few_bytes);
+      add_step(std::move(statement), defined, few_bytes, alike[name]);
     } catch (const PlanError& error) {
       throw PlanError("instruction " + std::to_string(steps_.size()) + " (" + name +
                       "): " + error.what());
@@ -82,8 +84,10 @@ Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> state
   count_costs(few_bytes);
 }
 
-void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes) {
-  Operands operands{{}, {}, std::move(statement.attributes), steps_.size(), rows_left_, few_bytes};
+void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes,
+                        size_t alike) {
+  Operands operands{{},        {},   std::move(statement.attributes), steps_.size(), rows_left_,
+                    few_bytes, alike};
   for (const size_t input : statement.inputs) {
     require(input < defined.size() && defined[input], "it reads a register that has no value");
     operands.in.push_back(registers_[input]);
@@ -143,11 +147,14 @@ void Schedule::count_costs(bool few_bytes) {
   for (size_t i = 0; i < steps_.size(); ++i) {
     Checkpoint::pass();
     const Instruction& instruction = *steps_[i].instruction;
-    Cost cost{instruction.protocol(), offline_bytes[i], instruction.direct_bytes(),
-              instruction.rounds()};
+    Cost cost{instruction.protocol(),         offline_bytes[i],
+              instruction.direct_bytes(),     instruction.rounds(),
+              instruction.rounds_by_shares(), instruction.withstands_cheating()};
+    failure_ += instruction.placement_failure() + instruction.other_failure();
     for (const auto& item : needed[i].items()) {
       cost.online_bytes += item->online_bytes();
       stock_bytes_ += item->stock_bytes();
+      failure_ += item->failure();
     }
     stock_bytes_ += instruction.direct_bytes();
     online_.bytes += cost.online_bytes;

@@ -19,6 +19,9 @@ struct Cost {
   size_t offline_bytes;
   size_t online_bytes;
   size_t rounds;
+  // As the methods of Instruction.
+  bool rounds_by_shares;
+  bool withstands_cheating;
 };
 
 // Every instruction, by its name.
@@ -33,6 +36,8 @@ class Schedule {
   const OfflineSchedule& offline() const { return offline_; }
   transport::Traffic online() const { return online_; }
   size_t stock_bytes() const { return stock_bytes_; }
+  // A bound on the chance that anything in one query fails.
+  double failure() const { return failure_; }
   const std::vector<size_t>& input_sizes() const { return input_sizes_; }
   const std::vector<size_t>& output_sizes() const { return output_sizes_; }
 
@@ -57,7 +62,7 @@ class Schedule {
   };
   class RegisterFile;
 
-  void add_step(Statement statement, std::vector<bool>& defined, bool few_bytes);
+  void add_step(Statement statement, std::vector<bool>& defined, bool few_bytes, size_t alike);
   void assign_rounds();
   void count_costs(bool few_bytes);
   size_t peak_register_bytes() const;
@@ -72,6 +77,7 @@ class Schedule {
   OfflineSchedule offline_;
   transport::Traffic online_;
   size_t stock_bytes_ = 0;
+  double failure_ = 0;
   size_t rows_left_ = size_t{1} << 24;
 };
 

@@ -45,7 +45,7 @@ void Session::run_phase(size_t limit, size_t queries, Phase phase) {
 }
 
 void Session::setup() {
-  const std::lock_guard lock(busy_);
+  const auto turn = take_turn();
   run_phase(ot::Seeds::kTrafficLimit, 1, [&] {
     Flight flight(channel_, 0);
     seeds_.emplace(flight, role_, backend_);
@@ -72,7 +72,7 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
           "the server, and only the server, needs the weights of this plan");
   require(queries >= 1 && queries <= kMaxTogether, "1 to 64 queries can be prepared together");
   static std::atomic<u64> serials;
-  const std::lock_guard lock(busy_);
+  const auto turn = take_turn();
   const auto encoded = weights ? std::span(weights->encoded) : std::span<const std::any>();
   std::vector<Correlations> all;
   for (size_t query = 0; query < queries; ++query) {
@@ -100,7 +100,7 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
 
 DrawnCots Session::draw_cots(size_t count) {
   require(count >= 1 && count <= Register::kMaxSize, "1 to 2^28 COTs can be drawn");
-  const std::lock_guard lock(busy_);
+  const auto turn = take_turn();
   DrawnCots drawn{};
   std::array<Correlations, 1> needed;
   needed[0].add(BareCots(count, drawn.cots));
@@ -112,7 +112,7 @@ DrawnCots Session::draw_cots(size_t count) {
 
 std::vector<std::vector<i64>> Session::run(Stock& stock,
                                            std::span<const std::span<const i64>> inputs) {
-  const std::lock_guard lock(busy_);
+  const auto turn = take_turn();
   require(stock.schedule != nullptr, "this stock has been used; prepare a new one");
   const auto oldest = std::ranges::find_if(
       prepared_, [&](const auto& entry) { return entry.first == stock.schedule.get(); });

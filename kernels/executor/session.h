@@ -1,12 +1,13 @@
 // One party's end of a connection: set-up once, then an offline and an online phase per query.
 #pragma once
 
+#include "base/process.h"
 #include "executor/schedule.h"
 
 namespace obliq {
 
 // Changes whenever a message of any protocol does.
-inline constexpr int kWireVersion = 3;
+inline constexpr int kWireVersion = 4;
 
 // The client's ids did not fit their buckets.
 struct PlacementError : std::runtime_error {
@@ -62,7 +63,9 @@ class Session {
         phase_timeout_(phase_timeout),
         backend_(backend) {}
 
-  // Each throws LinkError. An error that leaves the parties out of step ends the session.
+  // Each throws LinkError. An error that leaves the parties out of step ends the session. In a
+  // forked process each throws ForkError, before it touches anything.
+  void require_own_process() const { owner_.require(); }
   void setup();
   std::vector<Stock> prepare_many(const std::shared_ptr<const Schedule>& schedule,
                                   const std::shared_ptr<const EncodedWeights>& weights,
@@ -81,13 +84,21 @@ class Session {
   // These three may be called from any thread. The first two are about the latest phase.
   transport::Traffic traffic() { return channel_.traffic(); }
   double progress() const { return progress_; }
-  void cancel() { channel_.fail("the session was cancelled"); }
+  void cancel() {
+    owner_.require();
+    channel_.fail("the session was cancelled");
+  }
 
  private:
+  std::unique_lock<std::mutex> take_turn() {
+    owner_.require();
+    return std::unique_lock(busy_);
+  }
   template <class Phase>
   void run_phase(size_t limit, size_t queries, Phase phase);
   void generate(const OfflineSchedule& schedule, std::span<Correlations> stock, size_t queries);
 
+  OwningProcess owner_;
   transport::Channel channel_;
   Role role_;
   transport::Seconds phase_timeout_;

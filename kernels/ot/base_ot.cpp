@@ -2,9 +2,9 @@
 
 #include <sodium.h>
 
+#include <algorithm>
 #include <cstring>
-
-#include "primitives/random.h"
+#include <vector>
 
 namespace obliq::ot {
 namespace {
@@ -55,10 +55,11 @@ BaseOts base_ots(transport::Flight& flight, const std::array<u8, kBaseOts>& choi
   put_point(flight, own.point);
   flight.exchange();
   const Point peer = get_point(flight);
+  if (peer == own.point) throw LinkError("the peer only echoes: it is not an obliq party");
 
   BaseOts ots{};
-  ots.transcript =
-      digest_of(std::as_bytes(std::span(own.point))) ^ digest_of(std::as_bytes(std::span(peer)));
+  std::vector<Point> sent{own.point};
+  std::vector<Point> received{peer};
   for (size_t i = 0; i < kBaseOts; ++i) {
     const KeyPair blind;
     Point answer;
@@ -66,20 +67,22 @@ BaseOts base_ots(transport::Flight& flight, const std::array<u8, kBaseOts>& choi
     for (size_t byte = 0; byte < answer.size(); ++byte) {
       answer[byte] = blind.point[byte] ^ ((answer[byte] ^ blind.point[byte]) & spread(choices[i]));
     }
-    put_point(flight, answer);
+    put_point(flight, sent.emplace_back(answer));
     ots.received[i] = derive_key(i, peer, answer, times(blind.secret, peer));
   }
   flight.exchange();
 
   const Point square = times(own.secret, own.point);
   for (size_t i = 0; i < kBaseOts; ++i) {
-    const Point answer = get_point(flight);
+    const Point answer = received.emplace_back(get_point(flight));
     const Point if_zero = times(own.secret, answer);
     Point if_one;
     require_point(crypto_core_ristretto255_sub(if_one.data(), if_zero.data(), square.data()));
     ots.sent[i] = {derive_key(i, own.point, answer, if_zero),
                    derive_key(i, own.point, answer, if_one)};
   }
+  const auto& [first, second] = std::minmax(sent, received);
+  ots.transcript = wide_digest(std::as_bytes(std::span(first)), std::as_bytes(std::span(second)));
   return ots;
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/parameters.h"
+#include "primitives/random.h"
 #include "transport/flight.h"
 
 namespace obliq::ot {
@@ -16,8 +17,8 @@ inline constexpr size_t kBaseOts = parameters::kComputationalBits;
 struct BaseOts {
   std::array<std::array<Block, 2>, kBaseOts> sent;
   std::array<Block, kBaseOts> received;
-  // Public and unique to the connection: a digest of both parties' first messages.
-  Block transcript;
+  // Public and unique to the connection: a digest of all messages of both parties.
+  WideDigest transcript;
 };
 
 BaseOts base_ots(transport::Flight& flight, const std::array<u8, kBaseOts>& choices);

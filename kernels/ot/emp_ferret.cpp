@@ -172,11 +172,13 @@ transport::Traffic emp_traffic(Counts ots) {
   transport::Traffic traffic = Ferret::secrets_traffic(0);
   traffic.bytes -= traffic.rounds * transport::kExchangeOverhead;
   ++traffic.rounds;
+  Counts base_units;
   for (const Role role : kRoles) {
     const Epochs epochs(ots[role]);
-    traffic.bytes +=
-        epochs.base_units() * SoftSpoken::unit_bytes() + epochs.count * epochs.message_bytes();
+    base_units[role] = epochs.base_units();
+    traffic.bytes += epochs.count * epochs.message_bytes();
   }
+  traffic.bytes += SoftSpoken::bytes_for(base_units);
   return traffic;
 }
 

@@ -2,31 +2,17 @@
 
 #include <cstring>
 
-#include "ot/base_ot.h"
-#include "primitives/ggm.h"
-#include "primitives/random.h"
 #include "simd/dispatch.h"
 
 namespace obliq::ot {
 namespace {
 
-constexpr unsigned kMaxDepth = bits_of(Field::kCompact);
-constexpr size_t kMaxLeaves = size_t{1} << kMaxDepth;
-constexpr size_t kRowWords = 2 * simd::kTileBlocks;
+using simd::kTileBlocks;
+
+constexpr size_t kRowWords = 2 * kTileBlocks;
 constexpr size_t kRowBytes = 8 * kRowWords;
 // Each leaf's stream is drawn for this many tiles at once, to keep AES's pipeline full.
 constexpr size_t kRun = 2;
-constexpr u64 kSetupFamily = ~u64{0};
-
-constexpr unsigned depth_of(Field field, size_t tree) {
-  return std::min<unsigned>(bits_of(field), kBaseOts - tree * bits_of(field));
-}
-
-u64 bit_of(Block block, size_t index) { return (block[index / 64] >> (index % 64)) & 1; }
-
-simd::AesKey leaf_key(Block leaf) {
-  return expand_key(digest_of(std::as_bytes(std::span(&leaf, 1))));
-}
 
 struct alignas(64) Streams {
   u64 words[kMaxLeaves][kRun * kRowWords];
@@ -58,108 +44,24 @@ void fold(const Streams* streams, size_t first, u64* rows, u64* total) {
 constexpr std::array kFolds{fold<1>, fold<2>, fold<3>, fold<kMaxDepth>};
 
 // In the order that the transpose gives: bit r of block c belongs to COT r * kTileBlocks + c.
-void spread_choices(const u64* row, u8* choices) {
+void spread_choices(const Block* row, u8* choices) {
   simd::vectorised([=] {
     for (size_t byte = 0; byte < sizeof(Block); ++byte) {
-      u8 column[simd::kTileBlocks];
-      for (size_t c = 0; c < simd::kTileBlocks; ++c) {
+      u8 column[kTileBlocks];
+      for (size_t c = 0; c < kTileBlocks; ++c) {
         column[c] = reinterpret_cast<const u8*>(row)[c * sizeof(Block) + byte];
       }
       Block packed;
       std::memcpy(&packed, column, sizeof packed);
       for (size_t bit = 0; bit < 8; ++bit) {
         const Block bits = (packed >> bit) & 0x0101010101010101;
-        std::memcpy(choices + (8 * byte + bit) * simd::kTileBlocks, &bits, sizeof bits);
+        std::memcpy(choices + (8 * byte + bit) * kTileBlocks, &bits, sizeof bits);
       }
     }
   });
 }
 
-// A base OT's key serves a level of a tree in each field.
-Block level_pad(Block key, Field field, size_t ot) {
-  const std::array message{key, Block{bits_of(field), ot}};
-  return digest_of(std::as_bytes(std::span(message)));
-}
-
-// Both sides' sums of each level of each tree, under the pads of that level's base OT.
-using MaskedSums = std::array<std::array<Block, 2>, kBaseOts>;
-
-std::vector<simd::AesKey> plant(Field field, std::span<const Block> salts, const BaseOts& ots,
-                                u8* message) {
-  std::vector<simd::AesKey> keys;
-  std::array<Block, kMaxLeaves> leaves{};
-  std::array<Block, kMaxDepth> sums{};
-  MaskedSums masked{};
-  for (size_t tree = 0, ot = 0; tree < trees_of(field); ++tree) {
-    const unsigned depth = depth_of(field, tree);
-    const Block offset = os_random_block();
-    ggm::expand(salts[tree], os_random_block(), offset, depth, leaves.data(), sums.data());
-    for (unsigned level = 0; level < depth; ++level, ++ot) {
-      masked[ot] = {level_pad(ots.sent[ot][0], field, ot) ^ sums[level],
-                    level_pad(ots.sent[ot][1], field, ot) ^ sums[level] ^ offset};
-    }
-    for (size_t leaf = 0; leaf >> depth == 0; ++leaf) keys.push_back(leaf_key(leaves[leaf]));
-  }
-  std::memcpy(message, masked.data(), sizeof masked);
-  return keys;
-}
-
-std::vector<simd::AesKey> rebuild(Field field, std::span<const Block> salts, const BaseOts& ots,
-                                  const u8* sides, const u8* message) {
-  std::vector<simd::AesKey> keys;
-  std::array<Block, kMaxLeaves> leaves{};
-  std::array<Block, kMaxDepth> sums{};
-  MaskedSums masked{};
-  std::memcpy(masked.data(), message, sizeof masked);
-  for (size_t tree = 0, ot = 0; tree < trees_of(field); ++tree) {
-    const unsigned depth = depth_of(field, tree);
-    for (unsigned level = 0; level < depth; ++level, ++ot) {
-      sums[level] = masked[ot][sides[ot]] ^ level_pad(ots.received[ot], field, ot);
-    }
-    const size_t missing =
-        ggm::reconstruct(salts[tree], sums.data(), sides + ot - depth, depth, leaves.data());
-    keys.emplace_back();
-    for (size_t leaf = 1; leaf >> depth == 0; ++leaf) {
-      keys.push_back(leaf_key(leaves[leaf ^ missing]));
-    }
-  }
-  return keys;
-}
-
 }  // namespace
-
-Block Seeds::salt(u64 family, u64 number) const {
-  Block salt{};
-  simd::kernels().aes_counter(transcript, family, number, &salt, 1);
-  return salt;
-}
-
-Seeds::Seeds(transport::Flight& flight, Role own_role, Backend backend)
-    : role(own_role), delta(os_random_block() | Block{backend == Backend::kEmp, 0}) {
-  // Learning the side opposite to each bit of delta leaves out the leaf that delta names.
-  std::array<u8, kBaseOts> sides{};
-  for (size_t i = 0; i < kBaseOts; ++i) sides[i] = static_cast<u8>(bit_of(delta, i) ^ 1);
-  const BaseOts ots = base_ots(flight, sides);
-  transcript = expand_key(ots.transcript);
-
-  u64 salts = 0;
-  for (const Field field : kFields) {
-    Forest& forest = forests[static_cast<size_t>(field)];
-    for (const Role chooser : kRoles) {
-      forest.salts[chooser].resize(trees_of(field));
-      for (Block& own : forest.salts[chooser]) own = salt(kSetupFamily, salts++);
-    }
-    forest.chooser_leaves =
-        plant(field, forest.salts[role], ots, flight.append(sizeof(MaskedSums)));
-    flight.expect_bytes(sizeof(MaskedSums));
-  }
-  flight.exchange();
-  for (const Field field : kFields) {
-    Forest& forest = forests[static_cast<size_t>(field)];
-    forest.sender_leaves = rebuild(field, forest.salts[peer_of(role)], ots, sides.data(),
-                                   flight.next(sizeof(MaskedSums)));
-  }
-}
 
 // Calls finish(tile, tree, rows, total) after each tree's rows.
 template <class Finish>
@@ -175,8 +77,8 @@ void SoftSpoken::fill_tiles(Role chooser, Block* tiles, size_t count, Finish fin
     const Block salt = forest.salts[chooser][tree];
     for (size_t leaf = chooses ? 0 : 1; leaf >> depth == 0; ++leaf) {
       aes_counter(leaves[(tree << bits_of(field_)) + leaf], salt[1] ^ stream_,
-                  salt[0] + tiles_made_[chooser] * simd::kTileBlocks,
-                  reinterpret_cast<Block*>(streams.words[leaf]), count * simd::kTileBlocks);
+                  salt[0] + tiles_made_[chooser] * kTileBlocks,
+                  reinterpret_cast<Block*>(streams.words[leaf]), count * kTileBlocks);
     }
     for (size_t tile = 0; tile < count; ++tile) {
       u64* rows = reinterpret_cast<u64*>(tiles + tile * kUnit) + tree * bits_of(field_) * kRowWords;
@@ -185,17 +87,16 @@ void SoftSpoken::fill_tiles(Role chooser, Block* tiles, size_t count, Finish fin
       finish(tile, tree, rows, total);
     }
   }
-  for (size_t tile = 0; tile < count; ++tile) simd::kernels().transpose_tile(tiles + tile * kUnit);
   tiles_made_[chooser] += count;
 }
 
 // The first tree's total is the choice vector. The other trees' totals are corrected to it.
-void SoftSpoken::choose_tiles(size_t count, Block* tiles, u8* choices, u8* message) {
+void SoftSpoken::choose_tiles(size_t count, Block* tiles, Block* choices, u8* message) {
   u64 first_totals[kRun][kRowWords];
   fill_tiles(seeds_.role, tiles, count, [&](size_t tile, size_t tree, u64* /*rows*/, u64* total) {
     if (tree == 0) {
       std::copy_n(total, kRowWords, first_totals[tile]);
-      spread_choices(total, choices + tile * kUnit);
+      std::memcpy(choices + tile * kTileBlocks, total, kRowBytes);
       return;
     }
     simd::for_each(kRowWords,
@@ -207,7 +108,7 @@ void SoftSpoken::choose_tiles(size_t count, Block* tiles, u8* choices, u8* messa
   });
 }
 
-void SoftSpoken::send_tiles(size_t count, Block* tiles, const u8* message) {
+void SoftSpoken::offer_tiles(size_t count, Block* tiles, const u8* message) {
   fill_tiles(peer_of(seeds_.role), tiles, count, [&](size_t tile, size_t tree, u64* rows, u64*) {
     if (tree == 0) return;
     const u8* in = message + tile * unit_bytes(field_) + (tree - 1) * kRowBytes;
@@ -222,21 +123,94 @@ void SoftSpoken::send_tiles(size_t count, Block* tiles, const u8* message) {
   });
 }
 
+// Returns the column of the mask tile for the next check. The server's rows are not corrected yet.
+size_t SoftSpoken::next_mask() {
+  if (checks_ % kTileBlocks == 0) {
+    mask_tile_ = Buffer<Block>(kUnit + kTileBlocks, Block{});
+    if (seeds_.role == Role::kClient) {
+      mask_corrections_ = Bytes(unit_bytes(field_));
+      choose_tiles(1, mask_tile_.data(), &mask_tile_[kUnit], mask_corrections_.data());
+    } else {
+      fill_tiles(Role::kClient, mask_tile_.data(), 1, [](auto...) {});
+    }
+  }
+  return checks_++ % kTileBlocks;
+}
+
+RowCheck SoftSpoken::start_proof(u8* message) {
+  const size_t column = next_mask();
+  RowCheck::Column masks{};
+  for (size_t row = 0; row < masks.size(); ++row)
+    masks[row] = mask_tile_[row * kTileBlocks + column];
+  for (size_t tree = 1; tree < trees_of(field_); ++tree) {
+    std::memcpy(message + (tree - 1) * sizeof(Block),
+                &mask_corrections_[(tree - 1) * kRowBytes + column * sizeof(Block)], sizeof(Block));
+  }
+  return {next_salt(), masks, {message, mask_bytes(field_)}};
+}
+
+RowCheck SoftSpoken::start_verifying(const u8* message) {
+  const size_t column = next_mask();
+  RowCheck::Column masks{};
+  for (size_t row = 0; row < RowCheck::kRows; ++row) {
+    Block correction{};
+    if (const size_t tree = row / bits_of(field_); tree > 0) {
+      std::memcpy(&correction, message + (tree - 1) * sizeof(Block), sizeof(Block));
+    }
+    masks[row] =
+        mask_tile_[row * kTileBlocks + column] ^ (correction & spread(bit_of(seeds_.delta, row)));
+  }
+  return {next_salt(), masks, {message, mask_bytes(field_)}};
+}
+
+void SoftSpoken::choose(size_t units, CotView out, u8* message) {
+  std::optional<RowCheck> check;
+  if (seeds_.role == Role::kClient) {
+    check = start_proof(std::exchange(message, message + mask_bytes(field_)));
+  }
+  for (size_t first = 0; first < units; first += kRun) {
+    const size_t count = std::min(kRun, units - first);
+    const size_t bytes = count * unit_bytes(field_);
+    Block* tiles = out.chosen + first * kUnit;
+    Block choices[kRun * kTileBlocks];
+    choose_tiles(count, tiles, choices, message);
+    if (check) check->add({message, bytes}, tiles, choices, count);
+    for (size_t tile = 0; tile < count; ++tile) {
+      simd::kernels().transpose_tile(tiles + tile * kUnit);
+      spread_choices(choices + tile * kTileBlocks, out.choices + (first + tile) * kUnit);
+    }
+    message += bytes;
+  }
+  if (check) check->prove(message);
+}
+
+void SoftSpoken::offer(size_t units, CotView out, const u8* message) {
+  std::optional<RowCheck> check;
+  if (seeds_.role == Role::kServer) {
+    check = start_verifying(std::exchange(message, message + mask_bytes(field_)));
+  }
+  for (size_t first = 0; first < units; first += kRun) {
+    const size_t count = std::min(kRun, units - first);
+    const size_t bytes = count * unit_bytes(field_);
+    Block* tiles = out.keys + first * kUnit;
+    offer_tiles(count, tiles, message);
+    if (check) check->add({message, bytes}, tiles, nullptr, count);
+    for (size_t tile = 0; tile < count; ++tile)
+      simd::kernels().transpose_tile(tiles + tile * kUnit);
+    message += bytes;
+  }
+  if (check) check->verify(message, seeds_.delta);
+}
+
 void SoftSpoken::produce(transport::Flight& flight, Counts units, CotView out) {
-  const size_t chosen = units[seeds_.role];
-  const size_t sent = units[peer_of(seeds_.role)];
-  const size_t each = unit_bytes(field_);
-  u8* outgoing = flight.append(chosen * each);
-  for (size_t i = 0; i < chosen; i += kRun) {
-    choose_tiles(std::min(kRun, chosen - i), out.chosen + i * kUnit, out.choices + i * kUnit,
-                 outgoing + i * each);
-  }
-  flight.expect_bytes(sent * each);
+  const Role own = seeds_.role;
+  const PerRole<size_t> bytes{bytes_for({units.client, 0}, field_),
+                              bytes_for({0, units.server}, field_)};
+  if (units[own] > 0) choose(units[own], out, flight.append(bytes[own]));
+  const Role peer = peer_of(own);
+  flight.expect_bytes(bytes[peer]);
   flight.exchange();
-  const u8* incoming = flight.next(sent * each);
-  for (size_t i = 0; i < sent; i += kRun) {
-    send_tiles(std::min(kRun, sent - i), out.keys + i * kUnit, incoming + i * each);
-  }
+  if (units[peer] > 0) offer(units[peer], out, flight.next(bytes[peer]));
 }
 
 }  // namespace obliq::ot

@@ -1,6 +1,9 @@
 #include "primitives/buckets.h"
 
+#include <bit>
+
 #include "primitives/random.h"
+#include "simd/dispatch.h"
 
 namespace obliq {
 
@@ -37,15 +40,27 @@ std::optional<std::vector<u32>> place_items(std::span<const Homes> items, size_t
   return held;
 }
 
-Buckets::Buckets(size_t rows, size_t count) : homes_(rows), contents_(count) {
+Buckets::Buckets(size_t rows, size_t count)
+    : hash_(expand_key(Block{rows, count})), contents_(count) {
   const Words hashes = Prg(Block{rows, count}).draw<u64>(3 * rows);
   for (auto& bucket : contents_) bucket.reserve(3 * rows / count * 9 / 8);
   for (size_t row = 0; row < rows; ++row) {
-    const auto draw = [&](size_t i) { return static_cast<u32>(hashes[3 * row + i] % (count - i)); };
-    homes_[row] = without_replacement({draw(0), draw(1), draw(2)});
-    for (const u32 bucket : homes_[row]) contents_[bucket].push_back(static_cast<u32>(row));
+    for (const u32 bucket : homes_from(&hashes[3 * row])) {
+      contents_[bucket].push_back(static_cast<u32>(row));
+    }
   }
   for (const auto& bucket : contents_) capacity_ = std::max(capacity_, bucket.size());
+}
+
+Homes Buckets::homes_from(const u64* hashes) const {
+  const auto draw = [&](size_t i) { return static_cast<u32>(hashes[i] % (count() - i)); };
+  return without_replacement({draw(0), draw(1), draw(2)});
+}
+
+Homes Buckets::homes_of(size_t row) const {
+  std::array<Block, 2> blocks{};
+  simd::kernels().aes_counter(hash_, 0, 3 * row / 2, blocks.data(), blocks.size());
+  return homes_from(std::bit_cast<std::array<u64, 4>>(blocks).data() + row % 2);
 }
 
 std::optional<std::vector<size_t>> Buckets::place(std::span<const size_t> wanted) const {
@@ -53,7 +68,7 @@ std::optional<std::vector<size_t>> Buckets::place(std::span<const size_t> wanted
   std::ranges::sort(rows);
   rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   std::vector<Homes> homes(rows.size());
-  std::ranges::transform(rows, homes.begin(), [&](size_t row) { return homes_[row]; });
+  std::ranges::transform(rows, homes.begin(), [&](size_t row) { return homes_of(row); });
   const auto held = place_items(homes, count());
   if (!held) return std::nullopt;
   std::vector<size_t> served(count());

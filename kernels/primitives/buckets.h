@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "base/types.h"
+#include "simd/kernels.h"
 
 namespace obliq {
 
@@ -53,11 +53,16 @@ class Buckets {
   // In ascending order.
   const std::vector<u32>& rows_in(size_t bucket) const { return contents_[bucket]; }
 
+  // Computed anew, since a table of them would show a secret row through the cache.
+  Homes homes_of(size_t row) const;
+
   // The row that each bucket serves, or kEmpty. Fails only if no placement exists.
   std::optional<std::vector<size_t>> place(std::span<const size_t> wanted) const;
 
  private:
-  std::vector<Homes> homes_;
+  Homes homes_from(const u64* hashes) const;
+
+  simd::AesKey hash_;
   std::vector<std::vector<u32>> contents_;
   size_t capacity_ = 0;
 };

@@ -28,6 +28,18 @@ Block digest_of(std::span<const std::byte> message) {
   return digest;
 }
 
+WideDigest wide_digest(std::span<const std::byte> first, std::span<const std::byte> second) {
+  require_sodium();
+  WideDigest digest{};
+  crypto_generichash_state state;
+  crypto_generichash_init(&state, nullptr, 0, sizeof digest);
+  for (const auto part : {first, second}) {
+    crypto_generichash_update(&state, reinterpret_cast<const u8*>(part.data()), part.size());
+  }
+  crypto_generichash_final(&state, reinterpret_cast<u8*>(digest.data()), sizeof digest);
+  return digest;
+}
+
 simd::AesKey expand_key(Block key) { return simd::kernels().expand_key(key); }
 
 Prg::Prg() {

@@ -15,6 +15,10 @@ simd::AesKey expand_key(Block key);
 // BLAKE2b, cut to a block.
 Block digest_of(std::span<const std::byte> message);
 
+// BLAKE2b of two parts, long enough that no collision can be found.
+using WideDigest = std::array<Block, 2>;
+WideDigest wide_digest(std::span<const std::byte> first, std::span<const std::byte> second = {});
+
 class Prg {
  public:
   // For secrets: a fresh key from the operating system. The first counter is random too, so that

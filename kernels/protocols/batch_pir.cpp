@@ -24,7 +24,7 @@ Selection::Shape BatchPir::selection_shape() const {
   const size_t groups = ceil_div(lanes(), Selection::kDegree / shape_.width);
   bounded_product({groups, steps() + ceil_div(values, shape_.width), Selection::kDegree});
   const auto number_bits = static_cast<unsigned>(std::bit_width(shape_.hashing.rows - 1));
-  return {lanes(), steps(), values, shape_.width, std::max(digit_bits_, number_bits)};
+  return {lanes(), steps(), values, shape_.width, std::max(digit_bits_, number_bits), shape_.alike};
 }
 
 void BatchPir::declare(Needs& needs) const {

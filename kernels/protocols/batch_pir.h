@@ -38,10 +38,13 @@ class BatchPir {
     size_t candidates;
     size_t width;  // the slots of a plaintext that one lane gets
     unsigned ring;
+    size_t alike = 1;  // the lookups of one query
   };
 
   // Throws PlanError.
   explicit BatchPir(const Shape& shape);
+
+  double leak() const { return selection_.leak(); }
 
   size_t direct_bytes() const { return selection_.request_bytes() + selection_.reply_bytes(); }
   void declare(Needs& needs) const;

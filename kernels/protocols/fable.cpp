@@ -1,9 +1,9 @@
 #include "protocols/fable.h"
 
 #include "correlations/shared_or.h"
-#include "primitives/buckets.h"
 #include "primitives/failure_bounds.h"
-#include "rlwe/slot_prime.h"
+#include "primitives/secret_placement.h"
+#include "protocols/slot_carry.h"
 #include "rlwe/slots.h"
 
 namespace obliq {
@@ -30,6 +30,7 @@ class Fable : public Instruction {
     bounded_product({rows_, columns_});
     operands.rows_left -= rows_;
     per_group_ = ids.size / groups_;
+    require(per_group_ <= buckets_.count(), "there are more ids than buckets");
     id_ring_ = ids.ring;
     ring_ = operands.out[0].ring;
     operands.out[1].holders = {true, false};
@@ -43,9 +44,12 @@ class Fable : public Instruction {
   double placement_failure() const override {
     return static_cast<double>(groups_) * failure::distinct_homes(per_group_, buckets_.count());
   }
+  double other_failure() const override {
+    return parameters::kNoiseFailure * static_cast<double>(coefficients());
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(SharedOr(groups_ * layout_.outputs * degree(), 64));
+    needed.add(SlotCarry::needs(coefficients()));
     needed.add(SharedOr(groups_ * buckets_.count() * columns_, ring_));
     return needed;
   }
@@ -116,11 +120,9 @@ class Fable : public Instruction {
       co_await Exchange{};
     }
 
-    Buffer<u32> shares = rlwe::split_fractions(fractions, frame.is_client());
-    auto carry = frame.stock.take<SharedOr>();
-    carry.send(flight, fractions.data(), 63);
+    SlotCarry carry(frame, std::move(fractions));
     co_await Exchange{};
-    add_carries(shares, std::move(carry).finish(flight), frame.is_client());
+    Buffer<u32> shares = std::move(carry).finish();
 
     // An entry is below p / 2, so its shares wrap exactly when either is above that.
     Words rows = rows_of(shares);
@@ -137,6 +139,7 @@ class Fable : public Instruction {
 
  private:
   size_t degree() const { return layout_.moduli.degree; }
+  size_t coefficients() const { return groups_ * layout_.outputs * degree(); }
   size_t request_bytes() const { return layout_.key_bytes() + groups_ * layout_.query_bytes(); }
   const i16* table(std::span<const Weight> weights) const {
     return narrow_weight(weights, weight_, rows_ * columns_).data();
@@ -162,26 +165,27 @@ class Fable : public Instruction {
 
   // Sets the routing matrix, and returns the row that each bucket of each group serves.
   std::vector<size_t> route(Frame& frame) const {
-    const Words& ids = *frame.in[0];
-    const size_t count = buckets_.count();
-    std::vector<size_t> wanted(ids.size());
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const auto id = static_cast<size_t>(sign_extend(ids[i], id_ring_));
-      wanted[i] = std::min({id, id + rows_, rows_ - 1});
-    }
+    const auto count = static_cast<u32>(buckets_.count());
+    Words& routing = *frame.out[1] = Words(groups_ * per_group_ * count);
     std::vector<size_t> served;
-    for (size_t group = 0; group < groups_; ++group) {
-      const auto placed = buckets_.place(std::span(wanted).subspan(group * per_group_, per_group_));
-      frame.party.placement_failed |= !placed;
-      if (placed) served.insert(served.end(), placed->begin(), placed->end());
-      served.resize((group + 1) * count, Buckets::kEmpty);
-    }
-    Words& routing = *frame.out[1] = Words(ids.size() * count);
-    for (size_t i = 0; i < ids.size(); ++i) {
-      for (size_t bucket = 0; bucket < count; ++bucket) {
-        routing[i * count + bucket] =
-            static_cast<u64>(served[i / per_group_ * count + bucket] == wanted[i]);
+    std::vector<Block> wanted(per_group_);
+    std::vector<Homes> homes(per_group_);
+    for (size_t first = 0; first < groups_ * per_group_; first += per_group_) {
+      for (size_t i = 0; i < per_group_; ++i) {
+        const auto id = static_cast<size_t>(sign_extend((*frame.in[0])[first + i], id_ring_));
+        wanted[i] = Block{std::min({id, id + rows_, rows_ - 1}), 0};
+        homes[i] = buckets_.homes_of(wanted[i][0]);
       }
+      const auto [places, complete] = place_secretly(wanted, homes, count);
+      frame.party.placement_failed |= !complete;
+      std::vector<size_t> rows(count + 1, Buckets::kEmpty);
+      for (size_t i = 0; i < per_group_; ++i) {
+        rows[places[i]] = wanted[i][0];
+        for (u32 bucket = 0; bucket < count; ++bucket) {
+          routing[(first + i) * count + bucket] = static_cast<u64>(places[i] == bucket);
+        }
+      }
+      served.insert(served.end(), rows.begin(), rows.end() - 1);
     }
     return served;
   }
@@ -205,14 +209,6 @@ class Fable : public Instruction {
       querier.write_query(fill, request + layout_.key_bytes() + group * layout_.query_bytes());
     }
     return querier;
-  }
-
-  // Random 64-bit shares of a bit sum to that bit + 2^64, except with probability 2^-63.
-  static void add_carries(Buffer<u32>& shares, const Words& carries, bool client) {
-    const u64 excess = client ? kSlotPrime - static_cast<u64>((u128{1} << 64) % kSlotPrime) : 0;
-    for (size_t i = 0; i < shares.size(); ++i) {
-      shares[i] = static_cast<u32>((shares[i] + carries[i] % kSlotPrime + excess) % kSlotPrime);
-    }
   }
 
   // From coefficients to slots, and from [group][output][bucket][width] to [group][bucket][column].

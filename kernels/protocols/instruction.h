@@ -33,12 +33,17 @@ struct Operands {
   // Hashing a table takes memory before any cost is known, so a plan has a budget of rows.
   size_t& rows_left;
   bool few_bytes = false;  // the link is slow, so traffic counts for more than work
+  size_t alike = 1;        // the plan's instructions of this kind, which share a chance to fail
 
   void require_counts(size_t inputs, size_t outputs) const;
   // All inputs and outputs have one size, which this returns.
   size_t common_size() const;
   const std::vector<i64>& list(const std::string& name) const;
   size_t number(const std::string& name, size_t least, size_t most = Register::kMaxSize) const;
+  // An attribute that is 0 or 1, and 0 if it is missing.
+  bool flag(const std::string& name) const {
+    return attributes.contains(name) && number(name, 0, 1) == 1;
+  }
 };
 
 // Throws PlanError.
@@ -116,6 +121,13 @@ class Instruction {
   // A bound on the chance that hashing finds no place for the ids or the rows. That shows in the
   // client's time or conduct, so no plan may have more than `parameters::kQueryFailure`.
   virtual double placement_failure() const { return 0; }
+  // The same for a wrong result or a statistical leak, besides those of the correlations.
+  virtual double other_failure() const { return 0; }
+  // Whether a result depends on how its operand is split into shares. A client that repeats an
+  // input can then compare the outputs with its own shares, and so read hidden values.
+  virtual bool rounds_by_shares() const { return false; }
+  // Whether every message of the server stays masked whatever the client sends.
+  virtual bool withstands_cheating() const { return true; }
 
   // Throws PlanError unless the weights fit.
   virtual void check(std::span<const Weight> /*weights*/) const {}
@@ -148,6 +160,12 @@ constexpr u64 simulated_share(size_t instruction, size_t element) {
   u64 x = ((u64{instruction} << 32) + element + 1) * 0x9e3779b97f4a7c15;
   x = (x ^ (x >> 31)) * 0xbf58476d1ce4e5b9;
   return x ^ (x >> 29);
+}
+
+// Makes the low bits of two shares look random where they are not, as in an input plus a weight.
+// It is public, and the two parties' terms cancel.
+constexpr u64 dither(bool client, size_t instruction, size_t element, unsigned bits) {
+  return negate_if(client ? 0 : 1, simulated_share(instruction, element) & low_mask(bits));
 }
 
 // The weight that an instruction names, which must have `size` entries of 16 bits.

@@ -204,6 +204,7 @@ class Digest : public Instruction {
     require(operands.out[0].size == 1, "wrong size");
     bits_ = operands.number("bits", 1, operands.in[0].ring);
   }
+  double other_failure() const override { return 0x1p-64; }
   void simulate(Frame& frame) const override {
     u64 seen = 0;
     for (size_t i = 0; i < frame.in[0]->size(); ++i) seen |= (*frame.in[0])[i];

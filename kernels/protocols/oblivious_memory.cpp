@@ -106,6 +106,10 @@ class Refresh : public ArrayInstruction {
 };
 
 class Access : public ArrayInstruction {
+ public:
+  // The parties make a point function together, and nothing checks the client's part in that.
+  bool withstands_cheating() const override { return false; }
+
  protected:
   // The second operand is the indices.
   Access(const Operands& operands, bool writes) : ArrayInstruction(operands, 3, 1) {

@@ -6,8 +6,9 @@
 #include "correlations/modular_mux.h"
 #include "correlations/shared_or.h"
 #include "primitives/failure_bounds.h"
+#include "primitives/secret_placement.h"
 #include "protocols/key_table.h"
-#include "rlwe/slot_prime.h"
+#include "protocols/slot_carry.h"
 #include "rlwe/slots.h"
 
 namespace obliq {
@@ -68,9 +69,13 @@ class Psi : public Instruction {
     return static_cast<double>(groups_) * failure::distinct_homes(per_group_, layout_.buckets) +
            layout_.failure(count_);
   }
+  double other_failure() const override {
+    return parameters::kTagFailure * static_cast<double>(groups_ * per_group_) +
+           parameters::kNoiseFailure * static_cast<double>(all_slabs() * slab_size());
+  }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
-    needed.add(ModularMux(all_slabs() * slab_size(), 1, kSlotPrime));
+    needed.add(SlotCarry::needs(all_slabs() * slab_size()));
     needed.add(ModularMux(all_buckets() * layout_.partitions, layout_.values(), kSlotPrime));
     if (has_rows()) needed.add(SharedOr(all_buckets() * layout_.columns, ring_));
     return needed;
@@ -143,14 +148,9 @@ class Psi : public Instruction {
                   &fractions[slab * slab_size()]);
     }
 
-    // The carry is the OR of the two top bits: the server's, plus the client's times its negation.
-    Buffer<u32> coefficients = rlwe::split_fractions(fractions, true);
-    Bytes tops(fractions.size());
-    for (size_t i = 0; i < tops.size(); ++i) tops[i] = static_cast<u8>(fractions[i] >> 63);
-    auto carry = frame.stock.take<ModularMux>();
-    carry.choose(flight, std::move(tops));
+    SlotCarry carry(frame, std::move(fractions));
     co_await Exchange{};
-    const Buffer<u32> all = by_partition(coefficients, std::move(carry).finish(flight));
+    const Buffer<u32> all = by_partition(std::move(carry).finish());
 
     Bytes chosen(all_buckets() * layout_.partitions);
     for (size_t i = 0; i < chosen.size(); ++i) {
@@ -189,19 +189,11 @@ class Psi : public Instruction {
         send_replies(flight, *std::any_cast<std::shared_ptr<const KeyTable>>(*frame.encoded));
     co_await Exchange{};
 
-    Buffer<u32> coefficients = rlwe::split_fractions(fractions, false);
-    Buffer<u32> negated_tops(fractions.size());
-    for (size_t i = 0; i < fractions.size(); ++i) {
-      const auto top = static_cast<u32>(fractions[i] >> 63);
-      coefficients[i] += top;
-      negated_tops[i] = 1 - top;
-    }
-    auto carry = frame.stock.take<ModularMux>();
-    carry.offer(flight, negated_tops.data());
+    SlotCarry carry(frame, std::move(fractions));
     co_await Exchange{};
 
     auto choice = frame.stock.take<ModularMux>();
-    choice.offer(flight, by_partition(coefficients, std::move(carry).finish(flight)).data());
+    choice.offer(flight, by_partition(std::move(carry).finish()).data());
     co_await Exchange{};
     const Buffer<u32> found = sum_of_partitions(std::move(choice).finish(flight));
 
@@ -214,31 +206,28 @@ class Psi : public Instruction {
 
   // Gives each distinct string of a group a bucket of its own, and sets the routing matrix.
   std::vector<Wanted> route(Frame& frame) const {
-    std::vector<Wanted> wanted(all_buckets());
-    Words& routing = *frame.out[1] = Words(all_buckets() * per_group_, 0);
+    const auto count = static_cast<u32>(layout_.buckets);
+    Words& routing = *frame.out[1] = Words(all_buckets() * per_group_);
+    std::vector<Wanted> wanted;
+    std::vector<Block> keys(per_group_);
+    std::vector<KeyPlace> hashed(per_group_);
+    std::vector<Homes> homes(per_group_);
     for (size_t group = 0; group < groups_; ++group) {
-      std::map<std::pair<u64, u64>, size_t> numbers;
-      std::vector<Wanted> distinct;
-      std::vector<Homes> homes;
-      std::vector<std::vector<size_t>> askers;
       for (size_t string = 0; string < per_group_; ++string) {
-        const Block key = key_at(frame.in[0]->data(), group * per_group_ + string);
-        const auto [entry, is_new] = numbers.emplace(ordered(key), distinct.size());
-        if (is_new) {
-          distinct.push_back({true, key, layout_.place(key)});
-          homes.push_back(distinct.back().place.buckets);
-          askers.emplace_back();
-        }
-        askers[entry->second].push_back(string);
+        keys[string] = key_at(frame.in[0]->data(), group * per_group_ + string);
+        hashed[string] = layout_.place(keys[string]);
+        homes[string] = hashed[string].buckets;
       }
-      const auto placed = place_items(homes, layout_.buckets);
-      frame.party.placement_failed |= !placed;
-      for (size_t i = 0; placed && i < layout_.buckets; ++i) {
-        const u32 item = (*placed)[i];
-        if (item == kNoItem) continue;
-        const size_t bucket = group * layout_.buckets + i;
-        wanted[bucket] = distinct[item];
-        for (const size_t string : askers[item]) routing[bucket * per_group_ + string] = 1;
+      const auto [places, complete] = place_secretly(keys, homes, count);
+      frame.party.placement_failed |= !complete;
+      std::vector<Wanted> own(count + 1);
+      for (size_t string = 0; string < per_group_; ++string) {
+        own[places[string]] = {true, keys[string], hashed[string]};
+      }
+      wanted.insert(wanted.end(), own.begin(), own.end() - 1);
+      for (u32 bucket = 0; bucket < count; ++bucket) {
+        u64* row = &routing[(group * count + bucket) * per_group_];
+        for (size_t i = 0; i < per_group_; ++i) row[i] = static_cast<u64>(places[i] == bucket);
       }
     }
     return wanted;
@@ -290,11 +279,8 @@ class Psi : public Instruction {
     return fractions;
   }
 
-  // Adds the carries, and goes from coefficients to [bucket][partition][value].
-  Buffer<u32> by_partition(Buffer<u32>& coefficients, const Buffer<u32>& carries) const {
-    for (size_t i = 0; i < coefficients.size(); ++i) {
-      coefficients[i] = reduce_once(coefficients[i] + carries[i], kSlotPrime);
-    }
+  // From coefficients to [bucket][partition][value].
+  Buffer<u32> by_partition(Buffer<u32> coefficients) const {
     const rlwe::Slots encoder(product_.moduli);
     for (size_t at = 0; at < coefficients.size(); at += kDegree) {
       encoder.from_coefficients(&coefficients[at]);

@@ -9,6 +9,9 @@
 //                    is at most 3 * 2^(bits-2-shift).
 //           Costs:   one SharedOr, for the wrap; 1 round.
 //           Reveals: nothing beyond that SharedOr.
+//
+// Whether a value rounds up depends on the low bits of the client's share. With `hidden` it depends
+// on a secret coin instead. That adds a HiddenRounding, in the same round for `rescale`.
 #pragma once
 
 #include "protocols/instruction.h"

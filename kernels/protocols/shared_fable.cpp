@@ -33,6 +33,7 @@ BatchPir::Shape shape_of(const Operands& operands, unsigned id_bits) {
   shape.candidates = operands.number("candidates", 1);
   shape.width = operands.number("width", 1, rlwe::Selection::kDegree);
   shape.ring = std::max(operands.out[0].ring, id_bits + 1);
+  shape.alike = operands.alike;
   Hashing& hashing = shape.hashing;
   hashing.cipher = static_cast<Cipher::Kind>(operands.number("oprf", 0, 1));
   hashing.rows = operands.number("rows", 1, size_t{1} << id_bits);
@@ -70,6 +71,9 @@ class SharedFable : public Instruction {
     return failure::distinct_homes(shape_.count, shape_.hashing.buckets) +
            std::pow(shape_.hashing.overflow(), parameters::kCuckooKeys);
   }
+  double other_failure() const override { return pir_.leak(); }
+  // A client that sends too much noise can see through the flooding.
+  bool withstands_cheating() const override { return false; }
   Correlations correlations(const std::any* /*encoded*/) const override {
     return needs().correlations;
   }

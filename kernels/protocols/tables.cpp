@@ -3,6 +3,7 @@
 #include "correlations/bit_and.h"
 #include "correlations/one_hot.h"
 #include "correlations/ot_product.h"
+#include "protocols/hidden_rounding.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
@@ -177,12 +178,12 @@ u8 flags_of(u64 top, unsigned bits) {
 // the carry out of the cells' sum corrects it. Each step needs an exchange before the next.
 class Locator {
  public:
-  Locator(Frame& frame, unsigned shift, unsigned bits)
+  Locator(Frame& frame, const Words& cells, unsigned shift, unsigned bits)
       : frame_(frame),
         bits_(bits),
         top_(frame.stock.take<OneHot>()),
         correction_(frame.stock.take<BitAnd>()) {
-    top_.set_index(0, frame.in[0]->data(), frame.in[0]->size(), shift);
+    top_.set_index(0, cells.data(), cells.size(), shift);
     top_.send(*frame.flight);
   }
 
@@ -228,29 +229,39 @@ class Spline : public Instruction {
         shift_(operands.number("shift", 0, 32)),
         degree_(operands.number("degree", 0, shift_ > 0 ? limits::kSplineDegree : 0)),
         index_(operands.index),
-        few_bytes_(operands.few_bytes) {
+        few_bytes_(operands.few_bytes),
+        hidden_(operands.flag("hidden") && shift_ > 0) {
     operands.require_counts(1, bounded() ? 3 : 1);
     size_ = operands.common_size();
     ring_ = operands.out[0].ring;
     require(operands.in[0].ring >= shift_ + cell_bits_ + top_bits_,
             "the operand's ring is too narrow");
-    require(ring_ >= 2 && (degree_ == 0 || ring_ >= shift_), "the result's ring is too narrow");
+    require(ring_ >= 2 && (degree_ == 0 || ring_ >= rest_bits()),
+            "the result's ring is too narrow");
     require(!bounded() || (operands.out[1].ring == 1 && operands.out[2].ring == 1),
             "flags are bits");
     require(coefficients_.size() == (degree_ + 1) << cell_bits_, "wrong number of coefficients");
   }
   const char* protocol() const override { return "rotl"; }
-  size_t rounds() const override { return 2 + degree_; }
+  size_t rounds() const override { return (hidden_ ? 3 : 2) + degree_; }
+  size_t direct_bytes() const override {
+    return hidden_ ? HiddenRounding::direct_bytes(size_, shift_) : 0;
+  }
+  bool rounds_by_shares() const override { return shift_ > 0 && !hidden_; }
 
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
+    if (hidden_) HiddenRounding::declare(needed, size_, shift_, cell_bits_ + top_bits_);
     const auto cell = bounded() ? OneHot::Index::kAdditiveWithCarry : OneHot::Index::kAdditive;
     needed.add(OneHot(size_, cell_bits_, cell, few_bytes_));
     if (bounded()) {
       needed.add(OneHot(size_, top_bits_, OneHot::Index::kAdditive, few_bytes_));
       needed.add(BitAnd(size_, 2));
     }
-    for (size_t step = 0; step < degree_; ++step) needed.add(OtProduct({size_, 1, shift_, ring_}));
+    for (size_t step = 0; step < degree_; ++step) {
+      needed.add(OtProduct({size_, 1, rest_bits(), ring_}));
+      if (hidden_) needed.add(Mux(size_, ring_ - shift_));
+    }
     needed.add(SignFix::needs(size_, ring_));
     return needed;
   }
@@ -276,12 +287,19 @@ class Spline : public Instruction {
   Task run(Frame& frame) const override {
     Flight& flight = *frame.flight;
     const Role role = frame.party.role;
-    const Words& x = *frame.in[0];
+    HiddenRounding::Division parts;
+    if (hidden_) {
+      HiddenRounding rounding(frame, *frame.in[0], shift_);
+      co_await Exchange{};
+      parts = std::move(rounding).finish();
+    } else {
+      parts = cut_own_share(frame);
+    }
     auto cell = frame.stock.take<OneHot>();
-    cell.set_index(0, x.data(), size_, shift_);
+    cell.set_index(0, parts.quotients.data(), size_, 0);
     cell.send(flight);
     std::optional<Locator> locator;
-    if (bounded()) locator.emplace(frame, shift_ + cell_bits_, top_bits_);
+    if (bounded()) locator.emplace(frame, parts.quotients, cell_bits_, top_bits_);
     co_await Exchange{};
 
     const Selector selector = std::move(cell).finish(flight);
@@ -290,9 +308,18 @@ class Spline : public Instruction {
     Words value = selector.look_up_signed(role, row(degree_));
     for (size_t power = degree_; power-- > 0;) {
       auto product = frame.stock.take<OtProduct>();
-      product.send(flight, x.data(), value.data());
+      product.send(flight, parts.rests.data(), value.data());
+      std::optional<Mux> excess;
+      if (hidden_)
+        excess.emplace(frame.stock.take<Mux>()).send(flight, parts.excess.data(), value.data());
       co_await Exchange{};
       value = std::move(product).finish(flight);
+      if (excess) {
+        const Words surplus = std::move(*excess).finish(flight);
+        simd::for_each(size_, [shift = shift_, in = surplus.data(), out = value.data()](size_t i) {
+          out[i] -= in[i] << shift;
+        });
+      }
       const Words term = selector.look_up_signed(role, row(power));
       simd::for_each(size_, [in = term.data(), out = value.data()](size_t i) { out[i] += in[i]; });
     }
@@ -308,6 +335,17 @@ class Spline : public Instruction {
 
  private:
   bool bounded() const { return top_bits_ > 0; }
+  unsigned rest_bits() const { return shift_ + (hidden_ ? 1 : 0); }
+  HiddenRounding::Division cut_own_share(const Frame& frame) const {
+    HiddenRounding::Division parts{Words(size_), Words(size_), {}};
+    simd::for_each(size_, [client = frame.is_client(), index = index_, shift = shift_,
+                           in = frame.in[0]->data(), cell = parts.quotients.data(),
+                           rest = parts.rests.data()](size_t i) {
+      rest[i] = in[i] + dither(client, index, i, shift);
+      cell[i] = rest[i] >> shift;
+    });
+    return parts;
+  }
   std::span<const i64> row(size_t power) const {
     return std::span(coefficients_).subspan(power << cell_bits_, size_t{1} << cell_bits_);
   }
@@ -319,6 +357,7 @@ class Spline : public Instruction {
   size_t degree_;
   size_t index_;
   bool few_bytes_;
+  bool hidden_;
   size_t size_;
   unsigned ring_;
 };
@@ -328,7 +367,8 @@ class Spline : public Instruction {
 Factories table_instructions() {
   return {{"flute", {make<Flute>, {"table"}}},
           {"rotl", {make<Rotl>, {"bits", "tables"}}},
-          {"spline", {make<Spline>, {"shift", "cell_bits", "top_bits", "degree", "coefficients"}}}};
+          {"spline",
+           {make<Spline>, {"shift", "cell_bits", "top_bits", "degree", "coefficients", "hidden"}}}};
 }
 
 }  // namespace obliq

@@ -18,6 +18,9 @@
 //         Costs:   a OneHot for the cell; an OtProduct of `shift` bits for each degree; one Mux
 //                  for ROTL's sign. With top bits, a OneHot for them, and a BitAnd for the
 //                  cell's carry. 2 + degree rounds.
+//         With `hidden`, the cell is floor((x - coin) / 2^shift) for a secret coin, and so does
+//         not depend on the client's share; d has the same distribution. That adds a round, a
+//         HiddenRounding, and for each degree a Mux and one bit of the OtProduct.
 // Reveals: nothing beyond those correlations' masked values.
 #pragma once
 

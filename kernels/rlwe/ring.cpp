@@ -1,5 +1,6 @@
 #include "rlwe/ring.h"
 
+#include <seal/context.h>
 #include <seal/modulus.h>
 
 #include <bit>
@@ -17,9 +18,15 @@ namespace {
 
 constexpr unsigned kLargestPrimeBits = 30;
 constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
-// Primes lie below the power of two that names their size, which can cost one more bit.
-constexpr unsigned kSpareBits = 1;
-constexpr auto kSecurity = seal::sec_level_type::tc128;
+// Primes lie below the power of two that names their size, which can cost more bits. This near to
+// the limit, the primes themselves decide.
+constexpr unsigned kSpareBits = 2;
+
+unsigned most_bits(size_t degree) {
+  const auto* limit =
+      std::ranges::find(parameters::kRlweLimits, degree, &parameters::RlweLimit::degree);
+  return limit == parameters::kRlweLimits.end() ? 0 : limit->modulus_bits;
+}
 
 template <class Key, class Value>
 class Memo {
@@ -39,18 +46,23 @@ class Memo {
 
 // A triple sums four independent noises, so twice one's bound must stay below a quarter step. The
 // rest is for the 25 units by which 64-bit fractions err, and the finest steps need more of it.
-double needed_bits(const NoiseBudget& budget, double variance) {
+double needed_bits(const NoiseBudget& budget, double variance, double bias = 0) {
   const double steps = budget.plain_modulus <= u64{1} << 52 ? 8.25 : 16;
-  return std::log2(steps * parameters::kNoiseDeviations * std::sqrt(variance) *
+  return std::log2(steps * (parameters::kNoiseDeviations * std::sqrt(variance) + bias) *
                    static_cast<double>(budget.plain_modulus));
 }
 
-// Each weight meets fresh noise and the encoding's rounding; then come u * e and e * s.
+// Each weight meets fresh noise and the encoding's rounding; then come u * e and e * s. For an even
+// plain modulus t that rounding has the mean -1 / 2t, which adds up over weights of one sign.
 double query_bits(const NoiseBudget& budget) {
   constexpr double kFresh = parameters::kNoiseCoins / 2.0;
-  return needed_bits(budget, (kFresh + 0.25) * static_cast<double>(budget.terms) *
-                                     budget.weight_bound * budget.weight_bound +
-                                 2 * kFresh * static_cast<double>(budget.degree));
+  const double weights = static_cast<double>(budget.terms) * budget.weight_bound;
+  const double mean =
+      budget.plain_modulus % 2 == 0 ? 0.5 / static_cast<double>(budget.plain_modulus) : 0;
+  return needed_bits(budget,
+                     (kFresh + 0.25) * weights * budget.weight_bound +
+                         2 * kFresh * static_cast<double>(budget.degree),
+                     mean * weights);
 }
 
 // Each coefficient's rounding meets the secret.
@@ -124,23 +136,11 @@ Tables make_tables(size_t degree, u32 prime) {
   return tables;
 }
 
-}  // namespace
-
-std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget) {
-  const unsigned reply = total_bits(static_cast<unsigned>(std::ceil(reply_bits(budget))));
-  const auto product = static_cast<unsigned>(std::ceil(query_bits(budget)));
-  const unsigned query = reply + total_bits(std::max(product, reply + 1) - reply);
-  const auto limit = seal::CoeffModulus::MaxBitCount(budget.degree, kSecurity);
-  if (query + kSpareBits > static_cast<unsigned>(limit)) return std::nullopt;
-  return ModulusBits{query, reply};
-}
-
-Moduli Moduli::choose(const NoiseBudget& budget) {
+// The first primes of about these sizes whose products are large enough for the noise.
+Moduli find_primes(const NoiseBudget& budget, ModulusBits bits) {
   static auto* memo = new Memo<std::pair<size_t, std::vector<int>>, std::vector<u32>>;
-  const auto bits = modulus_bits(budget);
-  if (!bits) throw std::logic_error("no secure modulus fits this product");
-  unsigned reply = bits->reply;
-  unsigned dropped = bits->query - bits->reply;
+  unsigned reply = bits.reply;
+  unsigned dropped = bits.query - bits.reply;
   for (;;) {
     std::vector<int> sizes;
     split_into_primes(reply, sizes);
@@ -161,6 +161,44 @@ Moduli Moduli::choose(const NoiseBudget& budget) {
       return {budget.degree, budget.plain_modulus, primes, kept};
     }
   }
+}
+
+bool within_limit(const Moduli& moduli) {
+  return log_product(moduli.primes) < most_bits(moduli.degree);
+}
+
+// CKKS is SEAL's scheme that has a ring and no plain modulus.
+bool seal_accepts(const Moduli& moduli) {
+  static auto* memo = new Memo<std::pair<size_t, std::vector<u32>>, bool>;
+  return memo->get({moduli.degree, moduli.primes}, [&] {
+    seal::EncryptionParameters ring(seal::scheme_type::ckks);
+    ring.set_poly_modulus_degree(moduli.degree);
+    ring.set_coeff_modulus({moduli.primes.begin(), moduli.primes.end()});
+    return seal::SEALContext(ring, false, seal::sec_level_type::tc128).parameters_set();
+  });
+}
+
+}  // namespace
+
+std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget) {
+  const unsigned reply = total_bits(static_cast<unsigned>(std::ceil(reply_bits(budget))));
+  const auto product = static_cast<unsigned>(std::ceil(query_bits(budget)));
+  const ModulusBits bits{reply + total_bits(std::max(product, reply + 1) - reply), reply};
+  const unsigned limit = most_bits(budget.degree);
+  if (bits.query > limit) return std::nullopt;
+  if (bits.query + kSpareBits > limit && !within_limit(find_primes(budget, bits)))
+    return std::nullopt;
+  return bits;
+}
+
+Moduli Moduli::choose(const NoiseBudget& budget) {
+  const auto bits = modulus_bits(budget);
+  if (!bits) throw std::logic_error("no secure modulus fits this product");
+  Moduli moduli = find_primes(budget, *bits);
+  if (!within_limit(moduli) || !seal_accepts(moduli)) {
+    throw PlanError("a product has no secure RLWE parameters");
+  }
+  return moduli;
 }
 
 size_t Moduli::bytes(size_t count, size_t prime_count) const {
@@ -187,7 +225,7 @@ void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out)
 
 Buffer<u32> secret_key(const Moduli& moduli) {
   const size_t degree = moduli.degree;
-  if (log_product(moduli.primes) > seal::CoeffModulus::MaxBitCount(degree, kSecurity)) {
+  if (!within_limit(moduli)) {
     throw PlanError("the RLWE modulus is too large to be secure at this degree");
   }
   Prg secret;

@@ -1,5 +1,5 @@
-// RLWE parameters. SEAL picks the primes and limits their size to the security level. Our vector
-// loops work on its layout, in 32-bit words.
+// RLWE parameters. SEAL picks the primes and validates each set once, within the limits of
+// base/parameters.h. Our vector loops work on its layout, in 32-bit words.
 #pragma once
 
 #include <memory>

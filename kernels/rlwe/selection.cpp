@@ -28,7 +28,8 @@ u32 slot_prime(unsigned bits) {
 // A modulus for weights that are 2^margin too large leaves that much room for flooding.
 Layout choose_layout(const Selection::Shape& shape, size_t replies) {
   const u32 prime = slot_prime(shape.bits);
-  const auto margin = parameters::kStatisticalBits + std::bit_width(replies * kDegree - 1);
+  const auto margin =
+      parameters::kStatisticalBits + std::bit_width(4 * shape.alike * replies * kDegree - 1);
   const NoiseBudget budget{kDegree, prime, std::ldexp(prime / 2.0, static_cast<int>(margin)),
                            kDegree * shape.steps};
   if (!modulus_bits(budget)) throw PlanError("a table is too large for secure RLWE parameters");

@@ -6,11 +6,12 @@
 // Costs:   a public key, and `steps` seeded polynomials for each group of degree / width lanes.
 //          Back, one ciphertext at a small modulus for each `width` values of each group.
 // Reveals: nothing else. The query is under a key that is used once. A reply gets a fresh
-//          encryption of zero, and noise that hides its own in all replies together up to 2^-40.
+//          encryption of zero, and noise that hides its own in all replies together, up to `leak`.
 #pragma once
 
 #include <bit>
 
+#include "base/parameters.h"
 #include "rlwe/slots.h"
 
 namespace obliq::rlwe {
@@ -24,8 +25,9 @@ class Selection {
     size_t lanes;
     size_t steps;
     size_t values;
-    size_t width;   // the slots of one lane
-    unsigned bits;  // the prime is above 2^(bits + 1)
+    size_t width;      // the slots of one lane
+    unsigned bits;     // the prime is above 2^(bits + 1)
+    size_t alike = 1;  // the selections of one query
   };
 
   // The lanes and values that share one plaintext. Each lane has `width` slots, in order.
@@ -43,6 +45,9 @@ class Selection {
 
   const Moduli& moduli() const { return layout_.moduli; }
   u32 prime() const { return static_cast<u32>(moduli().plain_modulus); }
+  // The statistical distance of the replies from flooding alone. Those of a query sum to a
+  // quarter of what it may risk.
+  double leak() const { return parameters::kQueryFailure / 4 / static_cast<double>(shape_.alike); }
   // Flooding noise is uniform from -2^flood_bits to 2^flood_bits.
   unsigned flood_bits() const { return flood_bits_; }
   size_t request_bytes() const { return layout_.key_bytes() + groups_ * layout_.query_bytes(); }

@@ -12,7 +12,8 @@ constexpr std::array kTables{&portable_kernels, &avx2_kernels, &avx512_kernels, 
 Level best_level() noexcept {
   __builtin_cpu_init();
   if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") &&
-        __builtin_cpu_supports("aes") && __builtin_cpu_supports("popcnt"))) {
+        __builtin_cpu_supports("aes") && __builtin_cpu_supports("pclmul") &&
+        __builtin_cpu_supports("popcnt"))) {
     return Level::kPortable;
   }
   if (!(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

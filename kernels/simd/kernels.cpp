@@ -2,6 +2,7 @@
 #include "simd/kernels.h"
 
 #include "simd/aes.h"
+#include "simd/binary_field.h"
 #include "simd/gemm.h"
 #include "simd/hashes.h"
 #include "simd/narrow_gemm.h"
@@ -20,6 +21,8 @@ const Kernels OBLIQ_KERNELS{
     .sum_pads = sum_pads,
     .corrected_hash = corrected_hash,
     .field_dot = field_dot,
+    .hash_rows = hash_rows,
+    .reduce_pairs = reduce_pairs,
     .transpose_tile = transpose_tile,
     .to_residues = to_residues,
     .ntt = ntt,

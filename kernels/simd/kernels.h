@@ -102,6 +102,11 @@ struct Kernels {
                          Block* siblings, size_t count);
   // In GF(2^64), for each of the two words: the sum of factors[i][0] * (values[i] & mask).
   Block (*field_dot)(const Block* factors, const Block* values, Block mask, size_t count);
+  // For each of `count` rows of kTileBlocks blocks, and each of two rows of keys: adds the sum of
+  // the carry-less products of their words to sums[2 * row + key].
+  void (*hash_rows)(const Block* rows, const Block* keys, Block* sums, size_t count);
+  // Takes each pair of those sums to one block: two elements of GF(2^64).
+  void (*reduce_pairs)(const Block* sums, Block* out, size_t count);
   // Transposes each column of blocks, as a 128 x 128 bit matrix, in place.
   void (*transpose_tile)(Block* tile);
 

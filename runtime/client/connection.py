@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from obliq import _kernels
-from obliq.errors import PeerError
+from obliq.errors import ObliqError, PeerError
 from obliq.formatting import printable
 from obliq.plan.encoding import Integers
 from obliq.runtime.bundle import public
@@ -87,6 +87,15 @@ class ServerConnection:
             revealed, traffic = self._kernel.run(stock, query)
         cost.add(traffic)
         return revealed
+
+    def require_own_process(self) -> None:
+        try:
+            self._kernel.require_own_process()
+        except _kernels.ForkError:
+            raise ObliqError(
+                "This session was opened in another process, and its copy here would use the same "
+                "masks twice. Call obliq.connect in each worker, after the fork."
+            ) from None
 
     def cancel(self) -> None:
         self._kernel.cancel()

@@ -78,6 +78,7 @@ class Session:
     """A connection that serves many queries. `obliq.connect` makes one, and `with` closes it.
 
     The server cannot tell a `RangeError` from a result, unless the caller then acts otherwise.
+    Threads may share a session. A forked process may not, and gets an `ObliqError`.
 
     Attributes:
         fingerprint: Names the server's plans and tokenizer, as `obliq inspect` does.
@@ -159,8 +160,14 @@ class Session:
         return Result(outputs, Stats(setup, offline, online))
 
     def close(self) -> None:
-        """End the session, and discard what was prepared. Another thread's call is cut off."""
-        self._connection.cancel()
+        """End the session, and discard what was prepared. Another thread's call is cut off.
+
+        In a forked process this does nothing, since the session is the parent's.
+        """
+        try:
+            self._connection.cancel()
+        except _kernels.ForkError:
+            return
         with self._lock:
             self._stock.clear()
             self._connection.close()
@@ -179,6 +186,7 @@ class Session:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Keep other threads out, and free the stock once the connection has ended."""
+        self._connection.require_own_process()
         with self._lock:
             try:
                 yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import queue
 import socket
 import threading
@@ -53,18 +54,21 @@ def emulated(connection: socket.socket, link: EmulatedLink | None) -> Iterator[s
     connection.settimeout(None)
     near, far = socket.socketpair()
     outgoing, incoming = _Lane(far, connection, link), _Lane(connection, far, link)
+    owner = os.getpid()
     with connection, far:
         try:
             with near:
                 yield near
         finally:
-            # What was sent last still arrives, unless the peer has stopped reading.
-            outgoing.join(link.round_trip_ms / 1000 + 0.5)
-            for end in (connection, far):
-                with suppress(OSError):
-                    end.shutdown(socket.SHUT_RDWR)
-            outgoing.join()
-            incoming.join()
+            # A shutdown in a forked process would also end the parent's connection.
+            if os.getpid() == owner:
+                # What was sent last still arrives, unless the peer has stopped reading.
+                outgoing.join(link.round_trip_ms / 1000 + 0.5)
+                for end in (connection, far):
+                    with suppress(OSError):
+                        end.shutdown(socket.SHUT_RDWR)
+                outgoing.join()
+                incoming.join()
 
 
 class _Lane:

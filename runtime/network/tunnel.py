@@ -10,6 +10,15 @@ from contextlib import suppress
 from obliq import _kernels
 
 _CHUNK = 1 << 16
+_RECORD_BYTES = 1 << 14
+# RFC 8446 allows 2^24.5 records under one key. The kernels and this module each count their own.
+RECORDS_PER_KEY = 1 << 23
+
+
+def _suites(context: ssl.SSLContext) -> str:
+    """List the ciphers that OpenSSL is configured for, with the fastest first if it is there."""
+    allowed = [suite["name"] for suite in context.get_ciphers() if suite["protocol"] == "TLSv1.3"]
+    return ":".join(sorted(allowed, key=lambda name: name != "TLS_AES_128_GCM_SHA256"))
 
 
 class Tunnel:
@@ -24,8 +33,11 @@ class Tunnel:
         self._tls, self.native = _kernels.with_records(
             lambda: context.wrap_bio(
                 self._incoming, self._outgoing, server_name is None, server_name
-            )
+            ),
+            _suites(context),
+            RECORDS_PER_KEY,
         )
+        self._records = 0
         self._deadline = 0.0
 
     def handshake(self, timeout: float) -> None:
@@ -55,6 +67,9 @@ class Tunnel:
         return bool(self._incoming.pending or self._tls.pending())
 
     def encrypt(self, plain: bytes | memoryview) -> bytes:
+        self._records += -(-len(plain) // _RECORD_BYTES)
+        if self._records > RECORDS_PER_KEY:
+            raise ConnectionError("its TLS key is worn out, and this Python cannot renew one")
         self._tls.write(plain)
         return self._outgoing.read()
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from obliq import _kernels
 from obliq.formatting import format_bytes, printable
-from obliq.plan import Layer, Plan
+from obliq.plan import Layer, Plan, PublicValue, Rounding
 from obliq.plan import instructions as ops
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.public import fingerprint
+from obliq.runtime.report import privacy
 from obliq.runtime.text import bucket_of
 
 COLUMNS = ("layer", "op", "protocol", "format", "offline", "online", "rounds")
@@ -66,6 +67,11 @@ class Report:
     stock_bytes: int
     error: dict[str, float]
     public: list[str]
+    public_values: list[PublicValue]
+    rounding: Rounding
+    # Of one query. It bounds what a cheating client learns, unless `unbounded_by` names a reason.
+    revealed_bits: int
+    unbounded_by: list[str]
     fingerprint: str
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
@@ -81,6 +87,8 @@ class Report:
             f"Largest error of {name!r} on the calibration data: {value:.3g}"
             for name, value in self.error.items()
         ]
+        facts.append(privacy.rounding_fact(self.rounding))
+        facts.append(privacy.cheating_fact(self.revealed_bits, self.unbounded_by))
         if self.tokens:
             buckets = ", ".join(map(str, self.buckets))
             facts.append(f"Costs are for {self.tokens} tokens. Length buckets: {buckets}")
@@ -117,7 +125,11 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         totals=totals,
         stock_bytes=schedule.stock_bytes,
         error={name: float(value) for name, value in variant.error.items()},
-        public=_public_facts(plan, buckets),
+        public=privacy.public_facts(plan, bundle.vocabulary),
+        public_values=privacy.public_values(plan, bundle.vocabulary),
+        rounding=plan.rounding,
+        revealed_bits=privacy.revealed_bits(plan),
+        unbounded_by=privacy.unbounded_by(plan),
         fingerprint=fingerprint(bundle.public),
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,
@@ -156,21 +168,3 @@ def _node(layer: Layer, costs: Sequence[_kernels.Cost], rounds: int) -> Node:
         online_bytes=sum(cost.online_bytes for cost in costs),
         rounds=rounds,
     )
-
-
-def _public_facts(plan: Plan, buckets: Sequence[int]) -> list[str]:
-    facts = [
-        "the graph: its layers' names, operators and shapes",
-        "constant indices into secret data, also where a buffer or an initializer holds them",
-        "each tensor's number format, a coarse bound from the weights and the calibration data",
-        *(
-            f"input {spec.name!r}: {spec.dtype} {tuple(spec.shape)}, "
-            f"within [{spec.low:g}, {spec.high:g}]"
-            for spec in plan.inputs
-        ),
-        *(f"output {spec.name!r}: {spec.dtype} {tuple(spec.shape)}" for spec in plan.outputs),
-        "the number of queries",
-    ]
-    if buckets:
-        facts.append("the tokenizer, and the length bucket of each text")
-    return facts

@@ -46,6 +46,7 @@ class Connection:
         self._stock: defaultdict[int, deque[_kernels.Stock]] = defaultdict(deque)
         self._reserved = 0
         self._prepared = 0
+        self._unused = 0
 
     def serve(self) -> None:
         """Never raises: what one client does must not reach the others."""
@@ -147,8 +148,16 @@ class Connection:
         if service.draining.is_set() and self._prepared and not continues:
             self._refuse("stopping", _STOPPING)
             return
+        if not service.queries.take(count, self._client):
+            self._refuse(
+                "queries",
+                f"It answers at most {self._limits.queries} queries for each client, and this "
+                "request would pass that limit. Ask its owner for a higher --max-queries.",
+            )
+            return
         needed = count * service.query_bytes[index]
         if not service.stock.take(needed, self._client):
+            service.queries.give_back(count, self._client)
             wanted, cure = (
                 (f"{count} queries", "Prepare fewer") if count > 1 else ("a query", "Wait")
             )
@@ -158,6 +167,7 @@ class Connection:
             return
         self._reserved += needed
         self._prepared += count
+        self._unused += count
         with self._phase("offline") as offline:
             self._send(Kind.ACCEPT, b"")
             schedule, weights = service.schedules[index], service.weights[index]
@@ -166,6 +176,7 @@ class Connection:
         self._stock[index].extend(stocks)
 
     def _run(self, kernel: _kernels.Session, index: int) -> None:
+        self._unused -= 1
         with self._phase("online") as online:
             online.add(kernel.run(self._stock[index].popleft(), [])[1])
         self._reserved -= self._service.query_bytes[index]
@@ -176,6 +187,7 @@ class Connection:
         self._kernel = None
         self._stock.clear()
         self._service.stock.give_back(self._reserved, self._client)
+        self._service.queries.give_back(self._unused, self._client)
         if self.admitted:
             self._service.sessions.give_back(1, self._client)
             self._log("closed")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ssl
+import sys
 import threading
 from dataclasses import dataclass, field
 
@@ -28,6 +29,8 @@ class Limits:
     phase_timeout: float = PHASE_TIMEOUT
     # The part of the sessions and of the memory that one client may hold.
     client_share: float = 1.0
+    # For each client, over all its connections.
+    queries: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.client_share <= 1:
@@ -57,5 +60,7 @@ class Service:
         self.stock = budget.Budget(
             limits.memory_bytes, max(int(share * limits.memory_bytes), *self.query_bytes)
         )
+        # A query counts from its preparation, and is given back only if it never ran.
+        self.queries = budget.Budget(sys.maxsize, limits.queries)
         self.metrics = Metrics(self.sessions, self.stock)
         self.draining = threading.Event()

@@ -60,7 +60,7 @@ def test_a_placement_is_found_whenever_one_exists(evaluate):
 
 @pytest.mark.parametrize(("count", "buckets"), [(4, 3), (4, 40), (300, 256), (256, 300)])
 def test_a_plan_whose_ids_may_find_no_place_is_refused(count, buckets):
-    with pytest.raises(_kernels.PlanError, match="hash tables are so small"):
+    with pytest.raises(_kernels.PlanError, match=r"hash tables are so small|more ids than"):
         lookup(np.zeros((1000, 1)), [range(count)], buckets).schedule()
 
 

@@ -55,7 +55,7 @@ def test_the_two_forests_of_the_setup_share_no_pad():
     """A shared pad would cancel, and leave the same difference at each level of a tree."""
     (setup,) = transcripts_of([])
     for direction in (setup.to_server, setup.to_client):
-        sums = np.frombuffer(direction[0][-1], np.uint64).reshape(2, 128, 2, 2)
+        sums = np.frombuffer(direction[0][-1], np.uint64, 1024).reshape(2, 128, 2, 2)
         differences = np.bitwise_xor.reduce(sums, axis=(0, 2))
         assert len(np.unique(differences, axis=0)) == 128
 

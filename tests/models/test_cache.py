@@ -2,6 +2,7 @@ from contextlib import contextmanager
 
 import obliq
 import pytest
+from obliq.compiler.settings import Settings
 from obliq.models import cache
 from support import tiny
 
@@ -20,7 +21,7 @@ def compilations(tmp_path, monkeypatch):
             steps.append(description)
             yield steps.append
 
-        folder = cache.CachedModel("model", step, tmp_path / "cache").bundle(tokens, link)
+        folder = cache.CachedModel("model", step, tmp_path / "cache").bundle(tokens, Settings(link))
         return folder, any(text.startswith("Compiling for") for text in steps)
 
     return ask

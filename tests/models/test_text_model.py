@@ -5,6 +5,7 @@ import obliq
 import pytest
 import torch
 import transformers
+from obliq.compiler.settings import Settings
 from obliq.models.calibration import calibration_ids
 from obliq.models.text_model import TextModel
 from obliq.runtime.bundle.contents import Bundle
@@ -43,7 +44,7 @@ def add_stages(folder, *stages):
 
 def private_outputs(folder):
     model = TextModel(str(folder))
-    program = obliq.Program.from_bundle(Bundle([model.compile(8, "lan")], model.vocabulary))
+    program = obliq.Program.from_bundle(Bundle([model.compile(8, Settings())], model.vocabulary))
     return program.run(**program.tokenize(TEXT)).outputs
 
 
@@ -77,7 +78,7 @@ def test_pickled_weights_are_not_read(tmp_path):
 
 def test_a_bucket_beyond_the_model_is_refused(tmp_path):
     with pytest.raises(obliq.InputError, match="at most 32 tokens"):
-        TextModel(str(tiny.save_text_model(tmp_path))).compile(64, "lan")
+        TextModel(str(tiny.save_text_model(tmp_path))).compile(64, Settings())
 
 
 @pytest.mark.parametrize("tokens", [4, 64, 512])

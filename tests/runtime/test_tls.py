@@ -45,7 +45,7 @@ def stranger(tmp_path):
 def records(request, monkeypatch):
     """Both ways in which the kernels encrypt."""
     if request.param == "python":
-        monkeypatch.setattr(_kernels, "with_records", lambda create: (create(), None))
+        monkeypatch.setattr(_kernels, "with_records", lambda create, *_: (create(), None))
 
 
 @pytest.fixture

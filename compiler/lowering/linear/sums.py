@@ -99,7 +99,7 @@ def times_public(context: Context, x: Fixed, factors: Constant) -> Fixed:
     if not factors.exact and sizes.size:
         finest = context.precision + 6 - exponent_above(float(sizes.min()))
         fraction = min(finest, context.precision + 22 - exponent_above(factors.magnitude))
-    integers = factors.integers(fraction)
+    integers = factors.in_plan(fraction)
     common = int(np.bitwise_or.reduce(integers, axis=None))
     if common and not factors.exact:
         zeros = (common & -common).bit_length() - 1

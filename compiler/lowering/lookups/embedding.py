@@ -24,6 +24,7 @@ from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limb
 from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.errors import UnsupportedModelError
+from obliq.ir.graph import Node
 from obliq.plan import instructions as ops
 
 # Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
@@ -35,15 +36,22 @@ _SLOTS = limits.FABLE_SLOTS
 _REPLY_COST = 5
 
 
+def is_hashed(lookup: Node) -> bool:
+    """Whether a node may become a lookup that has hash tables, and so a chance to fail."""
+    rows = lookup.inputs[0].shape[0]
+    compared = rows * math.prod(lookup.inputs[-1].shape)
+    return lookup.op == "lookup" or rows > _SMALL_TABLE or compared > _MAX_SHARED_ID_COMPARISONS
+
+
 @cache
-def bucket_count(ids: int, groups: int, rows: int, columns: int) -> int:
+def bucket_count(ids: int, groups: int, rows: int, columns: int, risk: float) -> int:
     """The cheapest number that fills a ciphertext's slots and fails rarely enough."""
 
     def traffic(buckets: int) -> float:
         return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
 
     for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
-        if groups * failure.distinct_homes(ids, buckets) < failure.OF_A_QUERY:
+        if groups * failure.distinct_homes(ids, buckets) < risk:
             return buckets
     raise TooWideError("there are too many ids for one lookup")
 
@@ -69,7 +77,9 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
         context.assembler.emit([ids.wire], [one_hot], lambda _: form)
         wire = linear_wire(context, one_hot, integers[None])
     else:
-        wire = join_limbs(context, [_fable(context, ids, limb) for limb in limbs(integers)])
+        parts = list(limbs(integers))
+        risk = context.lookup_risk / len(parts)
+        wire = join_limbs(context, [_fable(context, ids, limb, risk) for limb in parts])
     reals = np.ldexp(integers.astype(np.float64), -fraction)
     ball = Ball(np.zeros(shape), float(np.linalg.norm(reals, axis=1).max()))
     bounds = replace(Bounds.between(reals.min(0), reals.max(0), shape), known_ball=ball)
@@ -96,7 +106,9 @@ def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wir
     bits = max(int(table.max()), ~int(table.min())).bit_length() + 1
     weight = context.assembler.add_weight(table, narrow=bits <= WEIGHT_BITS)
     found = Wire(count * columns)
-    operation = shared_layout.operation(count, rows, columns, bits, "aes", weight)
+    operation = shared_layout.operation(
+        count, rows, columns, bits, "aes", weight, context.lookup_risk
+    )
     form = Form(operation, [operation.id_bits + 1])
     context.assembler.emit([ids.wire], [found], lambda _: form)
     return found
@@ -108,14 +120,14 @@ def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:
     return comparisons.as_number(context, comparisons.is_zero(context, distances)).wire
 
 
-def _fable(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
+def _fable(context: Context, ids: Fixed, table: NDArray[np.int64], risk: float) -> Wire:
     (rows, columns), count = table.shape, ids.wire.size
     groups = -(-count // _IDS_PER_GROUP)
     per_group = -(-count // groups)
     padded = groups * per_group
     if padded > count:
         ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
-    buckets = bucket_count(per_group, groups, rows, columns)
+    buckets = bucket_count(per_group, groups, rows, columns, risk)
     found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
     weight = context.assembler.add_weight(table, narrow=True)
     form = Form(ops.Fable(groups, rows, columns, buckets, weight), [ids.bits])

@@ -29,15 +29,16 @@ class KeyLayout:
 
 
 @cache
-def choose_layout(strings: int, keys: int, columns: int) -> KeyLayout:
+def choose_layout(strings: int, keys: int, columns: int, risk: float = 1.0) -> KeyLayout:
     """The one with the least traffic, of those where neither party's hashing fails too often."""
     if keys * columns > MAX_ENTRIES:
         raise UnsupportedModelError(
             f"A KeyedEmbedding's table takes {2 * keys * columns:,} bytes in fixed point, and the "
             f"limit is {2 * MAX_ENTRIES:,}. Use fewer keys or columns."
         )
+    each = min(risk / 2, _FAILURE)
     groups = -(-strings // MAX_STRINGS_PER_GROUP)
-    buckets = _bucket_count(-(-strings // groups), groups)
+    buckets = _bucket_count(-(-strings // groups), each / groups)
     per_slab = limits.KEY_SLAB * (limits.KEY_SLOTS // buckets)
     values = limits.KEY_TAG_SLOTS + columns
     load = keys * min(3, buckets) / buckets
@@ -45,7 +46,7 @@ def choose_layout(strings: int, keys: int, columns: int) -> KeyLayout:
     slabs = math.ceil(max(load / limits.MAX_KEY_CELLS, 1) * values / per_slab)
     while (replies := _REPLY_COST * limits.KEY_SLAB * slabs) < least:
         partitions = slabs * per_slab // values
-        cells = _fewest_cells(keys, buckets, partitions)
+        cells = _fewest_cells(keys, buckets, partitions, each)
         if cells <= limits.MAX_KEY_CELLS and replies + cells < least:
             best, least = KeyLayout(groups, buckets, partitions, cells), replies + cells
         slabs += 1 + slabs // 16
@@ -53,20 +54,20 @@ def choose_layout(strings: int, keys: int, columns: int) -> KeyLayout:
     return best
 
 
-def _bucket_count(strings: int, groups: int) -> int:
+def _bucket_count(strings: int, risk: float) -> int:
     if strings == 1:
         return 1
-    fewest = max(fewest_places(strings, _FAILURE / groups), 3)
+    fewest = max(fewest_places(strings, risk), 3)
     # As many as have the same number of slots each.
     return limits.KEY_SLOTS // (limits.KEY_SLOTS // fewest)
 
 
-def _fewest_cells(keys: int, buckets: int, partitions: int) -> int:
+def _fewest_cells(keys: int, buckets: int, partitions: int, risk: float) -> int:
     """By bisection. More than the most that a query may have, if even those fail."""
     failing, passing = 0, limits.MAX_KEY_CELLS + 1
     while passing - failing > 1:
         cells = (failing + passing) // 2
-        if failure.dependent_keys(keys, buckets, partitions, cells) < _FAILURE:
+        if failure.dependent_keys(keys, buckets, partitions, cells) < risk:
             passing = cells
         else:
             failing = cells

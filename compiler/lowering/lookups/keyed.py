@@ -60,7 +60,7 @@ def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashe
     """Each string's 16-bit row, or zeros. Without a table, whether it is a key."""
     assembler, count = context.assembler, hashes.size // LIMBS
     columns = 0 if table is None else table.shape[1]
-    layout = choose_layout(count, len(keys), columns)
+    layout = choose_layout(count, len(keys), columns, context.lookup_risk)
     groups, buckets, per_group = layout.groups, layout.buckets, -(-count // layout.groups)
     if padding := groups * per_group - count:
         filler = assembler.view(hashes, [padding, LIMBS], [0, 1])

@@ -43,10 +43,16 @@ def id_bits(ids: int, rows: int) -> int:
 
 
 def operation(
-    ids: int, rows: int, columns: int, bits: int, oprf: str, weight: int
+    ids: int,
+    rows: int,
+    columns: int,
+    bits: int,
+    oprf: str,
+    weight: int,
+    risk: float = PLACEMENT_FAILURE,
 ) -> ops.FableShared:
     """Size the lookup in a table of signed entries of `bits` bits."""
-    layout = asdict(_layout(ids, rows, columns, bits))
+    layout = asdict(_layout(ids, rows, columns, bits, risk))
     return ops.FableShared(
         rows, columns, bits, id_bits(ids, rows), OPRFS.index(oprf), weight=weight, **layout
     )
@@ -62,7 +68,7 @@ def positions(ids: int, rows: int, buckets: int) -> int:
 
 
 @cache
-def _layout(ids: int, rows: int, columns: int, bits: int) -> _Layout:
+def _layout(ids: int, rows: int, columns: int, bits: int, risk: float) -> _Layout:
     digits = math.ceil(bits / limits.MAX_DIGIT_BITS)
     record = 1 + columns * digits
     prime_bits = 1 + max(math.ceil(bits / digits), (rows - 1).bit_length(), 16)
@@ -76,7 +82,7 @@ def _layout(ids: int, rows: int, columns: int, bits: int) -> _Layout:
         return groups * pir + swaps * 3 * (1 + columns) * max(bits, prime_bits) / 8
 
     def layouts() -> Iterator[_Layout]:
-        for buckets, width in _tilings(ids, rows):
+        for buckets, width in _tilings(ids, rows, risk):
             needed = positions(ids, rows, buckets)
             for steps in range(1, min(needed, 1024) + 1):
                 yield _Layout(buckets, steps, math.ceil(needed / steps), width)
@@ -84,9 +90,9 @@ def _layout(ids: int, rows: int, columns: int, bits: int) -> _Layout:
     return min(layouts(), key=cost)
 
 
-def _tilings(ids: int, rows: int) -> Iterator[tuple[int, int]]:
+def _tilings(ids: int, rows: int, risk: float) -> Iterator[tuple[int, int]]:
     """Numbers of buckets, each with the width at which its lanes best fill a few plaintexts."""
-    fewest = max(cuckoo.fewest_places(ids, PLACEMENT_FAILURE), min(ids, 3) * rows // _MAX_LOAD)
+    fewest = max(cuckoo.fewest_places(ids, risk), min(ids, 3) * rows // _MAX_LOAD)
     least_groups = math.ceil(3 * fewest / _SLOTS)
     for groups in range(least_groups, least_groups + 3):
         width = _SLOTS // math.ceil(3 * fewest / groups)

@@ -16,7 +16,7 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import TooWideError
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed
+from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
 from obliq.compiler.lowering.nonlinear.comparisons import (
     SPARE_SELECTION_BITS,
     require_between,
@@ -82,6 +82,7 @@ def smooth(
 ) -> Fixed:
     """Evaluate the curve to a few times `tolerance`, and to `tails` where it is straight."""
     low, high = domain
+    require_formats(tails, *(end for end in domain if end % 1))
     points = scan(low, high)
     left, start = tail(curve, points, tails) or (None, low)
     right, stop = tail(curve, points[::-1], tails) or (None, high)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq._kernels import limits
 from obliq.compiler.calibration import exponent_above
+from obliq.compiler.lowering.fixed import require_formats
 from obliq.ir.functions import Reals
 
 Curve = Callable[[Reals], Reals]
@@ -79,6 +80,7 @@ def tail(curve: Curve, points: Reals, tolerance: float) -> tuple[Line, float] | 
 
 def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
     """A table for low <= x <= high. If none is accurate enough, the most accurate one."""
+    require_formats(tolerance)
     points = np.linspace(low, high, _SCAN_POINTS)
     values = curve(points)
     slope = float(np.abs(np.diff(values) / np.diff(points)).max())

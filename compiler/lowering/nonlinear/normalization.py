@@ -11,13 +11,12 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import Fixed
+from obliq.compiler.lowering.fixed import Constant, Fixed
 from obliq.compiler.lowering.linear.matmul import sum_of_squares
 from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
 from obliq.compiler.lowering.linear.products import by_rows
 from obliq.compiler.lowering.linear.sums import (
     add,
-    offset,
     subtract,
     times_integer,
     total,
@@ -65,7 +64,9 @@ def normalize(context: Context, x: Fixed, epsilon: float, center: bool, deviatio
     x = formats.with_fraction(context, x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
     x, gain = _centred(context, x) if center else (x, 1.0)
     squares = sum_of_squares(context, x)
-    energy = offset(context, squares, width * epsilon * gain**2)
+    # Epsilon may have been learned, so the server adds it as a weight.
+    guard = Constant(np.array(width * epsilon * gain**2), public=False)
+    energy = add(context, squares, formats.encode(context, guard, squares.fraction))
 
     # In a flatter row the rounding of x would be a visible part of the result.
     floor = max(flattest / _FLATNESS_MARGIN, 2.0 ** (4 - x.fraction))

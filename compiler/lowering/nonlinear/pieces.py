@@ -36,11 +36,18 @@ def _look_up(context: Context, x: Fixed, spline: Spline, top_bits: int) -> list[
     operand = offset(context, operand, -spline.origin)
     wires = [Wire(x.wire.size) for _ in range(3 if top_bits else 1)]
     coefficients = spline.coefficients.ravel().tolist()
-    operation = ops.Spline(spline.shift, spline.cell_bits, top_bits, spline.degree, coefficients)
+    operation = ops.Spline(
+        spline.shift,
+        spline.cell_bits,
+        top_bits,
+        spline.degree,
+        coefficients,
+        context.assembler.hidden,
+    )
     form = Form(operation, [spline.shift + spline.cell_bits + top_bits])
 
     def wide_enough(ring: int) -> Form:
-        wires[0].ring = max(ring, spline.shift, 2)
+        wires[0].ring = max(ring, spline.shift + 1, 2)
         return form
 
     context.assembler.emit([operand.wire], wires, wide_enough)

@@ -13,7 +13,7 @@ from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed
+from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
 from obliq.compiler.lowering.linear.sums import subtract
 from obliq.compiler.lowering.nonlinear.activations import (
     SEGMENT_RATIO,
@@ -45,7 +45,8 @@ def power(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed
         return relative(context, x, function.evaluate, least, vanishing=True)
     least = 2.0 ** exponent_above(x.stats.smallest / _SMALL_MARGIN)
     if (proved := float(x.bounds.low.min())) > 0:
-        least = max(2.0 ** (exponent_above(proved) - 2), min(least, x.bounds.magnitude * 2.0**-36))
+        reach = 2.0 ** (exponent_above(x.bounds.magnitude) - 36)
+        least = max(2.0 ** (exponent_above(proved) - 2), min(least, reach))
     x = formats.narrow(context, x, step_bits - exponent_above(least))
     if not x.exact and proved <= 0:
         # Closer to 0 the operand's own rounding would show in the result.
@@ -71,6 +72,7 @@ def relative(
     A smaller x gives 0 if the curve is `vanishing`, and else fails a range check. So does a
     negative one, unless the curve is `signed`.
     """
+    require_formats(least)
     low, high = public_range(x)
     top = max(high, -low if signed else 0.0, 2 * least)
     # Inner cuts lie between powers of two, which leaves their tables room for the margins.

@@ -8,7 +8,7 @@ from support.graphs import Compiled, secret
 
 @pytest.mark.parametrize("ids", [1, 4, 32, 128, 256])
 def test_placement_fails_with_probability_below_2_to_the_minus_40(ids):
-    assert failure.distinct_homes(ids, bucket_count(ids, 1, 3000, 768)) < 2.0**-40
+    assert failure.distinct_homes(ids, bucket_count(ids, 1, 3000, 768, 2.0**-40)) < 2.0**-40
 
 
 @pytest.mark.parametrize("count", [1, 2, 32])

@@ -1,0 +1,100 @@
+"""What a plan tells the two parties, in words and in bits."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from obliq.formatting import format_bytes, format_list, printable
+from obliq.plan import Plan, PublicValue, Rounding, make_schedule
+from obliq.plan import instructions as ops
+from obliq.runtime.text import Vocabulary
+
+_MEANINGS: dict[Rounding, str] = {
+    "hidden": "the outputs tell the client nothing about how hidden values were rounded",
+    "fast": "a client that repeats a query can read hidden layers and weights from the rounding. "
+    "Use it only for weights that are public",
+}
+
+
+def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
+    facts = [
+        "the graph: its layers' names, operators and shapes",
+        "each tensor's number format, a coarse bound from the weights and the calibration data",
+        *(
+            f"input {spec.name!r}: {spec.dtype} {tuple(spec.shape)}, "
+            f"within [{spec.low:g}, {spec.high:g}]"
+            for spec in plan.inputs
+        ),
+        *(f"output {spec.name!r}: {spec.dtype} {tuple(spec.shape)}" for spec in plan.outputs),
+        "the number of queries",
+    ]
+    if vocabulary:
+        facts.append("the length bucket of each text")
+    for item in public_values(plan, vocabulary):
+        shown = format_list(item.value) if isinstance(item.value, list) else item.value
+        facts.append(printable(f"{item.name}: {shown}"))
+    if plan.public_values is None:
+        facts.append(
+            "constant indices, exponents and single constants of the model, which this bundle is "
+            "too old to list. Convert the model again to keep them secret or see them here"
+        )
+    return facts
+
+
+def public_values(plan: Plan, vocabulary: Vocabulary | None) -> list[PublicValue]:
+    values = list(plan.public_values or ())
+    if vocabulary:
+        size = format_bytes(len(vocabulary.tokenizer_json.encode()))
+        values.append(PublicValue("tokenizer", f"its whole definition, {size}"))
+        values += [PublicValue("labels", list(vocabulary.labels))] if vocabulary.labels else []
+    return values
+
+
+def revealed_bits(plan: Plan) -> int:
+    """Count what one query opens to the client, the range bit included."""
+    return sum(
+        plan.registers[step.inputs[0]].size * _number(step.attributes["bits"])
+        for step in plan.instructions
+        if step.op == ops.Reveal.name
+    )
+
+
+def unbounded_by(plan: Plan) -> list[str]:
+    """Name the instructions through which a cheating client may learn more than those bits."""
+    steps = zip(plan.instructions, plan.schedule.costs, strict=True)
+    return sorted({step.op for step, cost in steps if not cost.withstands_cheating})
+
+
+def rounding_fact(rounding: Rounding) -> str:
+    return f"Rounding is {rounding}: {_MEANINGS[rounding]}"
+
+
+def cheating_fact(bits: int, exceptions: list[str]) -> str:
+    if exceptions:
+        return (
+            f"A query reveals {bits:,} bits to an honest client. There is no bound for one that "
+            f"cheats: its messages in {' and '.join(exceptions)} are not checked"
+        )
+    return f"A client that cheats learns at most the {bits:,} bits that each query reveals"
+
+
+def other_rounding_fact(plan: Plan) -> str:
+    """Estimate from the same instructions. The range checks would differ too."""
+    other = "fast" if plan.rounding == "hidden" else "hidden"
+    rounders = (ops.Truncate.name, ops.Rescale.name, ops.Spline.name)
+    steps = [
+        replace(step, attributes={**step.attributes, "hidden": int(other == "hidden")})
+        if step.op in rounders
+        else step
+        for step in plan.instructions
+    ]
+    schedule = make_schedule(plan.registers, steps, plan.link)
+    return (
+        f"With --rounding {other} a query would move about {format_bytes(schedule.offline.bytes)} "
+        f"offline and {format_bytes(schedule.online.bytes)} online, in {schedule.online.rounds} "
+        f"rounds in place of {plan.schedule.online.rounds}"
+    )
+
+
+def _number(attribute: int | list[int]) -> int:
+    return attribute[0] if isinstance(attribute, list) else attribute

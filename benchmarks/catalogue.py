@@ -16,6 +16,13 @@ BATCHES = (("mlp", 64), ("mlp", 640), ("encoder", 1), ("encoder", 10))
 
 # Arguments of `obliq`, by the heading of their table.
 COMMANDS = {
+    "Hidden rounding": (
+        "bench encoder --rounding fast",
+        "bench encoder --rounding hidden",
+        "demo sentiment --rounding fast",
+        "demo sentiment --rounding hidden",
+        "demo sentiment --rounding hidden --link wan",
+    ),
     "The demo on other links and OTs": (
         "demo sentiment --emulate lan",
         "demo sentiment --link wan --emulate wan",

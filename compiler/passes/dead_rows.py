@@ -44,7 +44,7 @@ def drop_dead_rows(graph: Graph) -> Graph:
             shape[rows.axis] = len(rows.indices)
         new[node] = b.like(replace(node, shape=tuple(shape)), inputs) if inputs else node
     outputs = tuple(replace(output, node=new[output.node]) for output in graph.outputs)
-    return Graph(graph.inputs, outputs)
+    return replace(graph, outputs=outputs)
 
 
 def _rows_to_compute(graph: Graph, nodes: list[Node]) -> dict[Node, _Rows | None]:

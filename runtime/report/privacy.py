@@ -14,6 +14,8 @@ _MEANINGS: dict[Rounding, str] = {
     "fast": "a client that repeats a query can read hidden layers and weights from the rounding. "
     "Use it only for weights that are public",
 }
+# A key that has lost this many bits is still out of reach.
+_HARMLESS_BITS = 48
 
 
 def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
@@ -69,13 +71,26 @@ def rounding_fact(rounding: Rounding) -> str:
     return f"Rounding is {rounding}: {_MEANINGS[rounding]}"
 
 
-def cheating_fact(bits: int, exceptions: list[str]) -> str:
+def exposes_keys(plan: Plan) -> bool:
+    """Whether a query reveals enough bits to weaken a key of the server that a cheater can reach."""
+    two_way = (ops.Matmul.name, ops.Squares.name)
+    has_keys = plan.link == "wan" or any(step.op in two_way for step in plan.instructions)
+    return has_keys and revealed_bits(plan) > _HARMLESS_BITS
+
+
+def cheating_fact(bits: int, exceptions: list[str], exposes_keys: bool) -> str:
     if exceptions:
         return (
             f"A query reveals {bits:,} bits to an honest client. There is no bound for one that "
             f"cheats: its messages in {' and '.join(exceptions)} are not checked"
         )
-    return f"A client that cheats learns at most the {bits:,} bits that each query reveals"
+    fact = f"A client that cheats learns at most the {bits:,} bits that each query reveals"
+    if exposes_keys:
+        return (
+            f"{fact}, unless it spends them on a key that masks hidden values of the same query. "
+            "outputs= and labels_only= leave it too few for that"
+        )
+    return fact
 
 
 def other_rounding_fact(plan: Plan) -> str:

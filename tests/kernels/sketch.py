@@ -1,10 +1,12 @@
 """Plans written by hand, together with their weights and inputs."""
 
 import numpy as np
+import pytest
 from obliq import _kernels
 from obliq.compiler.lowering.lookups import shared_layout
 
 HOLDERS = ("both", "client", "server")
+ROUNDINGS = pytest.mark.parametrize("hidden", [0, 1], ids=["fast", "hidden"])
 
 
 def signed(values, bits):
@@ -103,8 +105,10 @@ def quick_instructions(data, weights, size=64):
     x = s.value(data(size), 40, server_share=weights(size))
     ids = s.value(np.abs(data(4)) % 100, 32, "client")
 
-    x = s.emit("rescale", [s.emit("scale", [x], wide, values=[16])], (size, 40), shift=3, bits=20)
-    x = s.emit("truncate", [x], wide, shift=1)
+    x = s.emit("scale", [x], wide, values=[64])
+    for hidden in (0, 1):
+        x = s.emit("rescale", [x], (size, 40), shift=2, bits=20, hidden=hidden)
+        x = s.emit("truncate", [x], wide, shift=1, hidden=hidden)
     y = s.emit("sub", [x, s.emit("constant", [], wide, values=[3], client=0)], wide)
     sign, zero = s.emit("negative", [x], bit, bits=12), s.emit("is_zero", [y], bit, bits=12)
     either = s.emit("flute", [sign, zero], bit, table=[0, 1, 1, 1])

@@ -93,6 +93,8 @@ CURVE = {"shift": 4, "cell_bits": 4, "top_bits": 4, "degree": 2, "coefficients":
 TABLE = {"shift": 0, "cell_bits": 8, "top_bits": 0, "degree": 0, "coefficients": [0] * 256}
 STEPS = {
     "rescale": lambda s, x, _: s.emit("rescale", [x], WORD, shift=4, bits=20),
+    "hidden truncate": lambda s, x, _: s.emit("truncate", [x], WORD, shift=8, hidden=1),
+    "hidden spline": lambda s, x, _: s.emit("spline", [x], WORD, BIT, BIT, **CURVE, hidden=1),
     "negative": lambda s, x, _: s.emit("negative", [x], BIT, bits=17),
     "is_zero": lambda s, x, _: s.emit("is_zero", [x], BIT, bits=17),
     # With an index of 8 bits, the sum or XOR of two payload bytes is the opened index.

@@ -135,3 +135,12 @@ def test_squares(evaluate, rows, inner, ring, holder):
     values[:, 0] = np.arange(rows)
     s.reveal(s.emit("squares", [s.value(values, ring, holder)], (rows, ring), inner=inner))
     assert_array_equal(evaluate(s)[0], signed((values * values).sum(1), ring))
+
+
+def test_a_long_product_of_extreme_weights_in_the_smallest_ring(parties):
+    """There the rounding of the encoding has a mean, which adds up over weights of one sign."""
+    inner, s = 900_001, Sketch()
+    weight = s.weight(np.full(inner * 16, 32767))
+    shape = {"batch": 1, "rows": 1, "inner": inner, "columns": 16}
+    s.reveal(s.emit("linear", [s.value(np.ones(inner), 1)], (16, 1), weight=weight, **shape))
+    assert (parties.query(s)[0] != 0).all()

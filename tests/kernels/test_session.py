@@ -1,5 +1,6 @@
 """Broken peers, and misuse of a session."""
 
+import multiprocessing
 import os
 import socket
 import threading
@@ -182,3 +183,20 @@ def test_only_the_server_takes_a_model_and_only_of_that_plan(schedule, model):
 def test_setup_comes_first(schedule):
     with Parties() as parties, pytest.raises(_kernels.PlanError, match="not been set up"):
         parties.client.prepare(schedule, None)
+
+
+def test_a_stock_is_refused_in_a_forked_process(parties):
+    s = Sketch()
+    s.reveal(s.emit("negative", [s.value([-5])], (1, 1), bits=8))
+    schedule = s.schedule()
+    stocks = parties.prepare(schedule, _kernels.EncodedWeights(schedule, s.weights))
+
+    def work():
+        with pytest.raises(_kernels.ForkError):
+            parties.client.run(stocks[0], s.inputs)
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert parties.run(schedule, stocks, s.inputs)[0] != 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import _kernels
 
-from .sketch import HOLDERS, Sketch, draw, edges, signed
+from .sketch import HOLDERS, ROUNDINGS, Sketch, draw, edges, signed
 from .test_privacy import assert_uniform, recurring_pieces, transcripts_of
 from .test_traffic import assert_declared
 
@@ -23,7 +23,7 @@ def test_flute_reads_every_entry(evaluate, index_bits, outputs):
     assert_array_equal(np.array(evaluate(s)) & 1, expected)
 
 
-def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, **sharing):
+def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hidden=0, **sharing):
     """The result is that of the value's own cell or, value and flags alike, of the one below."""
     s, size = Sketch(len(values)), len(values)
     pieces = draw(s.rng, 64, (degree + 1, 2**cell_bits))
@@ -36,6 +36,7 @@ def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, **s
         top_bits=top_bits,
         degree=degree,
         coefficients=pieces.ravel().tolist(),
+        hidden=hidden,
     )
     actual = evaluate(s.reveal(*np.atleast_1d(results).tolist()))
 
@@ -58,13 +59,15 @@ def test_rotl_reads_every_entry(evaluate, cell_bits):
 
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("degree", range(4))
-def test_spline_at_the_edges(evaluate, degree, holder):
-    check_spline(evaluate, np.repeat(edges(18), 8), 7, 5, 6, degree, 37, holder=holder)
+@ROUNDINGS
+def test_spline_at_the_edges(evaluate, degree, holder, hidden):
+    check_spline(evaluate, np.repeat(edges(18), 8), 7, 5, 6, degree, 37, hidden, holder=holder)
 
 
-def test_spline_for_every_pair_of_shares(parties):
+@ROUNDINGS
+def test_spline_for_every_pair_of_shares(parties, hidden):
     values, shares = (grid.ravel() for grid in np.indices((128, 128)))
-    check_spline(parties.query, values, 2, 3, 2, 2, 16, server_share=shares)
+    check_spline(parties.query, values, 2, 3, 2, 2, 16, hidden, server_share=shares)
 
 
 @settings(max_examples=40)
@@ -77,9 +80,10 @@ def test_spline_for_every_pair_of_shares(parties):
 )
 def test_spline_in_any_format(evaluate, data, shift, cell_bits, top_bits, size):
     degree = data.draw(st.integers(0, 3 if shift else 0))
-    ring = data.draw(st.integers(max(shift, 2), 64))
+    hidden = data.draw(st.integers(0, 1))
+    ring = data.draw(st.integers(max(shift + hidden, 2), 64))
     values = draw(np.random.default_rng(size), shift + cell_bits + min(top_bits, 2), size)
-    check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring)
+    check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hidden)
 
 
 def read_tables(bits, rings, size):

@@ -290,3 +290,19 @@ def test_a_thousand_queries_do_not_grow_the_server(mlp_bundle, tmp_path):
             x = tiny.rows(seed=seed)
             assert tiny.is_right(session.run(x).outputs["y"], x)
         assert server.resident_bytes() < 1.05 * settled
+
+
+def test_a_client_has_a_budget_of_queries_over_all_its_connections(mlp_program):
+    with serving(mlp_program, queries=3) as server:
+        assert query(server.address)
+        with obliq.connect(server.address) as session:
+            session.prepare(2)
+            with pytest.raises(obliq.PeerError, match="at most 3 queries"):
+                query(server.address)
+        # What was prepared and never run is given back.
+        wait_until(server.is_empty)
+        assert query(server.address) and query(server.address)
+        with pytest.raises(obliq.PeerError, match="--max-queries"):
+            query(server.address)
+        registry = server.service.metrics.registry
+        assert registry.get_sample_value("obliq_refusals_total", {"reason": "queries"}) == 2

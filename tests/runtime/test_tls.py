@@ -6,12 +6,12 @@ import obliq
 import pytest
 import trustme
 from obliq import _kernels
-from obliq.runtime.network import tls
+from obliq.runtime.network import tls, tunnel
 from obliq.runtime.network.address import Address
 from obliq.runtime.server.listener import check_exposure
 from support import tiny
 from support.relay import Relay, cut, inside
-from support.servers import dial, serving, wait_until
+from support.servers import dial, serving, serving_process, wait_until
 
 PAST = datetime.datetime(2001, 1, 1, tzinfo=datetime.UTC)
 
@@ -171,3 +171,39 @@ def test_unusable_files_are_named(authority, stranger, tmp_path):
         tls.server_context(authority.issue()[0], stranger.issue()[1], None)
     with pytest.raises(obliq.InputError, match="--cert and --key"):
         tls.server_context(None, None, authority.pem)
+
+
+def test_each_certificate_has_a_budget_of_its_own(mlp_program, authority, still_serves):
+    context = tls.server_context(*authority.issue(), authority.pem)
+    with serving(mlp_program, context, queries=1) as server:
+        for name in ("first", "second"):
+            cert, key = authority.issue(name)
+            still_serves(server.address, ca=authority.pem, cert=cert, key=key)
+        with pytest.raises(obliq.PeerError, match="--max-queries"):
+            still_serves(server.address, ca=authority.pem, cert=cert, key=key)
+
+
+def test_a_long_session_renews_its_keys(secure, authority, monkeypatch, still_serves):
+    def sent():
+        with Relay(secure.address) as relay:
+            still_serves(relay.address, ca=authority.pem)
+        return len(relay.to_server)
+
+    usual = sent()
+    monkeypatch.setattr(tunnel, "RECORDS_PER_KEY", 4)
+    # Each KeyUpdate is a record of 27 bytes.
+    assert sent() >= usual + 3 * 27
+
+
+def test_only_the_ciphers_of_openssls_settings_serve(mlp_bundle, authority, tmp_path, monkeypatch):
+    settings = tmp_path / "openssl.cnf"
+    settings.write_text(
+        "openssl_conf = all\n[all]\nssl_conf = tls\n[tls]\nsystem_default = rules\n"
+        "[rules]\nCiphersuites = TLS_AES_256_GCM_SHA384\n"
+    )
+    monkeypatch.setenv("OPENSSL_CONF", str(settings))
+    cert, key = authority.issue()
+    with serving_process(mlp_bundle, tmp_path / "log", "--cert", cert, "--key", key) as server:
+        context = ssl.create_default_context(cafile=authority.pem)
+        with context.wrap_socket(dial(server.address), server_hostname="127.0.0.1") as connection:
+            assert connection.cipher()[0] == "TLS_AES_256_GCM_SHA384"

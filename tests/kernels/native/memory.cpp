@@ -100,7 +100,7 @@ TEST_CASE("reads, writes and marks match the simulator") {
     const size_t copy = s.emit("refresh", {arrays}, {{6 * length, 50}, {4, 64}}, sizes);
     s.show("read", {copy, indices, copy + 1}, {{12, 50}}, sizes);
     s.show("write", {arrays, indices, s.shared(12)}, {{6 * length, 64}}, sizes);
-    s.show("mark", {indices}, {{4 * length, 1}}, sizes);
+    s.show("mark", {indices}, {{4 * length, 1}}, {{"length", sizes.at("length")}});
     s.check();
   }
 }

@@ -6,6 +6,7 @@
 #include "primitives/buckets.h"
 #include "primitives/ggm.h"
 #include "primitives/matrix.h"
+#include "primitives/secret_placement.h"
 #include "rlwe/modular.h"
 #include "rlwe/ring.h"
 #include "simd/packing.h"
@@ -348,6 +349,30 @@ TEST_CASE("ids are placed exactly when Hall's condition holds") {
     if (!served) continue;
     REQUIRE(std::ranges::is_permutation(*served, wanted));
     for (size_t i = 0; i < kCount; ++i) REQUIRE((homes[(*served)[i]] >> i & 1) == 1);
+  }
+  CHECK(outcomes.size() == 2);
+}
+
+TEST_CASE("the placement in fixed time succeeds exactly when the plain one does") {
+  constexpr size_t kRows = 24;
+  constexpr u32 kCount = 8;
+  const Buckets buckets(kRows, kCount);
+  std::set<bool> outcomes;
+  for (size_t trial = 0; trial < 2000; ++trial) {
+    std::vector<size_t> rows;
+    std::vector<Block> keys;
+    std::vector<Homes> homes;
+    for (const u32 drawn : random_values<u32>(1 + trial % 12, trial)) {
+      keys.push_back(Block{rows.emplace_back(drawn % kRows), 0});
+      homes.push_back(buckets.homes_of(rows.back()));
+    }
+    const auto [places, complete] = place_secretly(keys, homes, kCount);
+    REQUIRE(complete == buckets.place(rows).has_value());
+    outcomes.insert(complete);
+    for (size_t i = 0; complete && i < rows.size(); ++i) {
+      REQUIRE(std::ranges::count(homes[i], places[i]) == 1);
+      for (size_t j = 0; j < i; ++j) REQUIRE((places[i] == places[j]) == (rows[i] == rows[j]));
+    }
   }
   CHECK(outcomes.size() == 2);
 }

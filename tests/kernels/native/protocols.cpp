@@ -198,6 +198,7 @@ TEST_CASE("local instructions and rescaling") {
   s.show("one_hot", {s.input(9, 3)}, {{45, 8}}, {{"classes", {5}}});
   const size_t multiple = s.emit("scale", {x}, {{kSize, 64}}, {{"values", {64}}});
   s.show("truncate", {multiple}, {kWord}, {{"shift", {6}}});
+  s.show("truncate", {multiple}, {kWord}, {{"shift", {6}}, {"hidden", {1}}});
   const size_t small = s.emit("weight", {}, {kWord}, {{"index", s.weight(kSize)}});
   s.show("rescale", {small}, {{kSize, 64}}, {{"shift", {0}}, {"bits", {18}}});
   for (const i64 bits : {6, 7}) {
@@ -231,12 +232,15 @@ TEST_CASE("comparisons and tables") {
     pieces[cell] = 64 * cell * cell;
     pieces[128 + cell] = 16 * cell;
   }
-  s.show("spline", {x}, {{kSize, 10}},
-         {{"shift", {3}},
-          {"cell_bits", {7}},
-          {"top_bits", {0}},
-          {"degree", {2}},
-          {"coefficients", pieces}});
+  for (const i64 hidden : {0, 1}) {
+    s.show("spline", {x}, {{kSize, 10}},
+           {{"shift", {3}},
+            {"cell_bits", {7}},
+            {"top_bits", {0}},
+            {"degree", {2}},
+            {"coefficients", pieces},
+            {"hidden", {hidden}}});
+  }
   s.check();
 }
 

@@ -121,7 +121,7 @@ TEST_CASE("psi gives two parties shares of a key's row, and no match for another
   strings.resize(2 * kKeyLimbs, 5);
   const std::map<std::string, std::vector<i64>> sizes{
       {"keys", {0}},   {"table", {1}},   {"count", {100}},     {"columns", {1}},
-      {"groups", {2}}, {"buckets", {1}}, {"partitions", {20}}, {"cells", {16}}};
+      {"groups", {2}}, {"buckets", {1}}, {"partitions", {20}}, {"cells", {40}}};
   const auto schedule = std::make_shared<const Schedule>(
       std::vector<Register>{{strings.size(), 16}, {2, 64}, {2, 1}, {2, 16}},
       std::vector<Statement>{{"input", {}, {0}, {{"position", {0}}}},

@@ -498,13 +498,14 @@ TEST_CASE("a coefficient outside its modulus is refused") {
                   LinkError);
 }
 
-TEST_CASE("no key is made for a modulus beyond the standard's limit") {
+TEST_CASE("no key is made for a modulus beyond the limit") {
   rlwe::Moduli moduli = full_layout(1, 1).moduli;
   moduli.primes.resize(8, moduli.primes.front());
   CHECK_THROWS_AS(rlwe::secret_key(moduli), PlanError);
 }
 
-TEST_CASE("every ring gets moduli within the 128-bit limits of the standard") {
+TEST_CASE("every ring gets moduli within the 128-bit limits of the guidelines") {
+  const std::map<size_t, double> limits{{2048, 53}, {4096, 106}, {8192, 214}};
   for (unsigned ring = 1; ring <= MatrixPacking::kMaxRing; ++ring) {
     for (const size_t inner : {1, 64, 3072, 1 << 16}) {
       for (const unsigned weight_bits : {16U, ring}) {
@@ -512,7 +513,7 @@ TEST_CASE("every ring gets moduli within the 128-bit limits of the standard") {
         const rlwe::Moduli& moduli = packing.layout().moduli;
         double bits = 0;
         for (const u32 prime : moduli.primes) bits += std::log2(prime);
-        REQUIRE(bits <= seal::CoeffModulus::MaxBitCount(moduli.degree));
+        REQUIRE(bits <= limits.at(moduli.degree));
         REQUIRE(moduli.kept < moduli.primes.size());  // the noise is added in the switch
       }
     }

@@ -51,3 +51,13 @@ def test_a_small_column_stays_precise_beside_a_large_one():
     ids = np.arange(50)
     model = Compiled(lambda b, x: b.slice(b.gather(secret(b, table), x), 1, 1, 1), [ids])
     np.testing.assert_allclose(model.run(ids), table[:, 1:], atol=2e-4)
+
+
+def test_many_lookups_share_one_chance_to_fail():
+    tables = np.random.default_rng(0).normal(size=(24, 3000, 4))
+
+    def lookups(b, x):
+        return b.concat([b.gather(secret(b, table), x) for table in tables], 1)
+
+    schedule = Compiled(lookups, [np.arange(32)]).plan.schedule
+    assert 0 < schedule.failure <= 2.0**-40

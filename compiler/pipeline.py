@@ -24,7 +24,6 @@ _PRECISIONS: dict[Link, list[tuple[int, int]]] = {
     "wan": [(10, 0), (12, 2), (12, 0), (15, 0), (19, 0)],
 }
 # Errors are measured against each output's largest magnitude.
-_GOAL = 0.005
 _UNUSABLE = 0.05
 _MEASURED_SAMPLES = 64
 _FEW_SAMPLES = 8
@@ -54,7 +53,8 @@ def compile_graph(
     attempts: list[_Attempt] = []
     # A few samples miss the inputs on which a deep model errs most. Where bytes are cheap, a margin
     # makes up for that.
-    goal = _GOAL / 2 if link == "lan" and len(samples) < _FEW_SAMPLES else _GOAL
+    tolerance = settings.tolerance
+    goal = tolerance / 2 if link == "lan" and len(samples) < _FEW_SAMPLES else tolerance
     for precision, table_slack in _PRECISIONS[link]:
         report(f"Choosing formats and tables for {precision} bits of precision")
         try:
@@ -68,7 +68,9 @@ def compile_graph(
         if attempts[-1].worst <= goal:
             return attempts[-1].variant
     # No attempt met the goal. Judge by the common error, so that a flipped tie buys no more bits.
-    best = min(attempts, key=lambda attempt: (max(attempt.common, _GOAL), round(attempt.worst, 3)))
+    best = min(
+        attempts, key=lambda attempt: (max(attempt.common, tolerance), round(attempt.worst, 3))
+    )
     if best.common > _UNUSABLE:
         raise UnsupportedModelError(
             "In 64-bit fixed point the model does not follow its float version on the calibration "

@@ -30,7 +30,8 @@ SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 BUCKETS = (16, 32, 64, 128, 256)
 _MAX_SIMILARITY_COLUMNS = 12
-_TOLERANCE = 0.005
+# Both models meet this at the cheapest precision, which is enough for a label or a similarity.
+_TOLERANCE = 0.02
 
 app = typer.Typer(no_args_is_help=True, help="Try a pretrained model on your own text.")
 

@@ -72,7 +72,7 @@ def rounding_fact(rounding: Rounding) -> str:
 
 
 def exposes_keys(plan: Plan) -> bool:
-    """Whether a query reveals enough bits to weaken a key of the server that a cheater can reach."""
+    """Whether a query reveals enough bits to weaken a key that a cheater can reach."""
     two_way = (ops.Matmul.name, ops.Squares.name)
     has_keys = plan.link == "wan" or any(step.op in two_way for step in plan.instructions)
     return has_keys and revealed_bits(plan) > _HARMLESS_BITS

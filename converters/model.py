@@ -33,15 +33,18 @@ def convert(
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     has_literals: bool = False,
+    outputs: Sequence[str] | None = None,
 ) -> Graph:
     """`shapes` fixes the inputs' dynamic axes. An open first axis defaults to 1.
 
     `has_literals` says that obliq has exported the model itself, so that no Constant is a weight.
+    `outputs` names those to keep.
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
+    wanted = _wanted_outputs(model, outputs)
     scope = Scope(_opsets(model), has_literals)
     inputs = []
     for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
@@ -52,26 +55,35 @@ def convert(
             element = info.type.tensor_type.elem_type
             inputs.append(Builder(origin).input(info.name, shape, _dtype(element)))
             scope.define(info.name, inputs[-1], element)
-    scope.convert_graph(model.graph)
-    outputs = []
-    for info in model.graph.output:
+    scope.convert_graph(model.graph, wanted)
+    results = []
+    for info in wanted:
         with scope.reporting(Origin(info.name, "Output"), []):
-            outputs += _outputs(scope, info)
+            results += _outputs(scope, info)
     if scope.faults:
         raise UnsupportedModelError(
             "The model cannot be compiled:\n"
             + "\n".join(f"  {fault}" for fault in scope.faults)
             + "\nThe supported operators are listed in docs/reference/operators.md."
         )
-    if not inputs or not outputs:
+    if not inputs or not results:
         raise UnsupportedModelError("The model needs at least one input and one output.")
-    return Graph(tuple(inputs), tuple(outputs), tuple(scope.disclosures))
+    return Graph(tuple(inputs), tuple(results), tuple(scope.disclosures))
 
 
 def client_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """The graph's inputs, less the initializers that older exporters list among them."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [info for info in model.graph.input if info.name not in weights]
+
+
+def _wanted_outputs(
+    model: onnx.ModelProto, wanted: Sequence[str] | None
+) -> list[onnx.ValueInfoProto]:
+    names = [info.name for info in model.graph.output]
+    if unknown := [name for name in wanted or () if name not in names]:
+        raise InputError(f"outputs names {unknown}, but the model's outputs are {names}.")
+    return [info for info in model.graph.output if info.name in (wanted or names)]
 
 
 def _opsets(model: onnx.ModelProto) -> dict[str, int]:

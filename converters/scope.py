@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
 from obliq.converters.algebra import wrapped
+from obliq.converters.liveness import live_nodes
 from obliq.converters.registry import RULES, Operator, Outputs, Value
 from obliq.converters.tensors import read_tensor
 from obliq.ir.builder import Builder, GraphError, is_constant, value_of
@@ -70,7 +71,8 @@ class Scope:
             self.faults[f"{origin.name} ({origin.op}): {reason}"] = None
             self._values.update(dict.fromkeys(outputs))
 
-    def convert_graph(self, graph: onnx.GraphProto) -> None:
+    def convert_graph(self, graph: onnx.GraphProto, outputs: Sequence[onnx.ValueInfoProto]) -> None:
+        """Nodes that feed none of `outputs` are left out, and so disclose nothing."""
         for tensor in graph.initializer:
             origin = Origin(tensor.name, "Initializer")
             with self.reporting(origin, [tensor.name]):
@@ -79,7 +81,7 @@ class Scope:
                 )
                 self.define(tensor.name, weight, tensor.data_type)
         declared = {info.name: info.type.tensor_type for info in graph.value_info}
-        for proto in graph.node:
+        for proto in live_nodes(graph, (info.name for info in outputs)):
             origin = _origin(proto)
             with self.reporting(origin, proto.output):
                 self._convert_node(Builder(origin), proto)
@@ -157,7 +159,7 @@ class Scope:
         inner._values = self._values.new_child()
         for info, value in zip(graph.input, inputs, strict=True):
             inner.define(info.name, value, info.type.tensor_type.elem_type)
-        inner.convert_graph(graph)
+        inner.convert_graph(graph, graph.output)
         return [inner.look_up(info.name)[0] for info in graph.output]
 
     def _fold(self, b: Builder, op: Operator) -> Outputs:

@@ -17,7 +17,7 @@ from obliq.errors import DisclosureWarning, InputError, UnsupportedModelError
 from obliq.formatting import format_list, printable
 from obliq.frontend.agreement import is_rowwise, measured_errors
 from obliq.frontend.ranges import Ranges, all_ranges, finite_ranges
-from obliq.frontend.revealed import revealed_graph
+from obliq.frontend.revealed import labelled_graph
 from obliq.frontend.samples import (
     Shapes,
     finite_arrays,
@@ -67,8 +67,10 @@ def compile_source(
     def compile_for(wanted: Shapes, samples: list[Arrays]) -> Program:
         report("Converting the model")
         example = fitted(samples[0], wanted)[0] if samples else None
-        graph = convert(model.to_onnx(example), wanted, has_literals=model.has_literals)
-        graph = revealed_graph(graph, settings)
+        graph = convert(
+            model.to_onnx(example), wanted, has_literals=model.has_literals, outputs=outputs
+        )
+        graph = labelled_graph(graph) if labels_only else graph
         _warn_of_disclosures(graph, model.has_literals)
         pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, wanted)]
         if pieces and key_inputs(graph):

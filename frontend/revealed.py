@@ -13,16 +13,12 @@ from obliq.ir.graph import Graph, Origin, Output, Shape
 from obliq.plan.encoding import Arrays
 
 
-def revealed_graph(graph: Graph, settings: Settings) -> Graph:
-    names = [output.name for output in graph.outputs]
-    if unknown := [name for name in settings.outputs or () if name not in names]:
-        raise InputError(f"outputs names {unknown}, but the model's outputs are {names}.")
-    kept = [output for output in graph.outputs if output.name in (settings.outputs or names)]
-    return replace(graph, outputs=tuple(map(_label, kept) if settings.labels_only else kept))
+def labelled_graph(graph: Graph) -> Graph:
+    return replace(graph, outputs=tuple(map(_label, graph.outputs)))
 
 
 def revealed_arrays(outputs: Arrays, settings: Settings) -> Arrays:
-    """Do the same to the float model's outputs."""
+    """Cut the float model's outputs as the graph's were cut."""
     return {
         name: y.argmax(-1) if settings.labels_only and _has_scores(y.dtype.name, y.shape) else y
         for name, y in outputs.items()

@@ -125,7 +125,13 @@ def serve_bundle(
             log("metrics", address=str(resources.enter_context(probes)))
         bound = Address(address.host, listener.getsockname()[1])
         plan = fingerprint(service.offer)
-        log("listening", address=str(bound), tls=context is not None, fingerprint=plan)
+        log(
+            "listening",
+            address=str(bound),
+            tls=context is not None,
+            fingerprint=plan,
+            rounding=service.rounding,
+        )
         print(f"listening on {bound}", flush=True)
         server.serve()
 

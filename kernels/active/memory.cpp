@@ -296,12 +296,14 @@ void MemoryParty::run_phase(size_t limit, Phase phase) {
 }
 
 void MemoryParty::setup() {
+  owner_.require();
   const std::lock_guard lock(busy_);
   run_phase(size_t{1} << 13,
             [&] { authenticator_ = std::make_unique<Authenticator>(flight_, role_); });
 }
 
 std::vector<u64> MemoryParty::run(const Accesses& accesses) {
+  owner_.require();
   const std::lock_guard lock(busy_);
   validate(accesses);
   const std::unique_ptr<Authenticator> authenticator = std::move(authenticator_);

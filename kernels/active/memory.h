@@ -11,6 +11,7 @@
 #pragma once
 
 #include "active/authenticator.h"
+#include "base/process.h"
 
 namespace obliq::active {
 
@@ -46,6 +47,7 @@ class MemoryParty {
   transport::Channel channel_;
   Flight flight_;
   Role role_;
+  OwningProcess owner_;
   std::mutex busy_;
   std::unique_ptr<Authenticator> authenticator_;
 };

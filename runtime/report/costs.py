@@ -72,7 +72,6 @@ class Report:
     # Of one query. It bounds what a cheating client learns, unless `unbounded_by` names a reason.
     revealed_bits: int
     unbounded_by: list[str]
-    exposes_keys: bool
     fingerprint: str
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
@@ -89,9 +88,7 @@ class Report:
             for name, value in self.error.items()
         ]
         facts.append(privacy.rounding_fact(self.rounding))
-        facts.append(
-            privacy.cheating_fact(self.revealed_bits, self.unbounded_by, self.exposes_keys)
-        )
+        facts.append(privacy.cheating_fact(self.revealed_bits, self.unbounded_by))
         if self.tokens:
             buckets = ", ".join(map(str, self.buckets))
             facts.append(f"Costs are for {self.tokens} tokens. Length buckets: {buckets}")
@@ -131,9 +128,9 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         public=privacy.public_facts(plan, bundle.vocabulary),
         public_values=privacy.public_values(plan, bundle.vocabulary),
         rounding=plan.rounding,
-        revealed_bits=privacy.revealed_bits(plan),
-        unbounded_by=privacy.unbounded_by(plan),
-        exposes_keys=privacy.exposes_keys(plan),
+        # The client chooses among the plans.
+        revealed_bits=max(map(privacy.revealed_bits, bundle.plans)),
+        unbounded_by=sorted({op for each in bundle.plans for op in privacy.unbounded_by(each)}),
         fingerprint=fingerprint(bundle.public),
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,

@@ -10,12 +10,10 @@ from obliq.plan import instructions as ops
 from obliq.runtime.text import Vocabulary
 
 _MEANINGS: dict[Rounding, str] = {
-    "hidden": "the outputs tell the client nothing about how hidden values were rounded",
+    "hidden": "the client's shares tell it nothing about how hidden values were rounded",
     "fast": "a client that repeats a query can read hidden layers and weights from the rounding. "
     "Use it only for weights that are public",
 }
-# A key that has lost this many bits is still out of reach.
-_HARMLESS_BITS = 48
 
 
 def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
@@ -71,26 +69,16 @@ def rounding_fact(rounding: Rounding) -> str:
     return f"Rounding is {rounding}: {_MEANINGS[rounding]}"
 
 
-def exposes_keys(plan: Plan) -> bool:
-    """Whether a query reveals enough bits to weaken a key that a cheater can reach."""
-    two_way = (ops.Matmul.name, ops.Squares.name)
-    has_keys = plan.link == "wan" or any(step.op in two_way for step in plan.instructions)
-    return has_keys and revealed_bits(plan) > _HARMLESS_BITS
-
-
-def cheating_fact(bits: int, exceptions: list[str], exposes_keys: bool) -> str:
+def cheating_fact(bits: int, exceptions: list[str]) -> str:
     if exceptions:
         return (
             f"A query reveals {bits:,} bits to an honest client. There is no bound for one that "
             f"cheats: its messages in {' and '.join(exceptions)} are not checked"
         )
-    fact = f"A client that cheats learns at most the {bits:,} bits that each query reveals"
-    if exposes_keys:
-        return (
-            f"{fact}, unless it spends them on a key that masks hidden values of the same query. "
-            "outputs= and labels_only= leave it too few for that"
-        )
-    return fact
+    return (
+        f"A client that cheats learns at most the {bits:,} bits that each query reveals. It may "
+        "spend them on a key of the server, and a key that falls opens all that it masks"
+    )
 
 
 def other_rounding_fact(plan: Plan) -> str:

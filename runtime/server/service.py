@@ -49,6 +49,7 @@ class Service:
                 f"is {format_bytes(limits.memory_bytes)}. Raise --max-memory."
             )
         self.offer = bundle.public
+        self.rounding = bundle.plans[0].rounding
         self.schedules = [plan.schedule for plan in bundle.plans]
         self.weights = [variant.encoded_weights for variant in bundle.variants]
         self.context = context

@@ -72,8 +72,11 @@ def test_a_plan_with_unchecked_messages_says_that_it_has_no_bound():
     assert "learns at most" in str(obliq.compile(TWO_HEADS, X).report())
 
 
-def test_the_report_says_when_the_revealed_bits_could_weaken_a_key():
-    text = "(float[4,8] x) => (float[4,4] y) { h = MatMul(x, a) t = Transpose(h) y = MatMul(h, t) }"
-    proto = model(text, a=normal(8, 8))
-    assert "spends them on a key" in str(obliq.compile(proto, X).report())
-    assert not obliq.compile(proto, X, labels_only=True).report().exposes_keys
+def test_an_output_that_is_withheld_discloses_nothing():
+    proto = model(
+        "(float[4,8] x) => (float[4,8] y, float[4,3] z) { y = Relu(x) z = Gather<axis=1>(x, i) }",
+        i=np.array([5, 0, 7]),
+    )
+    with pytest.warns(obliq.DisclosureWarning):
+        assert obliq.compile(proto, X).report().public_values
+    assert not obliq.compile(proto, X, outputs=["y"]).report().public_values

@@ -23,7 +23,12 @@ RowCheck::RowCheck(Block label, const Column& masks, std::span<const u8> mask_co
 
 void RowCheck::add(std::span<const u8> corrections, const Block* tiles, const Block* choices,
                    size_t count) {
-  challenge_ = wide_digest(std::as_bytes(std::span(challenge_)), std::as_bytes(corrections));
+  constexpr size_t kStripedRow = simd::kStripes * sizeof(u64);
+  static_assert(kTileBlocks * sizeof(Block) % kStripedRow == 0);
+  std::array<u64, 4 * simd::kStripes> digests{};
+  simd::kernels().striped_digests(corrections.data(), corrections.size() / kStripedRow,
+                                  digests.data());
+  challenge_ = wide_digest(std::as_bytes(std::span(challenge_)), std::as_bytes(std::span(digests)));
   Prg keys(challenge_[0], challenge_[1][0], challenge_[1][1]);
   const auto hash_rows = simd::kernels().hash_rows;
   for (size_t tile = 0; tile < count; ++tile) {

@@ -25,7 +25,8 @@ class RowCheck {
   // `label` is public, and new for each refill.
   RowCheck(Block label, const Column& masks, std::span<const u8> mask_corrections);
 
-  // For `count` tiles before their transposition. The server has no `choices`.
+  // For `count` tiles before their transposition. The server has no `choices`. The corrections
+  // are whole rows of tiles.
   void add(std::span<const u8> corrections, const Block* tiles, const Block* choices, size_t count);
 
   void prove(u8* proof) const;

@@ -8,6 +8,7 @@
 #include "simd/narrow_gemm.h"
 #include "simd/ntt.h"
 #include "simd/point_function.h"
+#include "simd/striped_digest.h"
 
 namespace obliq::simd {
 
@@ -23,6 +24,7 @@ const Kernels OBLIQ_KERNELS{
     .field_dot = field_dot,
     .hash_rows = hash_rows,
     .reduce_pairs = reduce_pairs,
+    .striped_digests = striped_digests,
     .transpose_tile = transpose_tile,
     .to_residues = to_residues,
     .ntt = ntt,

@@ -6,6 +6,8 @@
 
 namespace obliq::simd {
 
+inline constexpr size_t kStripes = 8;
+
 struct AesKey {
   Block rounds[11];
 };
@@ -107,6 +109,8 @@ struct Kernels {
   void (*hash_rows)(const Block* rows, const Block* keys, Block* sums, size_t count);
   // Takes each pair of those sums to one block: two elements of GF(2^64).
   void (*reduce_pairs)(const Block* sums, Block* out, size_t count);
+  // The BLAKE2b-256 of each column of `count` > 0 rows of kStripes words, as four such rows.
+  void (*striped_digests)(const u8* rows, size_t count, u64* digests);
   // Transposes each column of blocks, as a 128 x 128 bit matrix, in place.
   void (*transpose_tile)(Block* tile);
 

@@ -52,6 +52,25 @@ struct Refill {
   RowCheck::Column key_masks{};
 };
 
+TEST_CASE("each stripe's digest is libsodium's BLAKE2b of its words") {
+  on_each_instruction_set([] {
+    for (const size_t count : {1, 15, 16, 17, 32, 168}) {
+      const Buffer<u64> rows = Prg().draw<u64>(count * simd::kStripes);
+      std::array<u64, 4 * simd::kStripes> digests{};
+      simd::kernels().striped_digests(reinterpret_cast<const u8*>(rows.data()), count,
+                                      digests.data());
+      for (size_t stripe = 0; stripe < simd::kStripes; ++stripe) {
+        std::vector<u64> words(count);
+        for (size_t i = 0; i < count; ++i) words[i] = rows[i * simd::kStripes + stripe];
+        const WideDigest expected = wide_digest(std::as_bytes(std::span(words)));
+        for (size_t i = 0; i < 4; ++i) {
+          CHECK(digests[i * simd::kStripes + stripe] == expected[i / 2][i % 2]);
+        }
+      }
+    }
+  });
+}
+
 TEST_CASE("another choice in one row is caught wherever it changes a key of the server") {
   on_each_instruction_set([] {
     const Refill honest;

@@ -11,7 +11,7 @@ DYNAMIC = model("(float[N,T] x, float[N,T] z) => (float[N,T] y) { y = Add(x, z) 
 
 def test_every_unsupported_node_is_listed_at_once():
     proto = model(
-        """(float[2,2] x, int64[2] shape) => (float y, float z, float w) {
+        """(float[2,2] x, int64[2] shape) => (int64 n, float z, float w) {
         [first] d = Det(x) r = Relu(d) [second] y = Round(r) [third] n = NonZero(y)
         [fourth] z = Reshape(x, shape) [fifth] w = com.example.Custom(x) }"""
     )

@@ -39,7 +39,7 @@ def first(sketch, op):
         ("one_hot", {"classes": 101}, "wrong size"),
         ("digest", {"bits": 0}, "bits"),
         ("truncate", {"shift": 9}, "too narrow"),
-        ("rescale", {"bits": 4}, "bits"),
+        ("rescale", {"bits": 3}, "bits"),
         ("negative", {"bits": 33}, "bits"),
         ("is_zero", {"bits": [1, 2]}, "bits"),
         ("flute", {"table": [0, 1, 1]}, "number of entries"),
@@ -63,7 +63,9 @@ def test_a_bad_attribute_is_named(op, change, message):
 
 def test_every_attribute_and_operand_is_required():
     for index, (op, inputs, outputs, attributes) in enumerate(valid().instructions):
-        lacking = [{k: v for k, v in attributes.items() if k != name} for name in attributes]
+        # Released plans have no `hidden`, and its absence means fast rounding.
+        required = attributes.keys() - {"hidden"}
+        lacking = [{k: v for k, v in attributes.items() if k != name} for name in required]
         lacking.append(attributes | {"unknown": 1})
         broken = [(op, inputs, outputs, rest) for rest in lacking]
         broken += [(op, inputs[1:], outputs, attributes)] if inputs else []

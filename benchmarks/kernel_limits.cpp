@@ -49,22 +49,25 @@ constexpr size_t kSteps = 2000;
 
 double aes_limit() {
   constexpr double kRounds = 10;
-  if (simd::level() == Level::kVaes) {
+  if (simd::level() == Level::kAvx512Vaes) {
     return 4 * OBLIQ_PEAK("vaesenc %%zmm12, %%zmm\\r, %%zmm\\r") / kRounds;
+  }
+  if (simd::level() == Level::kAvx2Vaes) {
+    return 2 * OBLIQ_PEAK("vaesenc %%ymm12, %%ymm\\r, %%ymm\\r") / kRounds;
   }
   return OBLIQ_PEAK("vaesenc %%xmm12, %%xmm\\r, %%xmm\\r") / kRounds;
 }
 
 // Products of 32 by 32 bits to 64.
 double multiply_limit() {
-  if (simd::level() == Level::kAvx2) return 4 * OBLIQ_PEAK("vpmuludq %%ymm12, %%ymm\\r, %%ymm\\r");
+  if (simd::level() < Level::kAvx512) return 4 * OBLIQ_PEAK("vpmuludq %%ymm12, %%ymm\\r, %%ymm\\r");
   return 8 * OBLIQ_PEAK("vpmuludq %%zmm12, %%zmm\\r, %%zmm\\r");
 }
 
 // Without IFMA a 52-bit product takes five of 16 bits.
 double wide_multiply_limit() {
   constexpr double kLimbs = 5;
-  if (simd::level() == Level::kAvx2)
+  if (simd::level() < Level::kAvx512)
     return 16 * OBLIQ_PEAK("vpmaddwd %%ymm12, %%ymm\\r, %%ymm\\r") / kLimbs;
   if (simd::level() == Level::kAvx512)
     return 32 * OBLIQ_PEAK("vpmaddwd %%zmm12, %%zmm\\r, %%zmm\\r") / kLimbs;

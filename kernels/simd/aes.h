@@ -7,7 +7,7 @@
 namespace obliq::simd {
 namespace {
 
-#if defined(__VAES__)
+#if defined(__VAES__) && defined(__AVX512F__)
 using Blocks = V64;
 inline Blocks repeat(Block block) {
   return (Blocks)_mm512_maskz_broadcast_i32x4(0xffff, (__m128i)block);
@@ -23,6 +23,18 @@ inline Blocks pick_bytes(Blocks x, Block sources) {
   return (Blocks)_mm512_shuffle_epi8((__m512i)x, (__m512i)repeat(sources));
 }
 inline constexpr Blocks kPositions{0, 0, 1, 0, 2, 0, 3, 0};
+#elif defined(__VAES__)
+using Blocks = V64;
+inline Blocks repeat(Block block) { return (Blocks)_mm256_broadcastsi128_si256((__m128i)block); }
+inline Blocks aes_round(Blocks x, Blocks key, bool last) {
+  return (Blocks)(last ? _mm256_aesenclast_epi128((__m256i)x, (__m256i)key)
+                       : _mm256_aesenc_epi128((__m256i)x, (__m256i)key));
+}
+inline Blocks swap_halves(Blocks x) { return __builtin_shufflevector(x, x, 1, 0, 3, 2); }
+inline Blocks pick_bytes(Blocks x, Block sources) {
+  return (Blocks)_mm256_shuffle_epi8((__m256i)x, (__m256i)repeat(sources));
+}
+inline constexpr Blocks kPositions{0, 0, 1, 0};
 #else
 using Blocks = Block;
 inline Blocks repeat(Block block) { return block; }

@@ -22,6 +22,26 @@ Block carryless(Block factor, Block x) {
 }
 #endif
 
+// In each block, the carry-less product of word kLeft of `a` and word kRight of `b`.
+template <int kLeft, int kRight>
+Blocks carryless_each(Blocks a, Blocks b) {
+#if defined(__VAES__) && defined(__AVX512F__)
+  return (Blocks)_mm512_clmulepi64_epi128((__m512i)a, (__m512i)b, kLeft | kRight << 4);
+#elif defined(__VAES__)
+  return (Blocks)_mm256_clmulepi64_epi128((__m256i)a, (__m256i)b, kLeft | kRight << 4);
+#elif defined(__AES__)
+  return (Blocks)_mm_clmulepi64_si128((__m128i)a, (__m128i)b, kLeft | kRight << 4);
+#else
+  return carryless<kRight>(kLeft == 0 ? a : swap_halves(a), b);
+#endif
+}
+
+inline Block sum_of_blocks(Blocks x) {
+  Block sum{};
+  for (size_t i = 0; i < kWidth; ++i) sum ^= Block{x[2 * i], x[2 * i + 1]};
+  return sum;
+}
+
 // Modulo x^64 + x^4 + x^3 + x + 1.
 inline u64 reduce_carryless(Block product) {
   const u64 high = product[1] ^ product[1] >> 60 ^ product[1] >> 61 ^ product[1] >> 63;
@@ -29,23 +49,17 @@ inline u64 reduce_carryless(Block product) {
 }
 
 inline Block field_dot(const Block* factors, const Block* values, Block mask, size_t count) {
-  Block low{};
-  Block high{};
-  size_t done = 0;
-#if defined(__VAES__)
   Blocks lows{};
   Blocks highs{};
+  size_t done = 0;
   for (; done + kWidth <= count; done += kWidth) {
-    const auto factor = load<__m512i>(factors + done);
-    const auto x = (__m512i)(load<Blocks>(values + done) & repeat(mask));
-    lows ^= (Blocks)_mm512_clmulepi64_epi128(factor, x, 0x00);
-    highs ^= (Blocks)_mm512_clmulepi64_epi128(factor, x, 0x10);
+    const auto factor = load<Blocks>(factors + done);
+    const Blocks x = load<Blocks>(values + done) & repeat(mask);
+    lows ^= carryless_each<0, 0>(factor, x);
+    highs ^= carryless_each<0, 1>(factor, x);
   }
-  for (size_t i = 0; i < kWidth; ++i) {
-    low ^= Block{lows[2 * i], lows[2 * i + 1]};
-    high ^= Block{highs[2 * i], highs[2 * i + 1]};
-  }
-#endif
+  Block low = sum_of_blocks(lows);
+  Block high = sum_of_blocks(highs);
   for (; done < count; ++done) {
     low ^= carryless<0>(factors[done], values[done] & mask);
     high ^= carryless<1>(factors[done], values[done] & mask);
@@ -53,28 +67,32 @@ inline Block field_dot(const Block* factors, const Block* values, Block mask, si
   return Block{reduce_carryless(low), reduce_carryless(high)};
 }
 
-// In each block, the sum of the carry-less products of both words.
-inline Blocks carryless_dot(Blocks a, Blocks b) {
-#if defined(__VAES__)
-  return (Blocks)_mm512_clmulepi64_epi128((__m512i)a, (__m512i)b, 0x00) ^
-         (Blocks)_mm512_clmulepi64_epi128((__m512i)a, (__m512i)b, 0x11);
-#else
-  return carryless<0>(a, b) ^ carryless<1>(swap_halves(a), b);
-#endif
-}
-
+// Winograd's inner product: (x + k')(x' + k) = xk + x'k' + xx' + kk'. Both keys share xx', and all
+// rows share kk', so a block takes three products and not four.
 inline void hash_rows(const Block* rows, const Block* keys, Block* sums, size_t count) {
-  for (size_t row = 0; row < count; ++row) {
-    for (size_t key = 0; key < 2; ++key) {
-      Blocks sum{};
-      for (size_t i = 0; i < kTileBlocks; i += kWidth) {
-        sum ^= carryless_dot(load<Blocks>(keys + key * kTileBlocks + i),
-                             load<Blocks>(rows + row * kTileBlocks + i));
-      }
-      Block total = sums[2 * row + key];
-      for (size_t i = 0; i < kWidth; ++i) total ^= Block{sum[2 * i], sum[2 * i + 1]};
-      sums[2 * row + key] = total;
+  constexpr size_t kVectors = kTileBlocks / kWidth;
+  Blocks crossed[2][kVectors];
+  Blocks of_keys[2] = {};
+  for (size_t key = 0; key < 2; ++key) {
+    for (size_t i = 0; i < kVectors; ++i) {
+      const Blocks k = crossed[key][i] =
+          swap_halves(load<Blocks>(keys + key * kTileBlocks + i * kWidth));
+      of_keys[key] ^= carryless_each<0, 1>(k, k);
     }
+  }
+  for (size_t row = 0; row < count; ++row) {
+    Blocks of_row{};
+    Blocks sum[2] = {of_keys[0], of_keys[1]};
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kVectors; ++i) {
+      const auto x = load<Blocks>(rows + row * kTileBlocks + i * kWidth);
+      of_row ^= carryless_each<0, 1>(x, x);
+      for (size_t key = 0; key < 2; ++key) {
+        const Blocks both = x ^ crossed[key][i];
+        sum[key] ^= carryless_each<0, 1>(both, both);
+      }
+    }
+    for (size_t key = 0; key < 2; ++key) sums[2 * row + key] ^= sum_of_blocks(sum[key] ^ of_row);
   }
 }
 

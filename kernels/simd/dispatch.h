@@ -8,7 +8,7 @@
 
 namespace obliq::simd {
 
-enum class Level : u8 { kPortable, kAvx2, kAvx512, kVaes };
+enum class Level : u8 { kPortable, kAvx2, kAvx2Vaes, kAvx512, kAvx512Vaes };
 
 Level level();
 const Kernels& kernels();
@@ -39,7 +39,7 @@ void vectorised(Body body) {
   const Level current = level();
   if (current >= Level::kAvx512) {
     detail::run_avx512(body);
-  } else if (current == Level::kAvx2) {
+  } else if (current >= Level::kAvx2) {
     detail::run_avx2(body);
   } else {
     body();

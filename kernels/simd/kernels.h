@@ -132,6 +132,7 @@ struct Kernels {
   void (*gemm_wide)(const Gemm<u64>&);
 };
 
-extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, vaes_kernels;
+extern const Kernels portable_kernels, avx2_kernels, avx2_vaes_kernels, avx512_kernels,
+    avx512_vaes_kernels;
 
 }  // namespace obliq::simd

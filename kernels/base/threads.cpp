@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <deque>
 #include <exception>
-#include <mutex>
 #include <thread>
 
 namespace obliq {
@@ -97,6 +95,20 @@ void parallel_for(size_t count, const std::function<void(size_t)>& body) {
   std::erase(shared.invitations, &loop);
   shared.left.wait(lock, [&] { return loop.helpers == 0; });
   if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
+void Cores::acquire() {
+  std::unique_lock lock(mutex_);
+  freed_.wait(lock, [&] { return free_ > 0; });
+  --free_;
+}
+
+void Cores::release() {
+  {
+    const std::lock_guard lock(mutex_);
+    ++free_;
+  }
+  freed_.notify_one();
 }
 
 }  // namespace obliq

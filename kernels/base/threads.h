@@ -1,7 +1,9 @@
 // Data parallelism inside one party.
 #pragma once
 
+#include <condition_variable>
 #include <functional>
+#include <mutex>
 
 #include "base/types.h"
 
@@ -17,5 +19,20 @@ void parallel_for(size_t count, const std::function<void(size_t)>& body);
 
 // Makes parallel_for serial on this thread, for callers that already keep the cores busy.
 void keep_thread_serial();
+
+// Cores that more threads than that take in turns. It stands in for std::counting_semaphore, on
+// which a thread can sleep forever while a core is free (GCC bug 104928).
+class Cores {
+ public:
+  explicit Cores(size_t count) : free_(count) {}
+
+  void acquire();
+  void release();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable freed_;
+  size_t free_;
+};
 
 }  // namespace obliq

@@ -13,7 +13,7 @@ constexpr size_t kEmpLanes = 4;  // each holds whole epochs of COTs
 // of the cores. The first failure ends all lanes, and is thrown.
 template <class Body>
 void run_side_by_side(size_t lanes, transport::Channel& channel, Body body) {
-  std::counting_semaphore<> cores(static_cast<std::ptrdiff_t>(thread_count()));
+  Cores cores(thread_count());
   std::mutex mutex;
   std::exception_ptr failure;
   const auto guarded = [&](const auto& step) {
@@ -96,7 +96,7 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
   double effort = 0;
   for (const LanePlan& plan : lanes_) effort += static_cast<double>(plan.effort);
 
-  run_side_by_side(lanes_.size(), channel, [&](size_t index, std::counting_semaphore<>& cores) {
+  run_side_by_side(lanes_.size(), channel, [&](size_t index, Cores& cores) {
     channel.throw_if_failed();
     const LanePlan& plan = lanes_[index];
     Flight flight(channel, index, &cores);

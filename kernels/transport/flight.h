@@ -2,8 +2,7 @@
 // get what came in the same order. Sizes come from the plan, never from the peer.
 #pragma once
 
-#include <semaphore>
-
+#include "base/threads.h"
 #include "simd/packing.h"
 #include "transport/channel.h"
 
@@ -12,7 +11,7 @@ namespace obliq::transport {
 class Flight {
  public:
   // A thread that holds one of `cores` lends it out while it waits for the peer.
-  Flight(Channel& channel, size_t lane, std::counting_semaphore<>* cores = nullptr)
+  Flight(Channel& channel, size_t lane, Cores* cores = nullptr)
       : channel_(channel), lane_(lane), cores_(cores) {}
 
   // Valid until the next append or put.
@@ -44,7 +43,7 @@ class Flight {
  private:
   Channel& channel_;
   size_t lane_;
-  std::counting_semaphore<>* cores_;
+  Cores* cores_;
   Bytes outgoing_{kHeaderBytes};
   size_t written_ = kHeaderBytes;
   size_t expected_ = 0;

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import configparser
 import hashlib
+import itertools
 import os
+import re
+import shutil
 import sys
 import tarfile
 from dataclasses import dataclass
@@ -39,12 +42,23 @@ def unpack(source: Source, cache: Path, target: Path) -> Path:
 
 
 def _download(source: Source, archive: Path) -> None:
+    for folder in (
+        (_pip_setting("find-links") or os.environ.get("UV_FIND_LINKS", ""))
+        .replace(",", " ")
+        .split()
+    ):
+        if (copy := Path(folder.removeprefix("file://"), source.archive)).is_file():
+            shutil.copyfile(copy, archive)
+            return
+    if (index_url := package_index()) is None:
+        raise BuildError(
+            f"Your settings allow no package index, and the build needs {source.archive}. Put that "
+            f"file in {archive.parent} or in a folder of find-links, and install again."
+        )
     import pypi_simple
 
     try:
-        with pypi_simple.PyPISimple(
-            _pip_setting("index-url") or pypi_simple.PYPI_SIMPLE_ENDPOINT
-        ) as index:
+        with pypi_simple.PyPISimple(index_url or pypi_simple.PYPI_SIMPLE_ENDPOINT) as index:
             index.s.verify = _pip_setting("cert") or True
             packages = index.get_project_page(source.project, timeout=120).packages
             package = {package.filename: package for package in packages}[source.archive]
@@ -57,6 +71,17 @@ def _download(source: Source, archive: Path) -> None:
         ) from error
 
 
+def package_index() -> str | None:
+    """The user's own index: empty for the public one, and None where they allow none."""
+    switches = _pip_setting("no-index"), *map(os.environ.get, ("UV_NO_INDEX", "UV_OFFLINE"))
+    if any(str(value).lower() in ("1", "true", "yes", "on") for value in switches):
+        return None
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX"):
+        if entries := os.environ.get(name, "").split():
+            return re.sub(r"^[\w.-]+=", "", entries[0])  # uv lets an index have a name.
+    return _pip_setting("index-url") or ""
+
+
 def _pip_setting(name: str) -> str | None:
     """pip's own setting. An isolated build cannot ask pip for it."""
     if value := os.environ.get("PIP_" + name.upper().replace("-", "_")):
@@ -66,4 +91,5 @@ def _pip_setting(name: str) -> str | None:
     files = [folder / "pip.conf" for folder in (*folders, Path(sys.prefix))]
     settings = configparser.RawConfigParser(strict=False)
     settings.read([*files, os.environ.get("PIP_CONFIG_FILE", os.devnull)])
-    return settings.get("install", name, fallback=settings.get("global", name, fallback=None))
+    places = itertools.product(("install", "global"), (name, name.replace("-", "_")))
+    return next(filter(None, (settings.get(*place, fallback=None) for place in places)), None)

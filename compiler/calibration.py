@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from obliq.compiler.key_samples import with_extreme_keys, with_ordinary_keys
 from obliq.errors import InputError
 from obliq.ir.evaluate import DTYPES, evaluate
-from obliq.ir.graph import Graph, Node
+from obliq.ir.graph import LAYOUT, Graph, Node
 
 Sample = dict[str, NDArray[Any]]
 
@@ -58,6 +59,23 @@ class Seen:
         return Seen(magnitude / 16, magnitude / 16, magnitude / 4, magnitude)
 
 
+class Columns(NamedTuple):
+    """For each place along an axis: the largest magnitude, and how many entries were not 0."""
+
+    largest: NDArray[np.float64]
+    entries: NDArray[np.int64]
+
+    @staticmethod
+    def of(sizes: NDArray[Any], axis: int = -1) -> Columns:
+        rows = np.moveaxis(np.atleast_1d(sizes), axis, -1)
+        rows = rows.reshape(-1, rows.shape[-1])
+        largest = np.nan_to_num(rows.max(0).astype(np.float64), posinf=0)
+        return Columns(largest, np.count_nonzero(rows, 0))
+
+    def joined(self, other: Columns) -> Columns:
+        return Columns(np.maximum(self.largest, other.largest), self.entries + other.entries)
+
+
 class InputRange(NamedTuple):
     low: float
     high: float
@@ -68,16 +86,20 @@ class InputRange(NamedTuple):
 class Calibration:
     inputs: Mapping[str, InputRange]
     values: Mapping[Node, Seen]
+    columns: Mapping[Node, Columns]
     # For each `normalize` node, of the root mean squares of its rows.
     deviations: Mapping[Node, Seen]
     # Inputs with the float model's outputs, to measure the error on.
     references: Sequence[tuple[Sample, Sample]]
+    # By the graph's structure, these may hold a row of zeros.
+    zero_rows: Set[Node]
 
 
 class _Tally:
     def __init__(self) -> None:
         self.smallest, self.largest, self.has_zero = math.inf, 0.0, False
         self.scales: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
+        self.columns: dict[bool, Columns] = {}
 
     def add(self, values: NDArray[Any], *, given: bool) -> None:
         sizes = np.abs(values.astype(np.float32, copy=False)).reshape(-1)
@@ -91,6 +113,8 @@ class _Tally:
             small = float(np.quantile(usable[:: usable.size // 2048 | 1], 0.1, method="lower"))
             typical = largest * math.sqrt(float(scaled @ scaled) / usable.size)
             self.scales[given].append((small, typical))
+            columns, before = Columns.of(sizes.reshape(values.shape)), self.columns.get(given)
+            self.columns[given] = before.joined(columns) if before else columns
 
     def seen(self) -> Seen:
         scales = self.scales[True] or self.scales[False]
@@ -111,14 +135,16 @@ def calibrate(
         if node.op == "normalize":
             normalisers[node.inputs[0]].append(node)
 
+    def observe_rows(node: Node, value: NDArray[Any], given: bool = False) -> None:
+        for reader in normalisers.get(node, ()):
+            rows = value - value.mean(-1, keepdims=True) if reader.attributes["center"] else value
+            deviations[reader].add(np.sqrt(np.square(rows, dtype=float).mean(-1)), given=given)
+            deviations[reader].has_zero |= not rows.any(-1).all()
+
     def run(sample: Sample, given: bool) -> Sample:
         def observe(node: Node, value: NDArray[Any]) -> None:
             values[node].add(value, given=given)
-            for reader in normalisers.get(node, ()):
-                rows = (
-                    value - value.mean(-1, keepdims=True) if reader.attributes["center"] else value
-                )
-                deviations[reader].add(np.sqrt(np.square(rows, dtype=float).mean(-1)), given=given)
+            observe_rows(node, value, given)
 
         with np.errstate(all="ignore"):
             return evaluate(graph, sample, observe)
@@ -142,6 +168,13 @@ def calibrate(
             raise
         if not samples and all(np.isfinite(x.astype(np.float64)).all() for x in outputs.values()):
             references.append((sample, outputs))
+    if normalisers and (blank := blank_sample(graph, (samples or made_up)[0], ranges)):
+        with np.errstate(all="ignore"), suppress(InputError):
+            evaluate(graph, blank, observe_rows)
+    zero_rows = _may_hold_zero_rows(graph)
+    for node in zero_rows & normalisers.keys():
+        for reader in normalisers[node]:
+            deviations[reader].has_zero = True
     for node, tally in values.items():
         if node.op == "read":  # Another index may reach any entry, however few were read.
             array = node.inputs[0]
@@ -152,9 +185,38 @@ def calibrate(
     return Calibration(
         ranges,
         {node: tally.seen() for node, tally in values.items()},
+        {node: t.columns[max(t.columns)] for node, t in values.items() if t.columns},
         {node: tally.seen() for node, tally in deviations.items()},
         references,
+        zero_rows,
     )
+
+
+def blank_sample(graph: Graph, like: Sample, ranges: Mapping[str, InputRange]) -> Sample | None:
+    """The sample with zeros for its floats, if it has any that may be 0."""
+    names = [node.attributes["name"] for node in graph.inputs if node.kind == "float"]
+    zeros = {x: np.zeros_like(like[x]) for x in names if ranges[x].low <= 0 <= ranges[x].high}
+    return like | zeros if zeros else None
+
+
+def _may_hold_zero_rows(graph: Graph) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.nodes():
+        operands = [source in found for source in node.inputs]
+        if node.op in ("gather", "lookup"):
+            # A row that is only tiny may round to zeros, and must not pass for them.
+            sizes = np.abs(node.inputs[-2].attributes["value"]).max(1)
+            is_zero = node.op == "lookup" or not sizes.all()
+            is_zero &= not ((sizes > 0) & (sizes < sizes.mean() / 256)).any()
+        elif node.op == "sum" and node.inputs[0].op == "mul":
+            is_zero = False  # A mask is not expected to hide all that it pools.
+        elif node.op in ("mul", "matmul", "where"):
+            is_zero = node.op == "where" or any(operands)
+        else:
+            carries = node.op in LAYOUT or node.op in ("add", "sub", "sum", "concat", "normalize")
+            is_zero = node.op in ("input", "cast", "relu") or (carries and all(operands))
+        found.update([node] if is_zero else [])
+    return found
 
 
 def _table_rows(graph: Graph) -> dict[Node, int]:

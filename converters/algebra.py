@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import and_, or_
 
@@ -14,7 +15,9 @@ from obliq.ir.builder import (
     GraphError,
     Operand,
     broadcast_shape,
+    compact,
     is_constant,
+    is_public,
     positive_axis,
     value_of,
 )
@@ -35,10 +38,6 @@ def absolute(b: Builder, x: Node) -> Node:
 
 def sign(b: Builder, x: Node) -> Node:
     return b.cast(b.sub(b.less(0, x), b.less(x, 0)), x.kind)
-
-
-def nonzero(b: Builder, x: Node) -> Node:
-    return x if x.kind == "bool" else b.negate(b.equal(x, 0))
 
 
 def both(b: Builder, first: Node, second: Node) -> Node:
@@ -83,24 +82,13 @@ def divide(b: Builder, x: Operand, y: Node) -> Node:
     x = b.lift(x)
     if is_constant(x) and is_constant(y):
         return b.fold(np.divide, x, y)
-    return b.mul(x, b.function("reciprocal", y))
-
-
-def truncate(b: Builder, x: Node) -> Node:
-    if x.kind != "float":
-        return b.cast(x, "int")
-    if is_constant(x):
-        return b.fold(lambda value: value.astype(np.int64), x)
-    return b.sub(b.floor(b.relu(x)), b.floor(b.relu(negative(b, x))))
-
-
-def round_to_even(b: Builder, x: Node) -> Node:
-    if is_constant(x):
-        return b.fold(lambda value: np.rint(value).astype(np.int64), x)
-    shifted = b.add(x, 0.5)
-    nearest = b.floor(shifted)
-    odd = b.less(b.mul(b.floor(b.mul(nearest, 0.5)), 2), nearest)
-    return b.sub(nearest, both(b, b.equal(shifted, nearest), odd))
+    if not is_constant(y):
+        return b.mul(x, b.function("reciprocal", y))
+    # The reciprocal is rounded, so it keeps the divisor for a step function that may follow.
+    divisor = b.derived(compact(value_of(y)) if is_public(y) else value_of(y), [y])
+    inverse = b.function("reciprocal", divisor)
+    inverse = replace(inverse, attributes={**inverse.attributes, "inverts": value_of(divisor)})
+    return b.broadcast(b.mul(x, inverse), broadcast_shape(x.shape, y.shape))
 
 
 def wrapped(b: Builder, x: Node, element: int) -> Node:
@@ -197,4 +185,4 @@ def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | N
 
 def like_kind(b: Builder, x: Node, like: Node) -> Node:
     """Return x in the kind of `like`, after arithmetic that only selected among its entries."""
-    return nonzero(b, x) if like.kind == "bool" else x
+    return b.negate(b.equal(x, 0)) if like.kind == "bool" != x.kind else x

@@ -6,9 +6,8 @@ import sys
 import textwrap
 from collections import defaultdict
 
-from obliq.converters.model import NEWEST_OPSET, OLDEST_OPSET
 from obliq.converters.registry import RULES
-from obliq.converters.scope import MAX_OPERATORS
+from obliq.converters.scope import MAX_OPERATORS, NEWEST_OPSET, OLDEST_OPSET
 from obliq.ir.builder import MAX_CONSTANT_SIZE, MAX_TENSOR_SIZE
 
 _PAGE = """\

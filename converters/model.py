@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import onnx
-import onnx.inliner
 from obliq.converters.scope import Scope
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.ir.builder import Builder, GraphError
 from obliq.ir.graph import Graph, Node, Origin, Output
-
-OLDEST_OPSET = 7
-# A later opset may give an operator a new attribute, which its rule would overlook.
-NEWEST_OPSET = 29
 
 _TYPES = onnx.TensorProto
 # NumPy has no bfloat16.
@@ -42,10 +37,8 @@ def convert(
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
     wanted = _wanted_outputs(model, outputs)
-    scope = Scope(_opsets(model), has_literals)
+    scope = Scope(model, has_literals)
     inputs = []
     for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
         origin = Origin(info.name, "Input")
@@ -74,6 +67,7 @@ def convert(
 def client_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     """The graph's inputs, less the initializers that older exporters list among them."""
     weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {sparse.values.name for sparse in model.graph.sparse_initializer}
     return [info for info in model.graph.input if info.name not in weights]
 
 
@@ -84,16 +78,6 @@ def _wanted_outputs(
     if unknown := [name for name in wanted or () if name not in names]:
         raise InputError(f"outputs names {unknown}, but the model's outputs are {names}.")
     return [info for info in model.graph.output if info.name in (wanted or names)]
-
-
-def _opsets(model: onnx.ModelProto) -> dict[str, int]:
-    opsets = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in model.opset_import}
-    if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
-        raise UnsupportedModelError(
-            f"The model uses opset {opsets['']}. "
-            f"Export it at one from {OLDEST_OPSET} to {NEWEST_OPSET}."
-        )
-    return opsets
 
 
 def _dtype(element: int) -> str:

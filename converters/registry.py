@@ -27,8 +27,9 @@ class Operator:
     inputs: Sequence[Value | None]
     # ONNX's element type of each input.
     types: Sequence[int]
-    # Converts a graph attribute's nodes in place, on the given inputs.
-    inline: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
+    # Converts a graph attribute's nodes in place, on the given inputs. A third argument says how
+    # many more times that is sure to happen.
+    inline: Callable[..., list[Value]]
     # The same for a graph from the ONNX standard, whose constants are no secrets.
     expand: Callable[[onnx.GraphProto, Sequence[Value]], list[Value]]
     # Whether a Constant node is known to be a literal of the code. In a foreign file it may be a
@@ -42,6 +43,10 @@ class Operator:
         if node is None:
             raise GraphError(f"its input {index} is missing")
         return node
+
+    @property
+    def is_float32(self) -> bool:
+        return self.types[0] == onnx.TensorProto.FLOAT
 
     def optional(self, index: int) -> Node | None:
         value = self.inputs[index] if index < len(self.inputs) else None

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import onnx
 from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
 from obliq.converters.algebra import wrapped
+from obliq.converters.functions import instantiated
 from obliq.converters.liveness import live_nodes
 from obliq.converters.registry import RULES, Operator, Outputs, Value
 from obliq.converters.tensors import read_tensor
+from obliq.errors import UnsupportedModelError
+from obliq.formatting import printable
 from obliq.ir.builder import Builder, GraphError, is_constant, value_of
 from obliq.ir.graph import Disclosure, Node, Origin
 
 # Counts each turn of a loop.
 MAX_OPERATORS = 100_000
+OLDEST_OPSET = 7
+# A later opset may give an operator a new attribute, which its rule would overlook.
+NEWEST_OPSET = 29
+_DEEPEST_CALL = 64
 
 _TYPES = onnx.TensorProto
 _DEFAULT_TYPES = {"float": _TYPES.FLOAT, "int": _TYPES.INT64, "bool": _TYPES.BOOL}
@@ -35,16 +43,25 @@ class _AlreadyReportedError(Exception):
     """A value is missing because the node that makes it could not be converted."""
 
 
+@dataclass
+class _Budget:
+    """The operators that a model may still have. All of its scopes share one."""
+
+    left: int = MAX_OPERATORS
+
+
 class Scope:
     """The values that one graph can see. A subgraph gets a scope of its own."""
 
-    def __init__(self, opsets: Mapping[str, int], has_literals: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, has_literals: bool) -> None:
         self.faults: dict[str, None] = {}
         self.disclosures: list[Disclosure] = []
         self._has_literals = has_literals
-        self._opsets = opsets
+        self._opsets = _opsets(model.opset_import)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._depth = 0
         self._values: ChainMap[str, tuple[Value, int] | None] = ChainMap()
-        self._budget = iter(range(MAX_OPERATORS))
+        self._budget = _Budget()
 
     def define(self, name: str, value: Value, element: int = 0) -> None:
         kind = value.kind if isinstance(value, Node) else "float"
@@ -68,16 +85,17 @@ class Scope:
         except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
             # Rules trust their node to be valid ONNX, so anything else means that it is not.
             reason = error if isinstance(error, GraphError) else f"it is not valid ONNX ({error!r})"
-            self.faults[f"{origin.name} ({origin.op}): {reason}"] = None
+            self.faults[printable(f"{origin}: {reason}")] = None
             self._values.update(dict.fromkeys(outputs))
 
     def convert_graph(self, graph: onnx.GraphProto, outputs: Sequence[onnx.ValueInfoProto]) -> None:
         """Nodes that feed none of `outputs` are left out, and so disclose nothing."""
-        for tensor in graph.initializer:
+        for stored in (*graph.initializer, *graph.sparse_initializer):
+            tensor = stored.values if isinstance(stored, onnx.SparseTensorProto) else stored
             origin = Origin(tensor.name, "Initializer")
             with self.reporting(origin, [tensor.name]):
                 weight = Builder(origin).constant(
-                    read_tensor(tensor), public=False, sources=[tensor.name]
+                    read_tensor(stored), public=False, sources=[tensor.name]
                 )
                 self.define(tensor.name, weight, tensor.data_type)
         declared = {info.name: info.type.tensor_type for info in graph.value_info}
@@ -104,6 +122,9 @@ class Scope:
                     self.define(name, b.input(name, shape, dtype.name), tensor.elem_type)
 
     def _convert_node(self, b: Builder, proto: onnx.NodeProto) -> None:
+        if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
+            self._call(function, proto)
+            return
         if proto.domain not in _KNOWN_DOMAINS:
             raise GraphError(
                 f"the domain {proto.domain!r} is not supported; export with standard operators"
@@ -114,14 +135,14 @@ class Scope:
             if proto.op_type in RULES:
                 raise
             raise _no_rule(proto) from None
-        if next(self._budget, None) is None:
-            self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
-            raise _AlreadyReportedError
+        self._require_room(1)
+        self._budget.left -= 1
         inputs, types = [value for value, _ in found], [element for _, element in found]
-        expand = partial(self._inline, has_literals=True)
-        op = Operator(
-            proto, self._opsets.get("", 0), inputs, types, self._inline, expand, self._has_literals
-        )
+        body_types: list[int] = []
+        inline = partial(self._inline, types, body_types)
+        expand = partial(inline, has_literals=True)
+        opset = self._opsets.get("", 0)
+        op = Operator(proto, opset, inputs, types, inline, expand, self._has_literals)
         rule = RULES.get(proto.op_type)
         results = rule.convert(b, op) if rule else self._fold(b, op)
         results = results if isinstance(results, tuple) else (results,)
@@ -131,7 +152,7 @@ class Scope:
             if name and result is None:
                 raise GraphError(f"its output {index} is not supported; leave it out")
             if name and result is not None:
-                element = self._output_type(op, index)
+                element = self._output_type(op, index, body_types)
                 if proto.op_type in _CAN_OVERFLOW and isinstance(result, Node):
                     result = wrapped(b, result, element)
                 self.define(name, result, element)
@@ -151,16 +172,50 @@ class Scope:
         ]
         return results
 
+    def _require_room(self, operators: int) -> None:
+        if operators > self._budget.left:
+            self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
+            self._budget.left = 0
+            raise _AlreadyReportedError
+
     def _inline(
-        self, graph: onnx.GraphProto, inputs: Sequence[Value], has_literals: bool = False
+        self,
+        operand_types: Sequence[int],
+        result_types: list[int],
+        graph: onnx.GraphProto,
+        inputs: Sequence[Value],
+        turns_left: int = 0,
+        has_literals: bool = False,
     ) -> list[Value]:
-        inner = copy(self)
+        """Fills `result_types`. `turns_left` lets a loop that is too long be refused at once."""
+        inner, before = copy(self), self._budget.left
         inner._has_literals |= has_literals
         inner._values = self._values.new_child()
-        for info, value in zip(graph.input, inputs, strict=True):
-            inner.define(info.name, value, info.type.tensor_type.elem_type)
+        # A body need not declare its inputs' types. They are those of the node's last operands.
+        types = [*[0] * len(inputs), *operand_types][len(operand_types) :]
+        for info, value, element in zip(graph.input, inputs, types, strict=True):
+            inner.define(info.name, value, info.type.tensor_type.elem_type or element)
         inner.convert_graph(graph, graph.output)
-        return [inner.look_up(info.name)[0] for info in graph.output]
+        results = [inner.look_up(info.name) for info in graph.output]
+        self._require_room(turns_left * (before - self._budget.left))
+        result_types[:] = [element for _, element in results]
+        return [value for value, _ in results]
+
+    def _call(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> None:
+        """A function sees only its arguments, and has opsets of its own."""
+        if self._depth == _DEEPEST_CALL:
+            self._budget.left = 0
+            raise GraphError(f"its calls nest more than {_DEEPEST_CALL} deep; remove the recursion")
+        self._require_room(1)
+        self._budget.left -= 1
+        body, inner = instantiated(function, call), copy(self)
+        inner._values, inner._depth = ChainMap(), self._depth + 1
+        inner._opsets = self._opsets | _opsets(function.opset_import)
+        for info, name in zip(body.input, filter(None, call.input), strict=True):
+            inner.define(info.name, *self.look_up(name))
+        inner.convert_graph(body, body.output)
+        for info, name in zip(body.output, filter(None, call.output), strict=True):
+            self.define(name, *inner.look_up(info.name))
 
     def _fold(self, b: Builder, op: Operator) -> Outputs:
         """An operator without a rule can still be computed if all its inputs are constants."""
@@ -180,9 +235,19 @@ class Scope:
             raise _no_rule(op.proto) from error
         return tuple(b.derived(np.asarray(value), named.values()) for value in values)
 
-    def _output_type(self, op: Operator, index: int) -> int:
+    def _output_type(self, op: Operator, index: int, body_types: Sequence[int]) -> int:
         """The element type, where it is not the default of its kind. 0 otherwise."""
         match op.proto.op_type:
+            case "If" | "Scan":
+                return body_types[index]
+            case "Loop":
+                return (body_types[1:] or op.types[2:])[index]
+            case "SequenceInsert":
+                return op.types[1]
+            case name if "Sequence" in name and name not in ("SequenceLength", "SequenceEmpty"):
+                return op.types[0]
+            case "EyeLike":
+                return int(op.attribute("dtype", op.types[0]))
             case "Cast":
                 return int(op.attribute("to"))
             case "Constant" | "ConstantOfShape":
@@ -195,7 +260,17 @@ class Scope:
         return next((element for formal, element in pairs if formal.type_str == wanted), 0)
 
 
-_CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum"})
+_CAN_OVERFLOW = frozenset({"Add", "Sub", "Mul", "Neg", "Abs", "Sum", "Pow", "Einsum"})
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    opsets = {entry.domain.removesuffix("ai.onnx"): entry.version for entry in imports}
+    if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
+        raise UnsupportedModelError(
+            f"The model uses opset {opsets['']}. "
+            f"Export it at one from {OLDEST_OPSET} to {NEWEST_OPSET}."
+        )
+    return opsets
 
 
 def _no_rule(proto: onnx.NodeProto) -> GraphError:
@@ -204,10 +279,7 @@ def _no_rule(proto: onnx.NodeProto) -> GraphError:
             "its result's shape would reveal the input, which is secret; keep the shape fixed, "
             "and select with Where"
         )
-    return GraphError(
-        "this operator is not supported; replace it, or move it out of the model and run it "
-        "on the client"
-    )
+    return GraphError("this operator is not supported; write that step with operators that are")
 
 
 def _origin(proto: onnx.NodeProto) -> Origin:

@@ -8,8 +8,15 @@ from obliq.ir.builder import MAX_CONSTANT_SIZE, GraphError, check_size, kind_of
 from obliq.ir.evaluate import Array
 
 
-def read_tensor(tensor: onnx.TensorProto) -> Array:
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
     check_size(tensor.dims, MAX_CONSTANT_SIZE)
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, places = read_tensor(tensor.values), read_tensor(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        # The places are flat, or a row of coordinates each.
+        shape = dense.shape if places.ndim > 1 else (dense.size,)
+        dense.flat[np.ravel_multi_index(tuple(places.reshape(-1, len(shape)).T), shape)] = values
+        return dense
     if onnx.external_data_helper.uses_external_data(tensor):
         raise GraphError("its data is in another file; pass the model's path, or load that data")
     array = onnx.numpy_helper.to_array(tensor)

@@ -13,6 +13,10 @@ class InputError(ObliqError):
     """An input or a file has the wrong name, shape, type or content."""
 
 
+class ChangedModelError(InputError):
+    """A program needs its module again, and the module's weights are no longer the program's."""
+
+
 class RangeError(ObliqError):
     """An input or an inner value left the range that the program was compiled for."""
 

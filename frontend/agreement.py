@@ -1,135 +1,91 @@
-"""Checks on a conversion that use the float model itself, and nothing of the converter."""
+"""Holds a compiled model against the float model itself, and nothing of the converter."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-from obliq.compiler.key_samples import draw_keys
+from obliq.compiler.accuracy import Trial, differences, largest_errors
+from obliq.compiler.pipeline import Compilation
 from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
 from obliq.frontend.revealed import revealed_arrays
 from obliq.frontend.source import Source
 from obliq.ir.evaluate import Array
-from obliq.ir.graph import Graph
-from obliq.ir.keys import key_inputs
 from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 
 # Relative to an output's largest value: what rounding in the float model itself explains.
-_FLOAT_NOISE, _HALF_NOISE = 2e-3, 5e-2
-_NOTABLE_ERROR = 0.05
+FLOAT_NOISE, HALF_NOISE = 2e-3, 5e-2
+# A faulty conversion shows on the first few samples. Later ones count towards the error.
+_DECISIVE_SAMPLES = 2
 
 
-def measured_errors(
-    source: Source,
-    sample: Arrays,
-    outputs: Arrays,
-    rounding: Mapping[str, float],
-    settings: Settings,
-) -> dict[str, float]:
-    """Each output's distance from the float model's.
+def measured_against(
+    source: Source, compiled: Compilation, settings: Settings, has_samples: bool
+) -> Variant | None:
+    """The variant with its errors from the model's own library, or None if that cannot run it.
 
-    `rounding` is the distance from the converted graph in floats. Much more than that means
-    that the graph is not the model, and raises `UnsupportedModelError`.
+    Raises `UnsupportedModelError` where rounding does not explain a difference on a sample.
     """
-    expected = source.float_outputs(sample)
-    if expected is None:
-        return {}
-    expected = revealed_arrays(expected, settings)
-    if faulty := _unexplained(source, outputs, expected, rounding):
-        expected = revealed_arrays(source.second_opinion(sample) or {}, settings)
-        if not expected or _unexplained(source, outputs, expected, rounding):
+    variant = compiled.variant
+    references = [source.float_outputs, source.second_opinion]
+    trials: list[Trial] = []
+    for trial in compiled.trials[:_DECISIVE_SAMPLES]:
+        faults = []
+        for reference in references:
+            if (expected := reference(trial.inputs)) is None:
+                continue
+            expected = revealed_arrays(expected, settings)
+            faults.append(_unexplained(source, trial.found, expected, variant.error))
+            if not faults[-1]:
+                references = [reference]
+                break
+        if faults and faults[-1] and has_samples:
             raise UnsupportedModelError(
-                f"The compiled model's output {faulty[0]!r} differs from the float model's on "
+                f"The compiled model's output {faults[0][0]!r} differs from the float model's on "
                 "the example, by more than rounding explains. If the model is deterministic and "
                 "the example is an ordinary input, this is a fault in obliq; please report it."
             )
-    errors = {name: _distance(output, expected[name]) for name, output in outputs.items()}
-    for name, error in errors.items():
-        largest = _largest(expected[name])
-        if outputs[name].dtype.kind == "f" and error > _NOTABLE_ERROR * largest > 0:
-            warnings.warn(
-                f"The output {name!r} is off by up to {error:.3g} on the calibration data, where "
-                f"it reaches {largest:.3g}. Narrower input_ranges give more precision.",
-                stacklevel=2,
-            )
-    return errors
-
-
-def is_rowwise(source: Source, graph: Graph, bounds: Mapping[str, tuple[float, float]]) -> bool:
-    """Whether the first axis of each input and output counts samples that do not interact."""
-    boundary = [*graph.inputs, *(output.node for output in graph.outputs)]
-    first_axes = {node.shape[:1] for node in boundary}
-    if len(first_axes) != 1 or first_axes == {()}:
-        return False
-    ((size,),) = first_axes
-    random = np.random.default_rng(0)
-    rows, lookups = {}, key_inputs(graph)
-    for node in graph.inputs:
-        low, high = bounds[node.attributes["name"]]
-        shape = (2 * size, *node.shape[1:])
-        if node.kind == "float":  # Near zero, where a model is less likely to saturate.
-            values = np.clip(0, low, high) + random.uniform(low, high, shape) / 8
-        elif node in lookups:
-            values = draw_keys(lookups[node], shape, random)
-        else:
-            values = random.integers(int(max(low, min(0, high))), int(high), shape, endpoint=True)
-        rows[node.attributes["name"]] = values.clip(low, high).astype(node.attributes["dtype"])
-
-    def answers(*batches: Array) -> Arrays | None:
-        parts = [source.float_outputs({k: v[batch] for k, v in rows.items()}) for batch in batches]
-        known = [part for part in parts if part is not None]
-        if len(known) < len(parts) or any(not y.ndim for part in known for y in part.values()):
-            return None
-        return {name: np.concatenate([part[name] for part in known]) for name in known[0]}
-
-    order = np.arange(2 * size)
-    apart = answers(*order.reshape(2, size))
-    if source.accepts_batch(2 * size):
-        order = order[::-1]
-        mixed = answers(order)
-    else:
-        order = np.roll(order, 1)
-        mixed = answers(*order.reshape(2, size))
-    if apart is None or mixed is None:
-        return False
-    noise = _HALF_NOISE if source.is_half else 1e-4
-    return all(
-        len(apart[name]) == 2 * size
-        and np.isfinite(output).any()
-        and _distance(output, apart[name][order]) <= noise * _largest(output)
-        for name, output in mixed.items()
-    )
+    # The second opinion is too slow for all samples.
+    count = None if references[0] == source.float_outputs else _DECISIVE_SAMPLES
+    for trial in compiled.trials[:count]:
+        expected = revealed_arrays(references[0](trial.inputs) or {}, settings)
+        if expected and all(y.shape == expected[name].shape for name, y in trial.found.items()):
+            trials.append(replace(trial, expected=expected))
+    if not trials:
+        return None if compiled.trials else variant
+    if len(trials) < len(compiled.trials):
+        answered = {id(trial.inputs) for trial in trials}
+        trials += [trial for trial in compiled.trials if id(trial.inputs) not in answered]
+    # A model in 16-bit floats is further from its own exact result than the tolerance is.
+    accuracy = variant.accuracy if source.is_half else compiled.yardstick.accuracy(trials)
+    return replace(variant, error=largest_errors(trials), accuracy=accuracy)
 
 
 def _unexplained(
     source: Source, outputs: Arrays, expected: Arrays, rounding: Mapping[str, float]
 ) -> list[str]:
-    noise = _HALF_NOISE if source.is_half else _FLOAT_NOISE
+    """`rounding` is each output's distance from the converted graph in floats."""
+    noise = HALF_NOISE if source.is_half else FLOAT_NOISE
     faulty = []
     for name, output in outputs.items():
-        allowed = 2 * rounding.get(name, 0.0) + noise * _largest(expected[name]) + 1e-6
+        allowed = 2 * rounding.get(name, 0.0) + noise * largest(expected[name]) + 1e-6
         if output.dtype.kind != "f" and output.shape == expected[name].shape:
             # A near tie can fall either way, so only a wrong majority counts.
             is_faulty = np.mean(output != expected[name]) > 0.5 and not rounding.get(name)
         else:
-            is_faulty = _distance(output, expected[name]) > allowed
+            is_faulty = distance(output, expected[name]) > allowed
         if is_faulty:
             faulty.append(name)
     return faulty
 
 
-def _distance(output: Array, expected: Array) -> float:
-    """Entries where the float model has no number, as in a row masked throughout, are left out."""
-    if output.shape != expected.shape:
-        return float("inf")
-    wanted = expected.astype(np.float64)
-    known = ~np.isnan(wanted)
-    with np.errstate(invalid="ignore"):
-        return float(np.abs(output.astype(np.float64) - wanted).max(initial=0, where=known))
+def distance(output: Array, expected: Array) -> float:
+    return float(differences(output, expected).max()) if output.shape == expected.shape else np.inf
 
 
-def _largest(array: Array) -> float:
+def largest(array: Array) -> float:
     values = np.abs(array.astype(np.float64))
     return float(values.max(initial=0, where=np.isfinite(values)))

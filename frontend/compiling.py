@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from obliq.compiler.key_samples import with_drawn_keys, without_keys
-from obliq.compiler.pipeline import compile_graph
+from obliq.compiler.pipeline import Compilation, compile_graph
 from obliq.compiler.public_values import may_be_learned, name_of
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.converters import convert
-from obliq.errors import DisclosureWarning, InputError, UnsupportedModelError
+from obliq.errors import (
+    AccuracyWarning,
+    ChangedModelError,
+    DisclosureWarning,
+    InputError,
+    UnsupportedModelError,
+)
 from obliq.formatting import format_list, printable
-from obliq.frontend.agreement import is_rowwise, measured_errors
+from obliq.frontend.agreement import measured_against
+from obliq.frontend.fitness import junk_entries
 from obliq.frontend.ranges import Ranges, all_ranges, finite_ranges
 from obliq.frontend.revealed import labelled_graph
+from obliq.frontend.rows import is_rowwise
 from obliq.frontend.samples import (
     Shapes,
     finite_arrays,
@@ -30,14 +38,15 @@ from obliq.frontend.samples import (
 from obliq.frontend.source import Source
 from obliq.ir.graph import Graph
 from obliq.ir.keys import key_inputs
+from obliq.ir.rows import batch_size
 from obliq.plan import Link, Rounding
 from obliq.plan.encoding import Arrays
+from obliq.plan.variant import Variant
 from obliq.runtime.budget import return_to_system
+from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.program import Program
 
 Progress = Callable[[str], None]
-# `compile_graph` measures its error on all samples. A few suffice to catch a faulty conversion.
-_COMPARED_SAMPLES = 2
 
 
 def compile_source(
@@ -56,7 +65,7 @@ def compile_source(
 ) -> Program:
     """The arguments are those of `obliq.compile`."""
     settings = Settings(link, rounding, tolerance, outputs, labels_only)
-    ranges, report = finite_ranges(input_ranges or {}), progress or (lambda step: None)
+    ranges = finite_ranges(input_ranges or {})
     if isinstance(calibration, Mapping):
         raise InputError("calibration is a dict; give a list with one dict for each sample.")
     examples = [] if example_inputs is None else [example_inputs]
@@ -64,41 +73,107 @@ def compile_source(
     samples = [finite_arrays(model.named_inputs(example)) for example in examples]
     require_acceptable_shapes(model, samples)
 
-    def compile_for(wanted: Shapes, samples: list[Arrays]) -> Program:
-        report("Converting the model")
-        example = fitted(samples[0], wanted)[0] if samples else None
+    compiler = ShapeCompiler(model, samples, ranges, settings, progress)
+    variant = compiler.first_variant(shapes or {})
+    return_to_system()  # Compiling frees several times the size of the weights.
+    return Program.from_bundle(Bundle([variant]), compiler if model.accepts_other_shapes else None)
+
+
+@dataclass
+class ShapeCompiler:
+    """Compiles one model, with one set of samples, for any input shapes."""
+
+    model: Source
+    samples: list[Arrays]
+    ranges: Ranges
+    settings: Settings
+    progress: Progress | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"progress": None}
+
+    def __call__(self, call: Arrays) -> Program:
+        """The program for a call's shapes. Its values are the client's secret, and play no part."""
+        if self.model.has_changed():
+            raise ChangedModelError(
+                "The module's weights have changed since it was compiled, so inputs of other "
+                "shapes would meet another model. Compile it again, or use obliq.wrap."
+            )
+        wanted = shapes_of(call)
+        samples = [reindexed(self.model, sample, wanted) for sample in self.samples]
+        return Program.from_bundle(Bundle([self._compiled(wanted, samples)[0]]))
+
+    def first_variant(self, shapes: Shapes, has_independent_rows: bool | None = None) -> Variant:
+        """The one that is saved. Unless the caller knows, its graph shows whether rows interact."""
+        wanted = (shapes_of(self.samples[0]) if self.samples else {}) | dict(shapes)
+        variant, graph, sample = self._compiled(wanted, self.samples)
+
+        def for_batch(size: int) -> Graph:
+            names = [node.attributes["name"] for node in graph.inputs]
+            larger = {
+                name: (size, *x.shape[1:]) for name, x in zip(names, graph.inputs, strict=True)
+            }
+            return self._converted(larger, self.samples)
+
+        if has_independent_rows is None:
+            has_independent_rows = is_rowwise(self.model, graph, sample, for_batch)
+        rowwise = has_independent_rows and batch_size(graph) is not None
+        return replace(variant, plan=replace(variant.plan, rowwise=rowwise))
+
+    def _converted(self, shapes: Shapes, samples: list[Arrays]) -> Graph:
+        proto = self.model.to_onnx(fitted(samples[0], shapes)[0] if samples else None)
         graph = convert(
-            model.to_onnx(example), wanted, has_literals=model.has_literals, outputs=outputs
+            proto, shapes, has_literals=self.model.has_literals, outputs=self.settings.outputs
         )
-        graph = labelled_graph(graph) if labels_only else graph
-        _warn_of_disclosures(graph, model.has_literals)
-        pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, wanted)]
+        return labelled_graph(graph) if self.settings.labels_only else graph
+
+    def _compiled(
+        self, shapes: Shapes, samples: list[Arrays]
+    ) -> tuple[Variant, Graph, Arrays | None]:
+        """Also return the graph, and an input that it was measured on."""
+        report = self.progress or (lambda step: None)
+        report("Converting the model")
+        graph = self._converted(shapes, samples)
+        _warn_of_disclosures(graph, self.model.has_literals)
+        pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, shapes)]
         if pieces and key_inputs(graph):
             pieces = with_drawn_keys(graph, pieces)
-            _require_finite_miss(model, without_keys(graph, pieces[0]))
-        compiled = compile_graph(graph, pieces, all_ranges(graph, ranges), settings, progress)
+            _require_finite_miss(self.model, without_keys(graph, pieces[0]))
+        ranges = all_ranges(graph, self.ranges)
+        for fact in junk_entries(samples, ranges):
+            _warn(f"{fact}. Remove that sample, or give more that are like it.")
+        compiled = compile_graph(graph, pieces, ranges, self.settings, self.progress)
         report("Checking against the float model")
-        program = Program(compiled.plan, compiled.weights, compiled.error)
-        error = dict(compiled.error)
-        for sample in pieces[:_COMPARED_SAMPLES]:
-            answer = program.simulate(**sample).outputs
-            for name, found in measured_errors(
-                model, sample, answer, compiled.error, settings
-            ).items():
-                error[name] = max(error.get(name, 0.0), found)
-        bounds = {spec.name: (spec.low, spec.high) for spec in compiled.plan.inputs}
-        plan = replace(compiled.plan, rowwise=is_rowwise(model, graph, bounds))
-        can_change = model.accepts_other_shapes
-        return Program(plan, compiled.weights, error, recompile if can_change else None)
+        variant = measured_against(self.model, compiled, self.settings, bool(samples))
+        for message in _shortcomings(compiled, variant):
+            _warn(message)
+        sample = compiled.trials[0].inputs if compiled.trials else None
+        return variant or compiled.variant, graph, sample
 
-    def recompile(call: Arrays) -> Program:
-        wanted = shapes_of(call)  # Never its values: they are the client's secret.
-        return compile_for(wanted, [reindexed(model, sample, wanted) for sample in samples])
 
-    first = (shapes_of(samples[0]) if samples else {}) | dict(shapes or {})
-    program = compile_for(first, samples)
-    return_to_system()  # Compiling frees several times the size of the weights.
-    return program
+def _warn(message: str) -> None:
+    warnings.warn(message, AccuracyWarning, stacklevel=6)
+
+
+def _shortcomings(compiled: Compilation, checked: Variant | None) -> list[str]:
+    accuracy, messages = (checked or compiled.variant).accuracy, []
+    if accuracy and (misses := accuracy.misses()):
+        messages.append(
+            f"On the calibration data the compiled model misses the float model. "
+            f"{'. '.join(misses)}. Give samples without extreme values, narrower input_ranges, or "
+            "a larger tolerance."
+        )
+    if compiled.is_wrong_on_zeros:
+        messages.append(
+            "On an input of zeros the compiled model misses the tolerance. If such inputs occur, "
+            "add one to the calibration data."
+        )
+    if checked is None:
+        messages.append(
+            "The model's own library cannot run it, so its conversion is unchecked. Compare the "
+            "results yourself, or export the model at an opset that onnxruntime loads."
+        )
+    return messages
 
 
 def _warn_of_disclosures(graph: Graph, has_literals: bool) -> None:
@@ -109,7 +184,7 @@ def _warn_of_disclosures(graph: Graph, has_literals: bool) -> None:
             f"{printable(format_list(list(dict.fromkeys(learned))))}. If one is a secret, compute "
             "with it in another way: a product with a 0/1 matrix keeps an order secret.",
             DisclosureWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
 
 

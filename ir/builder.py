@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from obliq.ir.evaluate import DTYPES, Array, compute
+from obliq.ir.formulas import Formula
 from obliq.ir.graph import Kind, Node, Origin, Shape
 
 MAX_TENSOR_SIZE = 2**27
@@ -273,6 +274,14 @@ class Builder:
             x = x.inputs[0]
         return self._elementwise("floor", [x], "int") if x.kind == "float" else self.cast(x, "int")
 
+    def exact_floor(self, *operands: Node, formula: Formula, float32: bool) -> Node:
+        numbers = self._numbers(*operands)
+        return self._elementwise("exact_floor", numbers, "int", formula=formula, float32=float32)
+
+    def remainder(self, a: Node, b: Node, quotient: Node) -> Node:
+        a, b = self._numbers(a, b)
+        return self._elementwise("remainder", [a, b, quotient], a.kind)
+
     def function(self, name: str, x: Node) -> Node:
         if name == "reciprocal" and x.op == "function" and x.attributes["name"] == "sqrt":
             name, x = "rsqrt", x.inputs[0]
@@ -293,6 +302,10 @@ class Builder:
 
     def equal(self, a: Operand, b: Operand) -> Node:
         return self._comparison("equal", np.equal, a, b)
+
+    def exact_less(self, *operands: Node, formulas: tuple[Formula, Formula], float32: bool) -> Node:
+        numbers = self._numbers(*operands)
+        return self._elementwise("exact_less", numbers, "bool", formulas=formulas, float32=float32)
 
     def logic(self, function: Callable[..., object], *bits: Node) -> Node:
         """Any function of a few bits. Negations, repeats and known bits go into its table."""

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from obliq.errors import InputError
+from obliq.formatting import printable
+from obliq.ir.formulas import FORMULAS, by_formula
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Graph, Kind, Node
 from obliq.ir.keys import rows_by_key
@@ -72,6 +74,28 @@ def _matmul(node: Node, a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
+def _exact_floor(node: Node, *operands: Array) -> Array:
+    formula = node.attributes["formula"]
+    if formula == "quotient" and not operands[1].all():
+        raise InputError(f"In {printable(node.origin.name)} a divisor is 0. Use other inputs.")
+    if formula == "quotient" and not node.attributes["float32"]:
+        return np.asarray(np.floor_divide(*map(_widened, operands)))
+    value = FORMULAS[formula](*map(_widened, operands))
+    return np.asarray(np.floor(value.astype(np.float32) if node.attributes["float32"] else value))
+
+
+def _exact_less(node: Node, *operands: Array) -> Array:
+    sides = by_formula(node.attributes["formulas"], list(map(_widened, operands)))
+    values = [FORMULAS[formula](*own) for formula, own in sides]
+    rounded = [value.astype(np.float32) for value in values]
+    return np.asarray(np.less(*(rounded if node.attributes["float32"] else values)))
+
+
+def _widened(x: Array) -> Array:
+    """A product of two float32 numbers is exact in float64."""
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
+
+
 def _logic(node: Node, *bits: Array) -> Array:
     index = sum(bit.astype(np.intp) << place for place, bit in enumerate(bits))
     return np.asarray(np.asarray(node.attributes["table"])[index])
@@ -80,11 +104,11 @@ def _logic(node: Node, *bits: Array) -> Array:
 def _gather(node: Node, table: Array, ids: Array) -> Array:
     outside = ids[(ids < -len(table)) | (ids >= len(table))]
     if outside.size and (reason := node.attributes["reason"]):
-        raise InputError(f"In {node.origin.name} {reason}. Use other inputs.")
+        raise InputError(f"In {printable(node.origin.name)} {reason}. Use other inputs.")
     if outside.size:
         raise InputError(
-            f"The id {outside.flat[0]} is outside the table of {node.origin.name}, which has "
-            f"{len(table)} rows. Pass ids from 0 to {len(table) - 1}."
+            f"The id {outside.flat[0]} is outside the table of {printable(node.origin.name)}, "
+            f"which has {len(table)} rows. Pass ids from 0 to {len(table) - 1}."
         )
     return np.asarray(table[ids])
 
@@ -93,8 +117,8 @@ def _position(node: Node, ids: Array, length: int) -> Array:
     outside = ids[(ids < -length) | (ids >= length)]
     if outside.size:
         raise InputError(
-            f"The index {outside.flat[0]} is outside the axis that {node.origin.name} indexes, "
-            f"which has {length} entries. Pass indices from 0 to {length - 1}."
+            f"The index {outside.flat[0]} is outside the axis that {printable(node.origin.name)} "
+            f"indexes, which has {length} entries. Pass indices from 0 to {length - 1}."
         )
     return ids % length
 
@@ -145,6 +169,9 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "max": lambda node, x: x.max(node.attributes["axis"], keepdims=True),
     "relu": lambda node, x: np.maximum(x, 0),
     "floor": lambda node, x: np.floor(x),
+    "exact_floor": _exact_floor,
+    "exact_less": _exact_less,
+    "remainder": lambda node, a, b, quotient: _widened(a) - quotient * _widened(b),
     "function": lambda node, x: FUNCTIONS[node.attributes["name"]].evaluate(x.astype(np.float64)),
     "less": lambda node, a, b: a < b,
     "equal": lambda node, a, b: a == b,

@@ -5,7 +5,8 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
     op(inputs; attributes)              meaning
     input(; name, dtype)                the client's secret
     constant(; value, public, sources)  the server's secret, unless `public`; `sources` name the
-                                        weights that it derives from
+                                        weights that it derives from; a reciprocal may also have
+                                        `inverts`, the divisor that it stands for
     reshape(x), broadcast(x)            to the node's shape
     transpose(x; perm)
     slice(x; axis, start, step)         as many entries as the node's shape has
@@ -18,6 +19,13 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
     sum(x; axis), max(x; axis)          the axis stays, with length 1
     relu(x)
     floor(x)                            float to int
+    exact_floor(operand, ...; formula, float32)
+                                        the floor of one of `formulas.FORMULAS`, with no rounding
+                                        before it but that to float32, if `float32` is set
+    exact_less(operand, ...; formulas, float32)
+                                        whether the first formula is below the second; `float32`
+                                        rounds one that meets a constant
+    remainder(a, b, quotient)           a - quotient * b, where `quotient` is the floor of a / b
     function(x; name)                   an entry of `functions.FUNCTIONS`
     less(a, b), equal(a, b)             numbers to bool, with broadcasting
     logic(bit, ...; table)              table[sum(bit[i] << i)], with broadcasting
@@ -49,6 +57,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from obliq.formatting import printable
 from obliq.ir.text import graph_text
 
 Kind = Literal["float", "int", "bool"]
@@ -56,6 +65,8 @@ Shape = tuple[int, ...]
 
 # Past this a constant stands in for infinity, like the lowest float32.
 HUGE = 1e30
+# These ops only move entries.
+LAYOUT = frozenset({"reshape", "transpose", "slice", "broadcast", "windows", "take"})
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,9 @@ class Origin:
 
     name: str
     op: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.name} ({self.op})")
 
 
 @dataclass(frozen=True, eq=False)

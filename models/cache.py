@@ -65,7 +65,7 @@ class CachedModel:
 
     @cached_property
     def _model(self) -> TextModel:
-        return TextModel(self._name)
+        return TextModel(self._name, pairs=False)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from obliq.runtime.text import Vocabulary
+from obliq.runtime.text import Tokens, Vocabulary
 
 _TEXTS = (
     "The second act drags, but the ending repays every minute of patience.",
@@ -32,14 +32,43 @@ _TEXTS = (
     "A man is slicing an onion.",
     "Neither a masterpiece nor a disaster, the film simply passes the time.",
 )
+# Questions with an answer and without, and sentences that agree and that contradict.
+_PAIRS = (
+    ("Who wrote it?", "Ann wrote it."),
+    ("no", "yes"),
+    ("How long does the bread bake?", "The bread bakes for forty minutes in a hot oven."),
+    ("How long does the bread bake?", "Shares fell after the bank cut its forecast."),
+    ("What is the capital of Peru?", "Lima is the capital and the largest city of Peru."),
+    ("A man is slicing an onion.", "A man is cutting an onion."),
+    ("A man is slicing an onion.", "Nobody is cooking."),
+    ("reset password", "To reset your password, open the settings and choose a new one."),
+)
 _LONG_TEXTS = 4
+_CHECKED_TEXTS = 6
+
+Texts = tuple[str, str | None]
 
 
-def calibration_ids(vocabulary: Vocabulary, tokens: int) -> list[list[int]]:
-    """Token ids of at most that length: the short texts, and some that fill the bucket."""
-    samples = [vocabulary.ids(text) for text in _TEXTS]
+def calibration_tokens(vocabulary: Vocabulary, length: int) -> list[Tokens]:
+    """Samples of at most that length: the short texts, some that fill the bucket, and pairs."""
+    texts: list[Texts] = [(text, None) for text in _TEXTS]
     for start in range(0, len(_TEXTS), len(_TEXTS) // _LONG_TEXTS):
         words = " ".join(_TEXTS[start:] + _TEXTS[:start]).split()
-        samples.append(vocabulary.ids(" ".join(itertools.islice(itertools.cycle(words), tokens))))
-    # The last id stays, since it may be the end marker.
-    return [ids[:-1][: tokens - 1] + ids[-1:] for ids in samples if ids]
+        texts.append((" ".join(itertools.islice(itertools.cycle(words), length)), None))
+    if vocabulary.takes_pairs:
+        texts += [*_PAIRS, (_PAIRS[0][0], texts[-1][0])]
+    samples = [vocabulary.tokens(*sample) for sample in texts]
+    # The last token stays, since it may be the end marker.
+    return [
+        Tokens(*(x[:-1][: length - 1] + x[-1:] for x in sample)) for sample in samples if sample.ids
+    ]
+
+
+def texts_to_check(vocabulary: Vocabulary, length: int) -> list[Texts]:
+    """Some single texts and some pairs that fit the bucket whole."""
+    singles: list[Texts] = [(text, None) for text in (*_TEXTS[1:4], *_TEXTS[10:14], *_TEXTS[:1])]
+    groups = singles, _PAIRS if vocabulary.takes_pairs else ()
+    fitting = (
+        [x for x in group if 0 < len(vocabulary.tokens(*x).ids) <= length] for group in groups
+    )
+    return [texts for group in fitting for texts in group[:_CHECKED_TEXTS]]

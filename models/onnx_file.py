@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from obliq.converters.model import client_inputs
-from obliq.frontend.onnx_source import read_model
+from obliq.frontend.onnx_reading import read_model
 
 
 def input_shapes(path: Path) -> dict[str, list[int | None]]:

@@ -3,67 +3,67 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from obliq.compiler.settings import Settings
-from obliq.errors import InputError, ObliqError
-from obliq.models.calibration import calibration_ids
+from obliq.errors import InputError, ObliqError, UnsupportedModelError
+from obliq.models.calibration import calibration_tokens, texts_to_check
 from obliq.models.hub import Repository
+from obliq.models.sentence_settings import sentence_settings
 from obliq.plan.encoding import Arrays
 from obliq.plan.variant import Variant
-from obliq.runtime.text import Vocabulary
+from obliq.runtime.text import Problem, Vocabulary
 
 if TYPE_CHECKING:
-    import torch
     from obliq.frontend.source import Source
+    from obliq.models.onnx_text import OnnxText
+    from obliq.models.torch_text import TorchText
+
+_TYPES = "token_type_ids"
+# As a share of an output's largest value: what another order of float sums explains.
+_FLOAT_NOISE = 1e-3
+_PROBLEMS: dict[str | None, Problem] = {
+    "multi_label_classification": "multi_label",
+    "regression": "regression",
+}
 
 
 class TextModel:
-    """From the model's safetensors if torch is installed, and otherwise from its ONNX file."""
+    """From the model's safetensors if torch is installed, and otherwise from its ONNX file.
 
-    def __init__(self, name: str) -> None:
-        self._repository = repository = Repository(name)
-        self._onnx_file: Path | None = None
-        has_torch = find_spec("torch") and find_spec("transformers")
-        if has_torch and repository.first_of("model.safetensors", "model.safetensors.index.json"):
-            return
-        self._onnx_file = repository.first_of("onnx/model.onnx", "model.onnx")
-        if self._onnx_file is None and has_torch:
-            raise InputError(
-                f"{name} has neither model.safetensors nor model.onnx, and obliq reads no pickled "
-                "weights. Save the model again with save_pretrained, and give that folder."
-            )
-        # An ONNX export lacks the pooling that modules.json adds.
-        if not has_torch and (self._onnx_file is None or repository.fetch("modules.json")):
-            raise ObliqError(f"{name} needs torch. Install obliq with its extra [torch].")
+    Without `pairs`, a bundle takes single texts only, and is spared the lookup of their types.
+    """
+
+    def __init__(self, name: str, *, pairs: bool = True) -> None:
+        self._repository = Repository(name)
+        self._reader = _reader(self._repository)
+        self._pairs = pairs
 
     @property
     def max_tokens(self) -> int | None:
         config = self._repository.config
         limit = config.get("max_position_embeddings", config.get("n_positions"))
-        return limit if isinstance(limit, int) else None
+        return limit if isinstance(limit, int) and limit > 0 else None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         config = self._repository.config
         names = config.get("id2label") or {}
-        labels = tuple(str(names[number]) for number in sorted(names, key=int))
-        if self._onnx_file is None:
-            from obliq.models.torch_text import load_vocabulary
-
-            return load_vocabulary(self._repository, labels)
-        path = self._repository.first_of("tokenizer.json", "onnx/tokenizer.json")
-        if path is None:
-            raise InputError(f"{self._repository.name} has no tokenizer.json. Add that file.")
-        return Vocabulary(path.read_text("utf-8"), config.get("pad_token_id") or 0, labels)
+        own = self._reader.vocabulary()
+        return replace(
+            own,
+            labels=tuple(str(names[number]) for number in sorted(names, key=int)),
+            problem=_PROBLEMS.get(config.get("problem_type"), "single_label"),
+            takes_pairs=self._pairs and self._takes_pairs,
+        )
 
     @property
     def input_names(self) -> list[str]:
-        return self._source[1]
+        return [name for name in self._reader.input_names() if self._pairs or name != _TYPES]
 
     def compile(
         self,
@@ -73,52 +73,79 @@ class TextModel:
         more_samples: Sequence[Arrays] = (),
         input_ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> Variant:
-        from obliq.frontend.compiling import compile_source
+        from obliq.frontend.compiling import ShapeCompiler
 
         if self.max_tokens is not None and tokens > self.max_tokens:
             raise InputError(
                 f"{self._repository.name} takes at most {self.max_tokens} tokens, not {tokens}. "
                 "Choose smaller buckets with --tokens."
             )
-        source, names = self._source
         padded = [
-            self.vocabulary.pad(ids, tokens) for ids in calibration_ids(self.vocabulary, tokens)
+            self.vocabulary.pad(x, tokens) for x in calibration_tokens(self.vocabulary, tokens)
         ]
-        samples = [{name: arrays[name] for name in names} for arrays in padded]
-        bits = [name for name in names if name in ("attention_mask", "token_type_ids")]
-        program = compile_source(
-            _opened(source, samples[0]),
-            samples[0],
-            calibration=[*samples[1:], *more_samples],
-            input_ranges={**dict.fromkeys(bits, (0, 1)), **(input_ranges or {})},
-            progress=progress,
-            **asdict(settings),
-        )
-        return program.bundle.variants[0]
+        untyped = {_TYPES: np.zeros((1, tokens), np.int64)}
+        samples = [self._inputs(untyped | arrays) for arrays in [*padded, *more_samples]]
+        source = self._reader.source(samples[0])
+        self._check_from_raw_text(source, tokens)
+        bits = [name for name in self.input_names if name in ("attention_mask", _TYPES)]
+        ranges = {**dict.fromkeys(bits, (0.0, 1.0)), **(input_ranges or {})}
+        compiler = ShapeCompiler(source, samples, ranges, settings, progress)
+        # Each text is a query of its own, as it is when the model's library gets it alone.
+        variant = compiler.first_variant({}, has_independent_rows=True)
+        specs = tuple(replace(x, is_optional=x.name == _TYPES) for x in variant.plan.inputs)
+        plan = replace(variant.plan, inputs=specs)
+        return replace(variant, plan=plan, revision=self._repository.revision)
 
     @cached_property
-    def _source(self) -> tuple[Path | torch.nn.Module, list[str]]:
-        """What to compile, and its inputs' names."""
-        if self._onnx_file is None:
-            from obliq.models.torch_text import load_module
+    def _takes_pairs(self) -> bool:
+        try:
+            self._reader.own_outputs("a", "b")
+        except (IndexError, RuntimeError):  # It has no row for the second text's type.
+            return False
+        return True
 
-            return load_module(self._repository), ["input_ids", "attention_mask"]
-        from obliq.models.onnx_file import input_shapes
+    def _inputs(self, arrays: Arrays) -> Arrays:
+        return {name: arrays[name] for name in self.input_names}
 
-        names = list(input_shapes(self._onnx_file))
-        if "input_ids" not in names or set(names) - set(self.vocabulary.pad([], 1)):
-            raise InputError(
-                f"{self._onnx_file} has inputs that a text does not give: {', '.join(names)}. "
-                "Convert that file itself, with --shape and --calibration."
-            )
-        return self._onnx_file, names
+    def _check_from_raw_text(self, source: Source, length: int) -> None:
+        """Hold obliq's tokens and padding against the model's own library, on the same texts."""
+        from obliq.frontend.agreement import HALF_NOISE, distance, largest
+
+        noise = HALF_NOISE if source.is_half else _FLOAT_NOISE
+        for texts in texts_to_check(self.vocabulary, length):
+            padded = self.vocabulary.pad(self.vocabulary.tokens(*texts), length)
+            ours = source.float_outputs(self._inputs(padded)) or {}
+            for name, expected in (self._reader.own_outputs(*texts) or {}).items():
+                # An output for each token also has entries for the padding.
+                found = ours[name][tuple(map(slice, expected.shape))] if name in ours else None
+                if found is None or distance(found, expected) > noise * largest(expected):
+                    raise UnsupportedModelError(
+                        f"Padded to {length} tokens, {self._repository.name} gives another "
+                        f"{name!r} for the text {texts[0]!r} than its own library does without "
+                        "padding: the model does not ignore padding, or its tokenizer.json is not "
+                        "all of its tokenizer. Give the module itself to obliq.compile, with "
+                        "inputs of one fixed length."
+                    )
 
 
-def _opened(model: Path | torch.nn.Module, example: Arrays) -> Source:
-    if isinstance(model, Path):
-        from obliq.frontend.onnx_source import OnnxSource
+def _reader(repository: Repository) -> TorchText | OnnxText:
+    has_torch = find_spec("torch") and find_spec("transformers")
+    if has_torch and repository.first_of("model.safetensors", "model.safetensors.index.json"):
+        from obliq.models.torch_text import TorchText
 
-        return OnnxSource(model)
-    from obliq.torch_plugin.source import ModuleSource
+        return TorchText(repository)
+    file = repository.first_of("onnx/model.onnx", "model.onnx")
+    if file is None and has_torch:
+        raise InputError(
+            f"{repository.name} has neither model.safetensors nor model.onnx, and obliq reads no "
+            "pickled weights. Save the model again with save_pretrained, and give that folder."
+        )
+    # An ONNX export lacks the pooling that modules.json adds.
+    if file is None or sentence_settings(repository):
+        raise ObliqError(
+            f"{repository.name} needs torch and its model.safetensors. Install obliq with its "
+            "extra [torch], or convert an ONNX file by its path."
+        )
+    from obliq.models.onnx_text import OnnxText
 
-    return ModuleSource(model, example)
+    return OnnxText(repository, file)

@@ -3,102 +3,130 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
 import transformers
 from obliq.errors import InputError, UnsupportedModelError
+from obliq.models.checkpoint import load_model, pretrained
 from obliq.models.hub import Repository
+from obliq.models.sentence_settings import SentenceSettings, sentence_settings
+from obliq.plan.encoding import Arrays
 from obliq.runtime.text import Vocabulary
+from obliq.torch_plugin.flat_module import to_array
+from obliq.torch_plugin.source import ModuleSource
+from tokenizers import normalizers
 
-_POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
+# transformers gives a tokenizer without a limit a far larger one than this.
+_LONGEST_LIMIT = 2**30
 
 
 class _Outputs(torch.nn.Module):
-    """Every tensor that the model returns."""
+    """Every tensor that the model returns, or the embedding that sentence-transformers makes."""
 
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, sentence: SentenceSettings | None) -> None:
         super().__init__()
         self.model = model
+        self.sentence = sentence
 
-    def forward(
-        self, input_ids: torch.Tensor, attention_mask: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
-        outputs = self.model(input_ids=input_ids, attention_mask=attention_mask)
-        return {name: value for name, value in outputs.items() if isinstance(value, torch.Tensor)}
-
-
-class _SentenceEmbedding(_Outputs):
-    """With the pooling and normalisation that a sentence-transformers model declares."""
-
-    def __init__(self, model: torch.nn.Module, pooling: str, normalize: bool) -> None:
-        super().__init__(model)
-        self.pooling = pooling
-        self.normalize = normalize
-
-    def forward(
-        self, input_ids: torch.Tensor, attention_mask: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
-        states = super().forward(input_ids, attention_mask)["last_hidden_state"]
-        if self.pooling == "cls":
+    def forward(self, /, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.model(**inputs, return_dict=True)
+        if self.sentence is None:
+            return {name: y for name, y in outputs.items() if isinstance(y, torch.Tensor)}
+        states = outputs["last_hidden_state"]
+        if self.sentence.pooling == "cls":
             embedding = states[:, 0]
         else:
-            mask = attention_mask.unsqueeze(-1).to(states.dtype)
+            mask = inputs["attention_mask"].unsqueeze(-1).to(states.dtype)
             embedding = (states * mask).sum(1) / mask.sum(1).clamp(min=1)
-        if self.normalize:
+        if self.sentence.normalize:
             embedding = torch.nn.functional.normalize(embedding, dim=-1)
-        return {"embedding": embedding}
+        return {"embedding": embedding[:, : self.sentence.width]}
 
 
-def load_module(repository: Repository) -> torch.nn.Module:
-    architecture = (repository.config.get("architectures") or ["AutoModel"])[0]
-    loader = getattr(transformers, architecture, transformers.AutoModel)
-    model = _pretrained(loader, repository, use_safetensors=True, dtype=torch.float32)
-    arguments = inspect.signature(model.forward).parameters
-    if "input_ids" not in arguments or model.config.is_encoder_decoder:
-        raise UnsupportedModelError(
-            f"{repository.name} does not take one text as its input. Load it in Python, and give "
-            "it to obliq.compile with example inputs."
+class TorchText:
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._sentence = sentence_settings(repository)
+
+    def vocabulary(self) -> Vocabulary:
+        tokenizer, sentence = self._tokenizer, self._sentence
+        own_padding = self._config.pad_token_id if self._has_padding_id else tokenizer.pad_token_id
+        padding = self._config.vocab_size if self._needs_padding_id else own_padding or 0
+        vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str(), padding)
+        if sentence is None:
+            return vocabulary
+        limit = sentence.max_tokens or tokenizer.model_max_length
+        read = limit if limit < _LONGEST_LIMIT else None
+        return replace(vocabulary, prompt=sentence.prompt, tokens_read=read)
+
+    def input_names(self) -> list[str]:
+        takes = inspect.signature(self._module.model.forward).parameters
+        has_types = "token_type_ids" in {*takes} & {*self._tokenizer.model_input_names}
+        return ["input_ids", "attention_mask", *["token_type_ids"] * has_types]
+
+    def source(self, example: Arrays) -> ModuleSource:
+        return ModuleSource(self._module, example)
+
+    def own_outputs(self, text: str, text_pair: str | None) -> Arrays:
+        """What transformers gives for the raw text, with its own tokenizer and no padding."""
+        prompt = self._sentence.prompt if self._sentence else ""
+        inputs = self._tokenizer(
+            prompt + text, text_pair, return_tensors="pt", return_attention_mask=True
         )
-    model.config.use_cache = False
-    stages = repository.read_json("modules.json")
-    module = _sentence_embedding(model, repository, stages) if stages else _Outputs(model)
-    return module.eval()
+        takes = inspect.signature(self._module.model.forward).parameters
+        with torch.no_grad():
+            outputs = self._module(**{name: x for name, x in inputs.items() if name in takes})
+        return {name: to_array(y) for name, y in outputs.items()}
 
+    @cached_property
+    def _config(self) -> Any:
+        return pretrained(transformers.AutoConfig, self._repository)
 
-def load_vocabulary(repository: Repository, labels: tuple[str, ...]) -> Vocabulary:
-    tokenizer = _pretrained(transformers.AutoTokenizer, repository)
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(
-        tokenizer.all_special_ids
-    ):
-        raise InputError(f"{repository.name} has no usable tokenizer. Add its tokenizer.json.")
-    return Vocabulary(tokenizer.backend_tokenizer.to_str(), tokenizer.pad_token_id or 0, labels)
+    @property
+    def _has_padding_id(self) -> bool:
+        padding = getattr(self._config, "pad_token_id", None)
+        return isinstance(padding, int) and 0 <= padding < getattr(self._config, "vocab_size", 0)
 
+    @property
+    def _needs_padding_id(self) -> bool:
+        """A decoder classifies its last token that is no padding, so padding needs an id."""
+        is_classifier = type(self._loaded).__name__.endswith("ForSequenceClassification")
+        return is_classifier and not self._has_padding_id
 
-def _sentence_embedding(
-    model: torch.nn.Module, repository: Repository, stages: list[dict[str, str]]
-) -> torch.nn.Module:
-    folders = {stage["type"].rpartition(".")[2]: stage["path"] for stage in stages}
-    settings = repository.read_json(f"{folders.get('Pooling')}/config.json") or {}
-    modes = [
-        _POOLINGS.get(name, value)
-        for name, value in settings.items()
-        if name.startswith("pooling_mode") and value
-    ]
-    if set(folders) - {"Transformer", "Pooling", "Normalize"} or modes not in (["mean"], ["cls"]):
-        raise UnsupportedModelError(
-            f"{repository.name} ends in more than mean or first-token pooling and normalisation. "
-            "Write it as an nn.Module, and give that to obliq.compile."
-        )
-    return _SentenceEmbedding(model, modes[0], normalize="Normalize" in folders)
+    @cached_property
+    def _tokenizer(self) -> Any:
+        tokenizer = pretrained(transformers.AutoTokenizer, self._repository)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise InputError(
+                f"{self._repository.name} has no usable tokenizer. Add its tokenizer.json."
+            )
+        if self._sentence and self._sentence.lower_case:
+            later = [backend.normalizer] if backend.normalizer else []
+            backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
+        return tokenizer
 
+    @cached_property
+    def _loaded(self) -> Any:
+        model = load_model(self._repository, hidden_states_only=self._sentence is not None)
+        arguments = inspect.signature(model.forward).parameters
+        if "input_ids" not in arguments or model.config.is_encoder_decoder:
+            raise UnsupportedModelError(
+                f"{self._repository.name} does not take one text as its input. Load it in Python, "
+                "and give it to obliq.compile with example inputs."
+            )
+        return model
 
-def _pretrained(loader: Any, repository: Repository, **options: Any) -> Any:
-    settings: Any = transformers.logging
-    settings.disable_progress_bar()
-    settings.set_verbosity_error()
-    try:
-        return loader.from_pretrained(repository.name, trust_remote_code=False, **options)
-    except Exception as error:  # Its readers raise errors of many unrelated classes.
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"transformers cannot load {repository.name}: {cause}") from error
+    @cached_property
+    def _module(self) -> _Outputs:
+        model = self._loaded
+        model.config.use_cache = False
+        if self._needs_padding_id:
+            # It gets a new id, since a text may end in any of the others.
+            padding = model.config.pad_token_id = self._config.vocab_size
+            table = model.resize_token_embeddings(padding + 1, mean_resizing=False).weight
+            table.data[padding] = table.data[0]
+        return _Outputs(model, self._sentence).eval()

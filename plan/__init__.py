@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,8 @@ from obliq.plan.text import plan_text
 
 Link = Literal["lan", "wan"]
 Rounding = Literal["hidden", "fast"]
+# What is wrong with a value that fails a range check.
+Fault = Literal["large", "small", "negative", "index"]
 
 # The server's secrets, in the order in which instructions number them.
 Weights = list[NDArray[np.int16] | NDArray[np.int64]]
@@ -57,8 +59,28 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class ColumnScales:
+    """Inside the plan, entry i along `axis` is 2**exponents[i] times as large."""
+
+    axis: int
+    exponents: tuple[int, ...]
+
+    def spread_over(self, shape: Sequence[int]) -> NDArray[np.int64]:
+        """The exponents, shaped to broadcast over the tensor."""
+        return np.array(self.exponents, np.int64).reshape([-1] + [1] * len(shape[self.axis + 1 :]))
+
+
+@dataclass(frozen=True)
+class LeastSize:
+    """Each part of an input that spans `axes` is all 0, or has an entry of at least `size`."""
+
+    axes: tuple[int, ...]
+    size: float
+
+
+@dataclass(frozen=True)
 class InputSpec:
-    """The client checks low <= x <= high, and enters round(x * 2**fraction)."""
+    """The client scales x, checks low <= x <= high, and enters round(x * 2**fraction)."""
 
     name: str
     shape: tuple[int, ...]
@@ -68,6 +90,11 @@ class InputSpec:
     high: float
     # The bounds are those of a table's ids: leaving them is an InputError, not a RangeError.
     is_id: bool
+    scales: ColumnScales | None = None
+    # Set where the model would amplify the rounding of a smaller input past the tolerance.
+    least: LeastSize | None = None
+    # It may be left out, and is then zeros in the shape of the first input.
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +105,7 @@ class OutputSpec:
     shape: tuple[int, ...]
     dtype: str
     fraction: int
+    scales: ColumnScales | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +133,8 @@ class Plan:
     rounding: Rounding = "fast"
     # None in a plan of format 1, which did not record them.
     public_values: tuple[PublicValue, ...] | None = ()
+    # One for each `digest` instruction, in their order. A plan of format 1 has none.
+    faults: tuple[Fault, ...] = ()
 
     @cached_property
     def schedule(self) -> _kernels.Schedule:
@@ -113,6 +143,10 @@ class Plan:
 
     def __str__(self) -> str:
         return plan_text(self)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The kernels' objects cannot be copied, and are made again on demand."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def check_within(self, seconds: float) -> _kernels.Schedule:
         """As `schedule`, for a plan that may have been made to keep its reader busy."""

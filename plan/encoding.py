@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from obliq.errors import InputError, RangeError
-from obliq.plan import InputSpec, OutputSpec, Plan
+from obliq.plan import InputSpec, OutputSpec, Plan, range_errors
 
 Arrays = dict[str, NDArray[Any]]
 Integers = list[NDArray[np.int64]]
 
-_WIDEN = (
-    "Compile again with calibration data that looks like this input, or declare wider "
-    "input_ranges (--calibration and --range of `obliq convert`)."
-)
 _INDEX = " If it is an index, keep it within its array instead."
 
 
@@ -51,9 +47,11 @@ def bind_inputs(plan: Plan, positional: Sequence[Any], named: Mapping[str, Any])
         if name in given:
             raise InputError(f"Input {name!r} was given both by position and by name.")
         given[name] = value
-    for name in names:
-        if name not in given:
-            raise InputError(f"Input {name!r} is missing. {expected}")
+    for spec in plan.inputs:
+        if spec.name not in given and spec.is_optional and names[0] in given:
+            given[spec.name] = np.broadcast_to(0, as_array(names[0], given[names[0]]).shape)
+        if spec.name not in given:
+            raise InputError(f"Input {spec.name!r} is missing. {expected}")
     return {name: as_array(name, given[name]) for name in names}
 
 
@@ -63,12 +61,13 @@ def encode_inputs(plan: Plan, inputs: Mapping[str, Any]) -> Integers:
     return [_encode(spec, arrays[spec.name]) for spec in plan.inputs]
 
 
-def decode_outputs(plan: Plan, revealed: Sequence[NDArray[np.int64]]) -> Arrays:
+def decode_outputs(
+    plan: Plan, revealed: Sequence[NDArray[np.int64]], query: Sequence[Any] = ()
+) -> Arrays:
     """The outputs by name, in graph order."""
     if plan.has_range_bit and not revealed[-1].all():
-        raise RangeError(
-            f"A value inside the model left the range that it was compiled for. {_WIDEN}{_INDEX}"
-        )
+        named = {spec.name: x for spec, x in zip(plan.inputs, query, strict=False)}
+        raise range_errors.somewhere(plan, named)
     return {
         spec.name: _decode(spec, integers)
         for spec, integers in zip(plan.outputs, revealed, strict=False)
@@ -89,29 +88,66 @@ def _encode(spec: InputSpec, array: NDArray[Any]) -> NDArray[np.int64]:
         raise InputError(f"Input {spec.name!r} is boolean, so give only 0 and 1.")
     if spec.dtype.startswith(("int", "uint")) and (values != np.rint(values)).any():
         raise InputError(f"Input {spec.name!r} has type {spec.dtype}, so give whole numbers.")
-    outside = flat[(values < spec.low) | (values > spec.high)]
+    if spec.dtype in ("float16", "float32"):
+        values = _as_the_model_sees(values, spec.dtype)
+    exponents = spec.scales.spread_over(spec.shape) if spec.scales else 0
+    exponents = np.broadcast_to(exponents, spec.shape).reshape(-1)
+    with np.errstate(over="ignore"):
+        values = np.ldexp(values, exponents)
+    _check_range(spec, flat, values, exponents)
+    if flat.dtype.kind in "iu" and "float" not in spec.dtype and spec.fraction >= 0:
+        # Doubles would round integers above 2**53.
+        return flat.astype(np.int64) << spec.fraction
+    return rounded_to_odd(np.ldexp(values, spec.fraction))
+
+
+def rounded_to_odd(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Round so that no value crosses or meets an even number, such as 0, that it differs from."""
+    below = np.floor(values)
+    return np.asarray(below.astype(np.int64) | (below != values))
+
+
+def _as_the_model_sees(values: NDArray[np.float64], dtype: str) -> NDArray[np.float64]:
+    """Round to the input's type. A value that overflows it stays, for the range check to name."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(dtype)
+    return np.where(np.isfinite(rounded), rounded, values)
+
+
+def _check_range(
+    spec: InputSpec, given: NDArray[Any], scaled: NDArray[np.float64], exponents: NDArray[np.int64]
+) -> None:
+    outside = np.flatnonzero((scaled < spec.low) | (scaled > spec.high))
     if outside.size and spec.is_id:
         raise InputError(
-            f"Input {spec.name!r} holds the id {outside[0]}, which is outside its table. "
+            f"Input {spec.name!r} holds the id {given[outside[0]]}, which is outside its table. "
             f"Ids run from {spec.low:.0f} to {spec.high:.0f}."
         )
     if outside.size:
+        low, high = np.ldexp([spec.low, spec.high], -exponents[outside[0]])
+        place = np.unravel_index(outside[0], spec.shape)
+        column = f" in column {place[spec.scales.axis]}" if spec.scales else ""
         index = _INDEX if spec.dtype.startswith("int") else ""
         raise RangeError(
-            f"Input {spec.name!r} holds {outside[0]:g}, outside the range "
-            f"[{spec.low:g}, {spec.high:g}] that it was compiled for. {_WIDEN}{index}"
+            f"Input {spec.name!r} holds {given[outside[0]]:g}{column}, outside the range "
+            f"[{low:g}, {high:g}] that it was compiled for. {range_errors.CURES['large']}{index}"
         )
-    if flat.dtype.kind in "iu" and spec.fraction >= 0:
-        # Doubles would round integers above 2**53.
-        return flat.astype(np.int64) << spec.fraction
-    return np.asarray(np.rint(np.ldexp(values, spec.fraction)), dtype=np.int64)
+    if spec.least:
+        sizes = np.abs(scaled).reshape(spec.shape).max(spec.least.axes)
+        if ((sizes > 0) & (sizes < spec.least.size)).any():
+            raise RangeError(
+                f"A row of the input {spec.name!r} is below the range that it was compiled for: "
+                f"none of its entries reaches {spec.least.size:g}, and the model would amplify "
+                f"their rounding. {range_errors.CURES['small']}"
+            )
 
 
 def _decode(spec: OutputSpec, integers: NDArray[np.int64]) -> NDArray[Any]:
     dtype = np.dtype("float32" if spec.dtype == "bfloat16" else spec.dtype)
-    values: NDArray[Any] = integers
-    if dtype.kind != "b" and spec.fraction != 0:
-        values = np.ldexp(integers.astype(np.float64), -spec.fraction)
+    values: NDArray[Any] = integers.reshape(spec.shape)
+    if dtype.kind != "b" and (spec.fraction != 0 or spec.scales):
+        exponents = spec.scales.spread_over(spec.shape) if spec.scales else 0
+        values = np.ldexp(values.astype(np.float64), -spec.fraction - exponents)
         if dtype.kind != "f":
             values = np.rint(values)
-    return values.astype(dtype).reshape(spec.shape)
+    return np.asarray(values, dtype)

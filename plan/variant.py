@@ -10,6 +10,7 @@ from functools import cached_property
 from obliq import _kernels
 from obliq.errors import InputError
 from obliq.plan import Plan, Weights
+from obliq.plan.accuracy import Accuracy
 from obliq.plan.encoding import Integers
 
 
@@ -19,12 +20,19 @@ class Variant:
     weights: Weights
     # By output name: the largest difference from the float model on the calibration data.
     error: Mapping[str, float]
+    # None where there were no samples, and in a bundle of format 1.
+    accuracy: Accuracy | None = None
+    # The commit of a model from the Hugging Face hub.
+    revision: str | None = None
 
     @cached_property
     def encoded_weights(self) -> _kernels.EncodedWeights:
         """The weights as the protocols use them. Encoded once, and shared by all sessions."""
         with _fitting():
             return _kernels.EncodedWeights(self.plan.schedule, self.weights)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "encoded_weights"}
 
     def simulate(self, query: Integers) -> Integers:
         with _fitting():

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from pathlib import Path
 
 from obliq.plan import Plan
+from obliq.runtime.machine import usable_memory
 
 # Even an empty query costs bookkeeping, so that no number of them is free.
 _LEAST_BYTES = 1 << 14
@@ -18,10 +17,7 @@ _LEAST_BYTES = 1 << 14
 
 def default_limit() -> int:
     """Half of the machine's memory, or of the container's."""
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total // 2
+    return usable_memory() // 2
 
 
 def query_bytes(plan: Plan) -> int:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from obliq.errors import ChangedModelError
 from obliq.plan import Plan, Weights
-from obliq.plan.encoding import Arrays, bind_inputs
+from obliq.plan.encoding import Arrays, Integers, bind_inputs
+from obliq.plan.simulator import first_failed_check
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import read_bundle, write_bundle
-from obliq.runtime.client.batch import Batch, choose_plan, fits
+from obliq.runtime.client.batch import Batch, choose_plan, fits, fits_in_pieces
 from obliq.runtime.local import run_locally
 from obliq.runtime.report.costs import Report, build_report
 from obliq.runtime.stats import Result
@@ -36,9 +38,11 @@ class Program:
         self._recompiled: list[Variant] = []
 
     @classmethod
-    def from_bundle(cls, bundle: Bundle) -> Program:
+    def from_bundle(
+        cls, bundle: Bundle, recompile: Callable[[Arrays], Program] | None = None
+    ) -> Program:
         first = bundle.variants[0]
-        program = cls(first.plan, first.weights, first.error)
+        program = cls(first.plan, first.weights, first.error, recompile)
         program.bundle = bundle
         return program
 
@@ -75,14 +79,22 @@ class Program:
         """Do the same fixed-point arithmetic in the clear, which is fast and not private.
 
         It rounds at random as the protocols do, from a fixed seed. So it matches `run` within the
-        rounding error, and not bit for bit.
+        rounding error, and not bit for bit. Its `RangeError` names the layer.
         """
         variant, arrays = self.bind(inputs, named_inputs)
-        return Result(Batch(variant.plan, arrays).evaluate(variant.simulate), None)
 
-    def tokenize(self, text: str) -> Arrays:
-        """The inputs of a text model for `text`, padded to the smallest bucket that holds it."""
-        return tokenize(self.bundle.vocabulary, self.bundle.plans, text)
+        def ask(query: Integers) -> Integers:
+            revealed = variant.simulate(query)
+            has_failed = variant.plan.has_range_bit and not revealed[-1].all()
+            if has_failed and (error := first_failed_check(variant.plan, variant.weights, query)):
+                raise error
+            return revealed
+
+        return Result(Batch(variant.plan, arrays).evaluate(ask), None)
+
+    def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
+        """The inputs of a text model for a text or a pair, padded to the smallest bucket."""
+        return tokenize(self.bundle.vocabulary, self.bundle.plans, text, text_pair)
 
     def report(self) -> Report:
         """Return each layer's protocol, format and cost, and what is public.
@@ -100,7 +112,11 @@ class Program:
         arrays = bind_inputs(self.plan, positional, named)
         variants = [*self.bundle.variants, *self._recompiled]
         if self._recompile and not any(fits(variant.plan, arrays) for variant in variants):
-            self._recompiled += self._recompile(arrays).bundle.variants
+            try:
+                self._recompiled += self._recompile(arrays).bundle.variants
+            except ChangedModelError:
+                if not any(fits_in_pieces(variant.plan, arrays) for variant in variants):
+                    raise
             variants = [*self.bundle.variants, *self._recompiled]
         return variants[choose_plan([variant.plan for variant in variants], arrays)], arrays
 

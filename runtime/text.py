@@ -5,15 +5,28 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from obliq.errors import InputError
 from obliq.plan import Plan
 from obliq.plan.encoding import Arrays
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+
+
+# A longer text is refused before the tokenizer spends time and memory on it.
+MAX_CHARACTERS = 200_000
+
+Problem = Literal["single_label", "multi_label", "regression"]
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    # Which text of a pair each token belongs to, as the tokenizer numbers them.
+    types: list[int]
 
 
 @dataclass(frozen=True)
@@ -23,35 +36,63 @@ class Vocabulary:
     # The content of a Hugging Face tokenizer.json.
     tokenizer_json: str
     pad_id: int
-    # A classifier's names for its logits.
+    # A classifier's names for its logits, and whether it picks one, several or none of them.
     labels: tuple[str, ...] = ()
+    problem: Problem = "single_label"
+    takes_pairs: bool = False
+    # A sentence-transformers model puts this before each text, and reads so many tokens.
+    prompt: str = ""
+    tokens_read: int | None = None
 
-    def ids(self, text: str) -> list[int]:
-        if not isinstance(text, str):
-            raise InputError(f"Give one text as a string, not {type(text).__name__}.")
+    def tokens(self, text: str, text_pair: str | None = None, *, cut: bool = False) -> Tokens:
+        """With `cut`, the text ends where the model's own library stops reading."""
+        _check_text(text)
+        if text_pair is not None:
+            _check_text(text_pair)
+            if not self.takes_pairs:
+                raise InputError(
+                    "This bundle takes one text, and no pair. If the model is made for pairs, "
+                    "convert it again."
+                )
         try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError("The text is not valid Unicode; give it in UTF-8.") from error
-        try:
-            return list(self._tokenizer.encode(text).ids)
+            tokenizer = self._cutting_tokenizer if cut else self._tokenizer
+            # transformers takes an empty second text for none.
+            encoding = tokenizer.encode(self.prompt + text, text_pair or None)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in tokenizers is no Exception.
             raise InputError(f"The model's tokenizer is unusable: {error}") from error
+        return Tokens(encoding.ids, encoding.type_ids)
 
-    def pad(self, ids: Sequence[int], length: int) -> Arrays:
+    def pad(self, tokens: Tokens, length: int) -> Arrays:
         """Every input that a text model may ask for, as a batch of one."""
-        positions = np.arange(length, dtype=np.int64)[None]
+        positions, padding = np.arange(length, dtype=np.int64)[None], length - len(tokens.ids)
         return {
-            "input_ids": np.array([[*ids, *[self.pad_id] * (length - len(ids))]], dtype=np.int64),
-            "attention_mask": (positions < len(ids)).astype(np.int64),
-            "token_type_ids": np.zeros_like(positions),
+            "input_ids": np.array([[*tokens.ids, *[self.pad_id] * padding]], np.int64),
+            "attention_mask": (positions < len(tokens.ids)).astype(np.int64),
+            "token_type_ids": np.array([[*tokens.types, *[0] * padding]], np.int64),
             "position_ids": positions,
         }
 
+    def chosen_labels(self, logits: NDArray[Any]) -> list[str] | None:
+        """The labels that one row of logits stands for. None where they are plain numbers."""
+        if self.problem == "multi_label":
+            return [label for label, logit in zip(self.labels, logits, strict=True) if logit > 0]
+        is_choice = self.problem == "single_label" and len(self.labels) > 1
+        return [self.labels[int(logits.argmax())]] if is_choice else None
+
     @cached_property
     def _tokenizer(self) -> Tokenizer:
+        return self._new_tokenizer()
+
+    @cached_property
+    def _cutting_tokenizer(self) -> Tokenizer:
+        tokenizer = self._new_tokenizer()
+        if self.tokens_read:
+            tokenizer.enable_truncation(self.tokens_read)
+        return tokenizer
+
+    def _new_tokenizer(self) -> Tokenizer:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_str(self.tokenizer_json)
@@ -59,6 +100,20 @@ class Vocabulary:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer
+
+
+def _check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"Give one text as a string, not {type(text).__name__}.")
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"The text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}. Shorten "
+            "or split it."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError("The text is not valid Unicode; give it in UTF-8.") from error
 
 
 def bucket_of(plan: Plan) -> int:
@@ -87,14 +142,18 @@ def plan_for_tokens(plans: Sequence[Plan], tokens: int | None) -> int:
     return buckets.index(choose_bucket(buckets, tokens))
 
 
-def tokenize(vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str) -> Arrays:
+def tokenize(
+    vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str, text_pair: str | None
+) -> Arrays:
     if vocabulary is None:
         raise InputError(
             "This model has no tokenizer, so give it arrays (--input). To query with text, "
             "convert a Hugging Face model by its name or folder."
         )
-    ids = vocabulary.ids(text)
-    plan = plans[plan_for_tokens(plans, len(ids))]
-    arrays = vocabulary.pad(ids, bucket_of(plan))
+    # A text past the largest bucket is an error. It is cut only where the model stops reading.
+    cut = vocabulary.tokens_read is not None and vocabulary.tokens_read < max(map(bucket_of, plans))
+    tokens = vocabulary.tokens(text, text_pair, cut=cut)
+    plan = plans[plan_for_tokens(plans, len(tokens.ids))]
+    arrays = vocabulary.pad(tokens, bucket_of(plan))
     names = {spec.name for spec in plan.inputs}
     return {name: array for name, array in arrays.items() if name in names}

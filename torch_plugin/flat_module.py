@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 from obliq.errors import InputError, UnsupportedModelError
+from obliq.formatting import format_list
 from obliq.ir.evaluate import Array
+from obliq.torch_plugin.state import Snapshot, fingerprint, tensors_of
 from torch.utils import _pytree as pytree
 
 
@@ -40,14 +42,7 @@ class FlatModule(torch.nn.Module):
         self.example = {name: _tensor(x) for name, x in self._leaves.items() if _is_tensor(x)}
         if not self.example:
             raise InputError("The example has no tensor. Pass the module's arguments as tensors.")
-        try:
-            with self.evaluating():
-                result = self._call(list(self.example.values()))
-        except Exception as error:
-            raise InputError(
-                f"The module fails on the example input with {type(error).__name__}: {error}. "
-                "Pass an example that it accepts."
-            ) from error
+        result = self._first_result()
         leaves, self._output_structure = _named_leaves(result, "output")
         self._results = {_fresh(name, self.example): leaf for name, leaf in leaves.items()}
         self.output_names = [name for name, leaf in self._results.items() if _is_tensor(leaf)]
@@ -57,6 +52,40 @@ class FlatModule(torch.nn.Module):
                     f"The module's result {name!r} is a {type(leaf).__name__}. "
                     "Return tensors, alone or in tuples, lists and dicts."
                 )
+
+    def _first_result(self) -> Any:
+        """Run the example twice, and refuse a module that one call leaves changed for the next."""
+        example = list(self.example.values())
+        try:
+            with self.evaluating(guard_parameters=True) as state:
+                result, again = self._seeded_call(example), self._seeded_call(example)
+                written = state.written()
+        except Exception as error:
+            raise InputError(
+                f"The module fails on the example input with {type(error).__name__}: {error}. "
+                "Pass an example that it accepts."
+            ) from error
+        if written or _fingerprint_of(result) != _fingerprint_of(again):
+            raise UnsupportedModelError(
+                f"The module's forward changes {format_list(written) if written else 'its state'} "
+                "in place, and a compiled model keeps nothing between calls. Take that state as an "
+                "input, and return its new value as an output."
+            )
+        return result
+
+    def _seeded_call(self, tensors: Sequence[torch.Tensor]) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return self._call(tensors)
+
+    def fingerprint(self) -> bytes:
+        """It changes with any tensor of the module, and with all else that moves the example."""
+        weights = fingerprint(tensor for _, tensor in tensors_of(self.wrapped_module))
+        try:
+            with self.evaluating():
+                return weights + _fingerprint_of(self._seeded_call(list(self.example.values())))
+        except Exception:  # It has changed so that it refuses the example.
+            return weights
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(filter(_is_tensor, pytree.tree_leaves(self._call(tensors))))
@@ -109,20 +138,20 @@ class FlatModule(torch.nn.Module):
             )
 
     @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        modes = {part: part.training for part in self.modules()}
+    def evaluating(self, *, guard_parameters: bool = False) -> Iterator[Snapshot]:
+        """Evaluation behaviour for a while, after which the module is as it was."""
         # The fused attention kernels cannot be exported, and zero a padded token's output.
         fast_path = torch.backends.mha.get_fastpath_enabled()
-        try:
-            torch.backends.mha.set_fastpath_enabled(False)
-            for part in modes:
-                part.training = False
-            with torch.no_grad():
-                yield
-        finally:
-            torch.backends.mha.set_fastpath_enabled(fast_path)
-            for part, mode in modes.items():
-                part.training = mode
+        with torch.inference_mode(False), torch.no_grad():
+            state = Snapshot(self.wrapped_module, parameters=guard_parameters)
+            try:
+                torch.backends.mha.set_fastpath_enabled(False)
+                for part in self.modules():
+                    part.training = False
+                yield state
+            finally:
+                torch.backends.mha.set_fastpath_enabled(fast_path)
+                state.restore()
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """All arguments by name, so that a call may spell them otherwise than the example did."""
@@ -149,6 +178,10 @@ class FlatModule(torch.nn.Module):
             value = named.pop(name)
             args += value if parameter.kind is parameter.VAR_POSITIONAL else [value]
         return self.wrapped_module(*args, **named)
+
+
+def _fingerprint_of(result: Any) -> bytes:
+    return fingerprint(map(_tensor, filter(_is_tensor, pytree.tree_leaves(result))))
 
 
 def _signature(module: torch.nn.Module) -> inspect.Signature:

@@ -22,8 +22,12 @@ class ModuleSource:
             raise InputError("A torch module needs example_inputs, which fix its shapes.")
         self.flat = FlatModule(module, example_inputs)
         self.flat.warn_if_training()
+        self._fingerprint = self.flat.fingerprint()
         tensors = (*module.parameters(), *self.flat.example.values())
         self.is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
+
+    def has_changed(self) -> bool:
+        return self.flat.fingerprint() != self._fingerprint
 
     def named_inputs(self, example: Any) -> dict[str, Any]:
         return self.flat.inputs_of(*split_example(example))

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from obliq.torch_plugin import keyed_embedding  # noqa: F401 (importing it registers its operator)
+from obliq.torch_plugin.quotients import QUOTIENTS
 from obliq.torch_plugin.scatters import SCATTERS
 from onnx.defs import OpSchema
 from onnxscript import ir, values
 from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
+from onnxscript.function_libs.torch_lib.ops.nn import aten_avg_pool2d, aten_avg_pool3d
 from onnxscript.onnx_opset import opset21
 
 op: Any = opset21
@@ -102,6 +104,29 @@ def _adaptive_max_pool(x: Any, output_size: Sequence[int]) -> tuple[Any, Any]:
     return x, places
 
 
+def _average_pool(exported: Callable[..., Any], pool: Callable[..., Any]) -> Callable[..., Any]:
+    """The exporter drops `divisor_override`. On ones, torch shows what that does to each mean."""
+
+    def translated(
+        x: Any,
+        kernel_size: Sequence[int],
+        stride: Sequence[int] = (),
+        padding: Sequence[int] = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Any:
+        window = kernel_size, stride, padding, ceil_mode
+        if divisor_override is None:
+            return exported(x, *window, count_include_pad)
+        axes = 2 if pool is torch.nn.functional.avg_pool2d else 3
+        factors = pool(torch.ones(1, *x.shape[-axes:]), *window, False, divisor_override)
+        scale = op.CastLike(op.Constant(value=ir.tensor(factors.numpy())), x)
+        return op.Mul(exported(x, *window, False), scale)
+
+    return translated
+
+
 def _keyed_lookup(keys: Any, table: Any, hashes: Any) -> Any:
     types = {"Keys": ["int16"], "Table": _TABLE_TYPES, "Hashes": ["int16", "int32", "int64"]}
     schema = OpSchema(
@@ -125,7 +150,10 @@ def _integers(*values: int) -> Any:
 
 
 TRANSLATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **QUOTIENTS,
     **SCATTERS,
+    _aten.avg_pool2d.default: _average_pool(aten_avg_pool2d, torch.nn.functional.avg_pool2d),
+    _aten.avg_pool3d.default: _average_pool(aten_avg_pool3d, torch.nn.functional.avg_pool3d),
     _aten.embedding_bag.default: _embedding_bag,
     _aten.embedding_bag.padding_idx: _embedding_bag,
     _aten._embedding_bag.default: _embedding_bag,

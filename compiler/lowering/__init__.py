@@ -11,17 +11,18 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import Assembler, TooWideError
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.fixed import INPUT_BITS, Constant, Fixed, Value
 from obliq.compiler.lowering.lookups import embedding
+from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.nonlinear.guards import guarded_dividends
 from obliq.compiler.lowering.rules import RULES, Step
 from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
+from obliq.ir.formulas import lossless_nodes
 from obliq.ir.graph import Graph, Node, Origin
 from obliq.plan import InputSpec, Layer, OutputSpec, Plan, Weights
 
-# The client rounds its own input for free, so it enters with bits to spare.
-_INPUT_BITS = 48
 _OUTPUT_EXTRA_BITS = 6
 _CURE = "Declare narrower input_ranges, or calibrate on data without extreme values."
 
@@ -44,6 +45,9 @@ def lower(
     context = Context(precision, settings.link, table_slack, check_assumptions, risk, assembler)
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)
+    lossless = lossless_nodes(graph)
+    dividends = guarded_dividends(graph, calibration.zero_rows)
+    noise = Noise(calibration, precision, settings.tolerance)
     values: dict[Node, Value] = {}
     numbers: dict[Origin, int] = {}
     layers: dict[Origin, Layer] = {}
@@ -58,15 +62,18 @@ def lower(
                 value = _enter(context, node, calibration, inputs)
             else:
                 operands = [values[source] for source in node.inputs]
-                value = RULES[node.op](Step(context, node, operands, calibration))
+                dividend = values.get(dividends[node]) if node in dividends else None
+                step = Step(context, node, operands, calibration, noise, node in lossless, dividend)
+                value = RULES[node.op](step)
             layers[node.origin] = Layer(
                 node.origin.name, node.origin.op, value.bits, value.fraction
             )
         except TooWideError as error:
             raise UnsupportedModelError(
-                f"{node.origin.name} ({node.origin.op}) cannot be compiled: {error}. {_CURE}"
+                f"{node.origin} cannot be compiled: {error}. {_CURE}"
             ) from None
         values[node] = replace(value, seen=calibration.values[node], exact=node.kind != "float")
+        noise.record(node, node in lossless)
         for source in node.inputs:
             readers[source] -= 1
             if not readers[source]:
@@ -91,6 +98,7 @@ def lower(
         has_range_bit=bool(context.checks.digests),
         link=settings.link,
         rounding=settings.rounding,
+        faults=tuple(context.checks.faults),
     )
     if plan.schedule.failure > failure.OF_A_QUERY:
         raise UnsupportedModelError(
@@ -102,7 +110,7 @@ def lower(
 def _enter(context: Context, node: Node, calibration: Calibration, specs: list[InputSpec]) -> Fixed:
     name, dtype = node.attributes["name"], node.attributes["dtype"]
     low, high, is_id = calibration.inputs[name]
-    fraction = _INPUT_BITS - exponent_above(max(-low, high) or 1.0) if node.kind == "float" else 0
+    fraction = INPUT_BITS - exponent_above(max(-low, high) or 1.0) if node.kind == "float" else 0
     bounds = Bounds.between(low, high, node.shape).rounded(2.0**-fraction)
     wire = context.assembler.input(len(specs), bounds.low.size)
     specs.append(InputSpec(name, node.shape, dtype, fraction, low, high, is_id))
@@ -115,7 +123,8 @@ def _rounded(context: Context, value: Value) -> Fixed:
     fraction = (
         context.fraction_for(min(x.stats.typical, 2**8 * x.stats.smallest)) + _OUTPUT_EXTRA_BITS
     )
-    return x if x.exact else formats.with_fraction(context, x, min(fraction, x.fraction))
+    # A whole number stays whole.
+    return x if x.exact else formats.with_fraction(context, x, min(max(fraction, 0), x.fraction))
 
 
 def _reveal(context: Context, results: list[Fixed]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.compiler.calibration import Seen
+from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering.assembler import MAX_RING, TooWideError, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.errors import ObliqError
@@ -17,6 +17,10 @@ from obliq.ir.graph import Shape
 
 # Sums and products stay within this many bits, which leaves room to rescale them.
 WORKING_BITS = 60
+# The client rounds its own input for free, so it enters with bits to spare.
+INPUT_BITS = 48
+# The binary digits that a constant has. The compiler's own thresholds are float64.
+_DIGITS = {"float32": 24, "float64": 34}
 
 
 class LeakError(ObliqError):
@@ -76,6 +80,20 @@ class Constant:
     @property
     def magnitude(self) -> float:
         return max(-float(self.value.min()), float(self.value.max()))
+
+    @property
+    def exact_fraction(self) -> int:
+        """The fraction that holds every bit. Of a secret it tells the size, and not the digits."""
+        sizes = np.abs(self.reals[self.reals != 0])
+        if self.exact or not sizes.size:
+            return 0
+        digits = _DIGITS[self.value.dtype.name]
+        fraction = digits - math.frexp(float(sizes.min()))[1]
+        fraction = min(fraction, INPUT_BITS - exponent_above(self.magnitude))
+        if not self.public:
+            return fraction
+        common = int(np.bitwise_or.reduce(self.integers(fraction), axis=None))
+        return fraction - ((common & -common).bit_length() - 1)
 
     def in_plan(self, fraction: int) -> NDArray[np.int64]:
         """Return the integers, for an instruction's attributes. Both parties will see them."""

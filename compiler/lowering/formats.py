@@ -50,6 +50,9 @@ def with_fraction(context: Context, x: Fixed, fraction: int, *, locally: bool = 
         return replace(x, wire=wire, fraction=fraction)
     shift = x.fraction - fraction
     bits = _readable_bits(x, shift)
+    if bits > MAX_RING and shift > x.bits:  # All of x lies below half of the new step.
+        zeros = context.assembler.constant([0], x.wire.size, with_client=x.wire.with_client)
+        return replace(x, wire=zeros, fraction=fraction, bounds=Bounds.between(0, 0, x.shape))
     wire = context.assembler.rescale(x.wire, shift, bits, MAX_RING if locally else bits)
     return replace(x, wire=wire, fraction=fraction, bounds=x.bounds.rounded(2.0**-fraction))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from obliq.compiler.lowering.assembler import MAX_RING, Assembler, Wire
+from obliq.plan import Fault
 from obliq.plan import instructions as ops
 
 
@@ -13,9 +14,11 @@ class RangeChecks:
     assembler: Assembler
     # Each is 0 if its check held.
     digests: list[Wire] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
     _narrowed: dict[tuple[Wire, int], Wire] = field(default_factory=dict)
 
-    def require_zero(self, wire: Wire, bits: int) -> None:
+    def require_zero(self, wire: Wire, bits: int, fault: Fault = "large") -> None:
+        self.faults.append(fault)
         self.digests.append(self.assembler.reading(ops.Digest(bits), wire, 1))
 
     def require_narrow(self, wire: Wire, bits: int, narrow_bits: int) -> Wire:

@@ -10,17 +10,20 @@ from typing import Any
 from obliq.compiler.calibration import Calibration, Seen
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value
 from obliq.compiler.lowering.linear import layout, products, sums
 from obliq.compiler.lowering.linear.matmul import matmul
+from obliq.compiler.lowering.linear.wide import Product
 from obliq.compiler.lowering.lookups import embedding, keyed
-from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.noise import Noise
+from obliq.compiler.lowering.nonlinear import comparisons, steps
 from obliq.compiler.lowering.nonlinear.activations import activation
 from obliq.compiler.lowering.nonlinear.normalization import normalize
 from obliq.compiler.lowering.nonlinear.powers import power
 from obliq.compiler.lowering.nonlinear.softmax import softmax
 from obliq.compiler.lowering.oblivious_memory import indexing
 from obliq.ir.evaluate import compute
+from obliq.ir.formulas import by_formula
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Node
 
@@ -33,6 +36,11 @@ class Step:
     node: Node
     values: list[Value]
     calibration: Calibration
+    noise: Noise
+    # A step function will read the result, or this is one, and no bit may be dropped.
+    is_lossless: bool
+    # Of a guarded reciprocal: what it divides, which may be a row of zeros.
+    dividend: Value | None
 
     @property
     def seen(self) -> Seen:
@@ -51,7 +59,13 @@ class Step:
         return self.context.fraction_for(self.seen.fine) + 4
 
     def aligned(self, values: list[Value], *, losslessly: bool = False) -> list[Fixed]:
-        return sums.aligned(self.context, values, self.fraction, losslessly=losslessly)
+        wanted = self.finest(values, self.fraction)
+        return sums.aligned(self.context, values, wanted, losslessly=losslessly or self.is_lossless)
+
+    def finest(self, values: list[Value], fraction: int) -> int:
+        """Raise the fraction, in a lossless step, until it holds every bit of the constants."""
+        constants = [value for value in values if isinstance(value, Constant) and self.is_lossless]
+        return max([fraction, *(constant.exact_fraction for constant in constants)])
 
 
 def _view(step: Step) -> Fixed:
@@ -68,6 +82,8 @@ def _add(step: Step) -> Fixed:
 def _mul(step: Step) -> Fixed:
     a, b = sorted(step.values, key=lambda value: isinstance(value, Constant))
     a = formats.materialise(step.context, a)
+    if step.is_lossless and (product := Product.of([a, b])).bits <= WORKING_BITS:
+        return product.evaluate(step.context)
     if isinstance(b, Constant) and b.public:
         few = math.prod(step.node.shape) <= sums.MAX_LISTED_FACTORS
         if few or b.value.min() == b.value.max():
@@ -78,7 +94,7 @@ def _mul(step: Step) -> Fixed:
 def _compare(step: Step) -> Fixed:
     """Compare all the bits that the operands have, since a flipped result is no small error."""
     typical = min(value.stats.typical for value in step.values if isinstance(value, Fixed))
-    wanted = step.context.fraction_for(typical) + 14
+    wanted = step.finest(step.values, step.context.fraction_for(typical) + 14)
     difference = sums.subtract(
         step.context, *sums.aligned(step.context, step.values, wanted, losslessly=True)
     )
@@ -86,7 +102,19 @@ def _compare(step: Step) -> Fixed:
     return test(step.context, difference)
 
 
+def _exact_floor(step: Step) -> Fixed:
+    term = step["formula"], step.values
+    return steps.exact_floor(step.context, term, step["float32"], step.seen)
+
+
+def _exact_less(step: Step) -> Fixed:
+    left, right = by_formula(step["formulas"], step.values)
+    return steps.exact_less(step.context, left, right, step["float32"])
+
+
 def _relu(step: Step) -> Fixed:
+    if step.is_lossless:
+        return comparisons.relu(step.context, step.x)
     fraction = step.context.fraction_for(min(step.x.stats.typical, 2 * step.seen.typical)) + 1
     return comparisons.relu(step.context, formats.narrow(step.context, step.x, fraction))
 
@@ -98,8 +126,11 @@ def _max(step: Step) -> Fixed:
 
 def _function(step: Step) -> Fixed:
     function = FUNCTIONS[step["name"]]
-    lower = activation if function.power is None else power
-    return lower(step.context, step.x, function, step.seen)
+    if function.power is None:
+        return activation(step.context, step.x, function, step.seen)
+    reliable = step.noise[step.node.inputs[0]] / step.noise.tolerance
+    dividend = step.dividend if isinstance(step.dividend, Fixed) else None
+    return power(step.context, step.x, function, step.seen, reliable, dividend)
 
 
 def _logic(step: Step) -> Fixed:
@@ -142,7 +173,10 @@ def _softmax(step: Step) -> Fixed:
 
 def _normalize(step: Step) -> Fixed:
     deviation = step.calibration.deviations[step.node]
-    return normalize(step.context, step.x, step["epsilon"], step["center"], deviation)
+    noise, tolerance = step.noise[step.node.inputs[0]], step.noise.tolerance
+    return normalize(
+        step.context, step.x, step["epsilon"], step["center"], deviation, noise, tolerance
+    )
 
 
 RULES: dict[str, Callable[[Step], Fixed]] = {
@@ -163,6 +197,9 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "max": _max,
     "relu": _relu,
     "floor": lambda step: comparisons.floor(step.context, step.x),
+    "exact_floor": _exact_floor,
+    "exact_less": _exact_less,
+    "remainder": lambda step: steps.remainder(step.context, *step.values),
     "function": _function,
     "less": _compare,
     "equal": _compare,

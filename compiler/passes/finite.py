@@ -11,7 +11,7 @@ def require_finite_constants(graph: Graph) -> Graph:
     readers = [node for node in graph.nodes() if any(map(_is_unbounded, node.inputs))]
     readers += [output.node for output in graph.outputs if _is_unbounded(output.node)]
     if readers:
-        names = dict.fromkeys(f"  {node.origin.name} ({node.origin.op})" for node in readers)
+        names = dict.fromkeys(f"  {node.origin}" for node in readers)
         raise UnsupportedModelError(
             f"These nodes use a constant that is NaN, infinite or larger than {HUGE:g}:\n"
             + "\n".join(names)

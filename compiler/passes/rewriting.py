@@ -9,7 +9,6 @@ from dataclasses import replace
 from obliq.ir.builder import Builder, is_constant, value_of
 from obliq.ir.graph import Graph, Node
 
-LAYOUT = frozenset({"reshape", "transpose", "slice", "broadcast", "windows", "take"})
 ELEMENTWISE = frozenset(
     {"add", "sub", "mul", "relu", "floor", "function", "less", "equal", "logic", "where", "cast"}
 )

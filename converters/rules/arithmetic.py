@@ -7,20 +7,19 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
-from obliq.converters import algebra, division
+from obliq.converters import algebra, division, steps
 from obliq.converters.registry import Operator, rule
+from obliq.converters.rules.activations import log_softmax
 from obliq.ir.builder import Builder, GraphError, broadcast_shape, compact, is_constant, value_of
+from obliq.ir.formulas import QUOTIENT_BITS
 from obliq.ir.graph import Node
 
-_QUOTIENT_NOTE = f"A quotient of integers is exact, and has at most {division.QUOTIENT_BITS} bits"
+_QUOTIENT_NOTE = f"A quotient of integers is exact, and has at most {QUOTIENT_BITS} bits"
 
 _UNARY: dict[str, Callable[[Builder, Node], Node]] = {
     "Abs": algebra.absolute,
     "Neg": algebra.negative,
     "Sign": algebra.sign,
-    "Floor": lambda b, x: b.cast(b.floor(x), x.kind),
-    "Ceil": lambda b, x: b.cast(b.mul(b.floor(b.mul(x, -1)), -1), x.kind),
-    "Round": lambda b, x: b.cast(algebra.round_to_even(b, x), x.kind),
     "Expm1": lambda b, x: b.sub(b.function("exp", x), 1),
     "Log1p": lambda b, x: b.function("log", b.add(x, 1)),
     "Tan": lambda b, x: algebra.divide(b, b.function("sin", x), b.function("cos", x)),
@@ -33,6 +32,8 @@ _UNARY: dict[str, Callable[[Builder, Node], Node]] = {
         b.sub(b.function("log", b.add(x, 1)), b.function("log", b.sub(1, x))), 0.5
     ),
 }
+
+_ROUNDINGS = {"Floor": steps.floor, "Ceil": steps.ceil, "Round": steps.round_to_even}
 
 _VARIADIC: dict[str, Callable[[Builder, Node, Node], Node]] = {
     "Add": Builder.add,
@@ -49,14 +50,28 @@ def unary(b: Builder, op: Operator) -> Node:
     return _UNARY[op.proto.op_type](b, op[0])
 
 
+@rule(*_ROUNDINGS)
+def rounding(b: Builder, op: Operator) -> Node:
+    return b.cast(_ROUNDINGS[op.proto.op_type](b, op[0], op.is_float32), op[0].kind)
+
+
 @rule(*_VARIADIC)
 def variadic(b: Builder, op: Operator) -> Node:
     return reduce(partial(_VARIADIC[op.proto.op_type], b), op.tensors())
 
 
-@rule("Asinh", "Atan", "Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", "Sqrt")
+@rule("Asinh", "Atan", "Cos", "Erf", "Exp", "Reciprocal", "Sin", "Sqrt")
 def table_function(b: Builder, op: Operator) -> Node:
     return b.function(op.proto.op_type.lower(), op[0])
+
+
+@rule("Log")
+def log(b: Builder, op: Operator) -> Node:
+    """A probability may be too small for fixed point while its logarithm is ordinary."""
+    x = op[0]
+    if x.op == "function" and x.attributes["name"] == "sigmoid":
+        return algebra.negative(b, b.function("softplus", algebra.negative(b, x.inputs[0])))
+    return log_softmax(b, x.inputs[0]) if x.op == "softmax" else b.function("log", x)
 
 
 @rule("Mean")
@@ -86,7 +101,7 @@ def pow_(b: Builder, op: Operator) -> Node:
         result = b.function("exp", b.mul(b.function("log", base), exponent))
     else:
         raise GraphError("a power of an integer needs one constant exponent; cast it to float")
-    return result if base.kind == "float" else algebra.truncate(b, result)
+    return result if base.kind == "float" else steps.truncate(b, result)
 
 
 @rule("Clip")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from obliq.converters import algebra
+from obliq.converters import algebra, steps
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.converters.rules.indexing import gathered
 from obliq.converters.rules.normalization import share_of, unit_rows
@@ -68,7 +68,7 @@ def one_hot_encoder(b: Builder, op: Operator) -> Node:
     categories = op.attribute("cats_int64s", None)
     if categories is None or not op.attribute("zeros", 1):
         raise GraphError("it needs integer categories, and handle_unknown='ignore'")
-    values = algebra.unsqueeze(b, algebra.truncate(b, op[0]), -1)
+    values = algebra.unsqueeze(b, steps.truncate(b, op[0]), -1)
     return b.cast(b.equal(values, b.constant(categories, public=False)), "float")
 
 

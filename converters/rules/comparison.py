@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
+from obliq.converters import steps
 from obliq.converters.registry import Operator, rule
 from obliq.ir.builder import Builder, broadcast_shape, is_constant, value_of
 from obliq.ir.graph import HUGE, Node
@@ -27,14 +28,16 @@ def gate(b: Builder, op: Operator) -> Node:
 def equal(b: Builder, op: Operator) -> Node:
     if op[0].kind == "bool":
         return b.logic(operator.eq, op[0], op[1])
-    return _against_infinity(b, np.equal, op[0], op[1]) or b.equal(op[0], op[1])
+    return _against_infinity(b, np.equal, op[0], op[1]) or steps.equal(
+        b, op[0], op[1], op.is_float32
+    )
 
 
 @rule("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 def order(b: Builder, op: Operator) -> Node:
     name = op.proto.op_type
     x, y = (op[0], op[1]) if name in ("Less", "GreaterOrEqual") else (op[1], op[0])
-    less = _against_infinity(b, np.less, x, y) or b.less(x, y)
+    less = _against_infinity(b, np.less, x, y) or steps.less(b, x, y, op.is_float32)
     return b.negate(less) if name.endswith("OrEqual") else less
 
 

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 import onnx
-from obliq.converters.algebra import nonzero, truncate, wrapped
+from obliq.converters.algebra import wrapped
 from obliq.converters.registry import Operator, rule
+from obliq.converters.steps import nonzero, truncate
 from obliq.converters.tensors import read_tensor
 from obliq.ir.builder import Builder, GraphError, check_size, is_constant
 from obliq.ir.evaluate import DTYPES
@@ -23,8 +24,8 @@ _FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)
 )
 def constant(b: Builder, op: Operator) -> Node:
     stored = op.attribute(op.proto.attribute[0].name)
-    value = read_tensor(stored) if isinstance(stored, onnx.TensorProto) else np.asarray(stored)
-    return op.literal(b, value)
+    is_tensor = isinstance(stored, onnx.TensorProto | onnx.SparseTensorProto)
+    return op.literal(b, read_tensor(stored) if is_tensor else np.asarray(stored))
 
 
 @rule("ConstantOfShape")
@@ -64,10 +65,10 @@ def eye_like(b: Builder, op: Operator) -> Node:
 @rule("Cast", "CastLike", note="Among floats of 16 bits or more, integers and booleans")
 def cast(b: Builder, op: Operator) -> Node:
     target = op.attribute("to") if op.proto.op_type == "Cast" else op.types[1]
-    return op[0] if target == op.types[0] else _cast(b, op[0], target)
+    return op[0] if target == op.types[0] else _cast(b, op[0], target, op.is_float32)
 
 
-def _cast(b: Builder, x: Node, target: int) -> Node:
+def _cast(b: Builder, x: Node, target: int, float32: bool = False) -> Node:
     if target in _FLOATS:
         return b.cast(x, "float")
     if target == _TYPES.BOOL:
@@ -75,5 +76,5 @@ def _cast(b: Builder, x: Node, target: int) -> Node:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(target)
     if dtype.kind not in "iu" or not dtype.name.endswith(("8", "16", "32", "64")):
         raise GraphError(f"a cast to {dtype} is not supported; use a standard numeric type")
-    whole = truncate(b, x)
+    whole = truncate(b, x, float32)
     return wrapped(b, whole, target) if x.kind == "int" or is_constant(x) else whole

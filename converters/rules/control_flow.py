@@ -31,15 +31,26 @@ def loop(b: Builder, op: Operator) -> Outputs:
     proceed = op.optional(1) or b.lift(True)
     carried = [value for value in op.inputs[2:] if value is not None]
     collected: list[list[Node]] = []
+    is_counted = count is not None and count <= MAX_TURNS and _passes_its_condition_on(op)
     while len(collected) != count and op.fixed(proceed, "condition").item():
         if len(collected) == MAX_TURNS:
             raise GraphError(f"it has more than {MAX_TURNS} turns; use fewer")
-        results = op.inline(op.attribute("body"), [b.lift(len(collected)), proceed, *carried])
+        turn = len(collected)
+        inputs = [b.lift(turn), proceed, *carried]
+        results = op.inline(op.attribute("body"), inputs, count - turn - 1 if is_counted else 0)
         if op.optional(1):
             (proceed,) = _tensors(results[:1])
         carried = results[1 : 1 + len(carried)]
         collected.append(_tensors(results[1 + len(carried) :]))
     return *carried, *(algebra.stack(b, column, 0) for column in zip(*collected, strict=True))
+
+
+def _passes_its_condition_on(loop: Operator) -> bool:
+    """Whether nothing but the count can end the loop."""
+    body = loop.attribute("body")
+    given = body.input[1].name
+    copies = [x.output[0] for x in body.node if x.op_type == "Identity" and x.input[0] == given]
+    return not loop.optional(1) or body.output[0].name in [given, *copies]
 
 
 @rule("Scan", note="Unrolled. From opset 9 on")
@@ -57,8 +68,9 @@ def scan(b: Builder, op: Operator) -> Outputs:
         for x, (axis, order) in zip(scanned, settings("input", len(scanned)), strict=True)
     ]
     collected = []
-    for entries in zip(*feeds, strict=True):
-        results = _tensors(op.inline(op.attribute("body"), [*carried, *entries]))
+    for turn, entries in enumerate(zip(*feeds, strict=True), 1):
+        inputs = [*carried, *entries]
+        results = _tensors(op.inline(op.attribute("body"), inputs, len(feeds[0]) - turn))
         carried = results[:states]
         collected.append(results[states:])
     columns = zip(zip(*collected, strict=True), settings("output", len(collected[0])), strict=True)

@@ -10,7 +10,6 @@ from onnx import helper
 
 
 @rule(
-    "AffineGrid",
     "CausalConvWithState",
     "GeGLU",
     "LinearAttention",

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from obliq.converters import algebra
+from obliq.converters import algebra, steps
 from obliq.converters.registry import Operator, rule
-from obliq.ir.builder import Builder, GraphError, is_constant, positive_axis, value_of
+from obliq.ir.builder import Builder, GraphError, is_constant, is_public, positive_axis, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node, Shape
 
@@ -66,12 +66,25 @@ def gather_nd(b: Builder, op: Operator) -> Node:
     if is_constant(ids):
         positions = _tuple_positions(data, op.fixed(ids, "indices"), batch_axes)
         return b.pick(data, positions)
+    shape = ids.shape[:-1] + data.shape[batch_axes + ids.shape[-1] :]
+    if not batch_axes and _starts_with_row_numbers(ids, data.shape[0]):
+        ids, batch_axes = b.concat(ids.inputs[1:], -1), 1
     array, places = _flattened(b, data, ids, batch_axes)
     if array.shape[0] == 1:
         rows = gathered(b, op, b.reshape(array, array.shape[1:]), places, 0)
     else:
         rows = algebra.like_kind(b, b.read(array, places), data)
-    return b.reshape(rows, ids.shape[:-1] + data.shape[batch_axes + ids.shape[-1] :])
+    return b.reshape(rows, shape)
+
+
+def _starts_with_row_numbers(ids: Node, rows: int) -> bool:
+    """Match `x[arange(len(x)), ...]`, in which each row reads itself alone."""
+    if ids.op != "concat" or not 0 < ids.attributes["axis"] == len(ids.shape) - 1:
+        return False
+    first = ids.inputs[0]
+    if not is_public(first) or (first.shape[0], first.shape[-1]) != (rows, 1):
+        return False
+    return bool((value_of(first).reshape(rows, -1) == np.arange(rows)[:, None]).all())
 
 
 @rule("ScatterND", note=_SCATTER_NOTE)
@@ -212,7 +225,7 @@ def compress(b: Builder, op: Operator) -> Node:
 @rule("OneHot")
 def one_hot(b: Builder, op: Operator) -> Node:
     depth = int(op.number(1, "depth"))
-    ids = algebra.unsqueeze(b, algebra.truncate(b, op[0]), -1)
+    ids = algebra.unsqueeze(b, steps.truncate(b, op[0]), -1)
     hit = b.equal(b.where(b.less(ids, 0), b.add(ids, depth), ids), np.arange(depth))
     chosen = b.where(hit, algebra.entry(b, op[2], 0, 1), algebra.entry(b, op[2], 0, 0))
     return b.move_axis(chosen, -1, op.attribute("axis", -1))

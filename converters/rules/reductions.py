@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
-from obliq.converters import algebra, division, selection
+from obliq.converters import algebra, division, selection, steps
 from obliq.converters.algebra import total
 from obliq.converters.registry import Operator, Outputs, rule
 from obliq.ir.builder import Builder, GraphError, positive_axis
@@ -73,7 +73,7 @@ def reduction(b: Builder, op: Operator) -> Node:
     if 0 in x.shape and op.proto.op_type != "ReduceSum":
         raise GraphError("it reduces an empty tensor; remove it")
     result = _REDUCTIONS[op.proto.op_type](b, x, axes)
-    return _without_axes(b, op, algebra.truncate(b, result) if x.kind == "int" else result, axes)
+    return _without_axes(b, op, steps.truncate(b, result) if x.kind == "int" else result, axes)
 
 
 @rule("ArgMax", "ArgMin")

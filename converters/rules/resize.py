@@ -111,3 +111,17 @@ def _blended(b: Builder, x: Node, axis: int, sources: Array, weights: Array) -> 
     entries = b.reshape(b.take(x, axis, sources), [*x.shape[:axis], *sources.shape, *after])
     terms = b.mul(entries, weights.reshape(*weights.shape, *[1] * len(after)))
     return algebra.entry(b, b.sum(terms, axis + 1), axis + 1, 0)
+
+
+@rule("AffineGrid", note="Constant size")
+def affine_grid(b: Builder, op: Operator) -> Node:
+    lengths = op.structure(1, "shape")[2:]
+    check_size(lengths)
+    if op.attribute("align_corners", 0):
+        axes = [np.linspace(-1, 1, length) for length in lengths]
+    else:
+        axes = [(2 * np.arange(length) + 1) / length - 1 for length in lengths]
+    # A point lists its coordinates from the last axis to the first, and ends in a 1.
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(lengths)], -1)
+    moved = b.matmul(points.reshape(-1, len(lengths) + 1), b.transpose(op[0], [0, 2, 1]))
+    return b.reshape(moved, [op[0].shape[0], *lengths, len(lengths)])

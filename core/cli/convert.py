@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -36,9 +37,11 @@ def convert(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Where the bundle goes.")
     ],
-    calibration: Annotated[
-        Path | None,
-        typer.Option(metavar="X.npz", help="Typical inputs. The first axis counts samples."),
+    calibration_files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--calibration", metavar="X.npz", help="Typical inputs. The first axis counts samples."
+        ),
     ] = None,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME=1,32", help="Fix an input's dynamic axes.")
@@ -64,6 +67,7 @@ def convert(
     ] = False,
 ) -> None:
     """Compile a model into a bundle."""
+    calibration = options.only_one("--calibration", calibration_files, "Join the files' arrays.")
     chosen = None if outputs is None else [name.strip() for name in outputs.split(",")]
     settings = Settings(link, rounding, tolerance, chosen, labels_only)
     shapes = _named(shape, _length, "--shape", "x=1,32")
@@ -99,7 +103,11 @@ def _from_onnx(
     from obliq.compilation import compile
     from obliq.models.onnx_file import input_shapes
 
-    samples = _samples(calibration, {**input_shapes(path), **shapes}) if calibration else []
+    declared = input_shapes(path) if calibration else {}
+    # An open axis stays open for the samples, which are repeated or shortened to fit --shape.
+    axes = {name: [*shapes.get(name, own)[:1], *own[1:]] for name, own in declared.items()}
+    axes |= {name: list(shape) for name, shape in shapes.items() if not declared.get(name)}
+    samples = _samples(calibration, axes) if calibration else []
     with step("Compiling") as progress:
         return compile(
             path,
@@ -127,7 +135,11 @@ def _from_hugging_face(
         raise InputError(f"{name} has no input {unknown[0]!r}. Its inputs are {names}.")
     if any(len(shape) != 2 or shape[0] != 1 for shape in shapes.values()):
         raise InputError("A text model's inputs have the shape 1,TOKENS; larger batches fit it.")
-    own = _samples(calibration, dict.fromkeys(names, (1, None))) if calibration else []
+    own = (
+        _samples(calibration, dict.fromkeys(names, (1, None)), {"token_type_ids"})
+        if calibration
+        else []
+    )
     lengths = [shape[1] for shape in shapes.values()]
     lengths += [array.shape[-1] for sample in own[:1] for array in sample.values()]
     if tokens is not None:
@@ -141,10 +153,12 @@ def _from_hugging_face(
     return Bundle(variants, vocabulary)
 
 
-def _samples(path: Path, shapes: Mapping[str, Sequence[int | None]]) -> list[Arrays]:
+def _samples(
+    path: Path, shapes: Mapping[str, Sequence[int | None]], optional: Set[str] = frozenset()
+) -> list[Arrays]:
     """A sample is a whole input, or one row of its batch axis."""
-    arrays = read_arrays(path, list(shapes))
-    if set(arrays) != set(shapes):
+    arrays = read_arrays(path, list(shapes), optional, partial(_check_sample_shape, path, shapes))
+    if not shapes.keys() - optional <= arrays.keys() <= shapes.keys():
         raise InputError(
             f"{path} holds {list(arrays)}, but the model's inputs are {list(shapes)}. Save one "
             "array for each with numpy.savez."
@@ -171,6 +185,27 @@ def _samples(path: Path, shapes: Mapping[str, Sequence[int | None]]) -> list[Arr
         }
         for start in range(0, count, stride)
     ]
+
+
+def _check_sample_shape(
+    path: Path, shapes: Mapping[str, Sequence[int | None]], found: Mapping[str, Sequence[int]]
+) -> None:
+    for name, shape in found.items():
+        if name not in shapes:
+            raise InputError(
+                f"{path} holds {list(found)}, but the model's inputs are {list(shapes)}. Save one "
+                "array for each with numpy.savez."
+            )
+        inner = shapes[name][1:]
+        fits = len(shape) - len(shapes[name]) in (0, 1) and all(
+            wanted in (None, length)
+            for wanted, length in zip(inner[::-1], shape[::-1], strict=False)
+        )
+        if shapes[name] and not fits:
+            raise InputError(
+                f"{path} holds {name!r} in the shape {tuple(shape)}, but that input has the shape "
+                f"{list(shapes[name])}. Save samples of that shape, counted by the first axis."
+            )
 
 
 def _named(

@@ -36,7 +36,9 @@ _TOLERANCE = 0.02
 app = typer.Typer(no_args_is_help=True, help="Try a pretrained model on your own text.")
 
 _Texts = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", show_default=False)]
-_File = Annotated[Path | None, typer.Option(metavar="F", help="More texts, one on each line.")]
+_File = Annotated[
+    list[Path] | None, typer.Option(metavar="F", help="More texts, one on each line.")
+]
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,11 @@ def embed(
         print(_similarities(vectors))
 
 
-def _gather(texts: list[str] | None, file: Path | None, examples: list[str]) -> list[str]:
-    return [*(texts or []), *(read_texts(file) if file else [])] or examples
+def _gather(texts: list[str] | None, files: list[Path] | None, examples: list[str]) -> list[str]:
+    return [
+        *(texts or []),
+        *(text for file in files or [] for text in read_texts(file)),
+    ] or examples
 
 
 def _entry(text: str, result: Result, **fields: Any) -> dict[str, Any]:
@@ -142,7 +147,7 @@ def _evaluate(model: CachedModel, texts: Sequence[str], route: _Route) -> list[R
     buckets: dict[int, list[int]] = {}
     for index, text in enumerate(texts):
         try:
-            tokens = choose_bucket(BUCKETS, len(model.vocabulary.ids(text)))
+            tokens = choose_bucket(BUCKETS, len(model.vocabulary.tokens(text).ids))
         except InputError as error:
             raise _about(index, texts, error) from error
         buckets.setdefault(tokens, []).append(index)

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
 import re
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from obliq.errors import InputError
+from obliq.formatting import format_bytes
 from obliq.plan.encoding import Arrays
+from obliq.runtime import budget
+
+Shape = tuple[int, ...]
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
@@ -46,30 +52,78 @@ def read_texts(path: Path) -> list[str]:
     return texts
 
 
-def read_arrays(path: Path, names: Sequence[str]) -> Arrays:
-    """Arrays by name. Those that were saved without names get `names` in order."""
+def read_arrays(
+    path: Path,
+    names: Sequence[str],
+    optional: Set[str] = frozenset(),
+    check: Callable[[Mapping[str, Shape]], object] = lambda shapes: None,
+) -> Arrays:
+    """Arrays by name. Those that were saved without names get `names` in order.
+
+    `check` sees the shapes in the headers, so that it can refuse them before any is unpacked.
+    """
     data = _read(path)
     if not data.startswith(_ARRAY_MAGICS):
         raise InputError(f"{path} is no NumPy file. Save the inputs with numpy.savez, by name.")
+    with _decoding(path):
+        members = _members(data)
+        headers = {key: _header(open_member()) for key, open_member in members.items()}
+    if not headers:
+        raise InputError(f"{path} holds no NumPy arrays. Save the inputs with numpy.savez.")
+    keys = _keys_by_name(path, list(headers), names, optional)
+    check({name: headers[key][0] for name, key in keys.items()})
+    size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in headers.values())
+    if size > budget.default_limit():
+        raise InputError(
+            f"{path} unpacks to {format_bytes(size)}, which is over half of the memory. Split it."
+        )
+    with _decoding(path):
+        return {name: np.lib.format.read_array(members[key]()) for name, key in keys.items()}
+
+
+def _members(data: bytes) -> dict[str, Callable[[], IO[bytes]]]:
+    if not data.startswith(b"PK"):
+        return {"arr_0": partial(BytesIO, data)}
+    archive = zipfile.ZipFile(BytesIO(data))
+    return {name.removesuffix(".npy"): partial(archive.open, name) for name in archive.namelist()}
+
+
+def _header(file: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
+    formats = np.lib.format
+    is_first = formats.read_magic(file) == (1, 0)
+    shape, _, dtype = (
+        formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+    )(file)
+    if min(shape, default=0) < 0:
+        raise ValueError("an axis has a negative length")
+    return shape, dtype
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
     try:
-        loaded = np.load(BytesIO(data), allow_pickle=False)
-        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        yield
     except Exception as error:  # NumPy passes on the errors of zipfile, zlib and ast.
         raise InputError(
-            f"{path} is damaged or holds Python objects ({error}). Save plain arrays with "
-            "numpy.savez."
+            f"{path} is damaged, or holds Python objects or no NumPy arrays ({error}). Save plain "
+            "arrays with numpy.savez."
         ) from error
-    if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(f"{path} holds no NumPy arrays. Save the inputs with numpy.savez.")
-    unnamed = [f"arr_{index}" for index in range(len(arrays))]
-    if set(arrays) != set(unnamed) or set(arrays) == set(names):
-        return arrays
-    if len(arrays) != len(names):
+
+
+def _keys_by_name(
+    path: Path, keys: Sequence[str], names: Sequence[str], optional: Set[str]
+) -> dict[str, str]:
+    unnamed = [f"arr_{index}" for index in range(len(keys))]
+    if set(keys) != set(unnamed) or set(keys) == set(names):
+        return {key: key for key in keys}
+    if len(keys) < len(names):
+        names = [name for name in names if name not in optional]
+    if len(keys) != len(names):
         raise InputError(
-            f"{path} holds {len(arrays)} unnamed array(s), but the model's inputs are "
+            f"{path} holds {len(keys)} unnamed array(s), but the model's inputs are "
             f"{', '.join(map(repr, names))}. Save one for each with numpy.savez, by name."
         )
-    return {name: arrays[key] for name, key in zip(names, unnamed, strict=True)}
+    return dict(zip(names, unnamed, strict=True))
 
 
 def write_arrays(file: BinaryIO, arrays: Arrays) -> None:

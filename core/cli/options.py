@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
+from obliq import _kernels
 from obliq.errors import InputError
 from obliq.plan import Link, Rounding
 from obliq.runtime.client.session import MAX_TIMEOUT
 from obliq.runtime.network.ot import Backend
 
+_Value = TypeVar("_Value")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -20,6 +22,17 @@ def parse_size(text: str) -> int:
     if not match:
         raise InputError(f"{text!r} is no size. Give one such as 500MB or 4GiB.")
     return int(float(match[1]) * _UNITS[match[2] or ""])
+
+
+def only_one(option: str, values: list[_Value] | None, hint: str = "") -> _Value | None:
+    if values and len(values) > 1:
+        raise InputError(f"{option} is given {len(values)} times; give it once. {hint}".strip())
+    return values[0] if values else None
+
+
+def use_threads(count: int | None) -> None:
+    if count:
+        _kernels.set_threads(count)
 
 
 def seconds(meaning: str) -> object:

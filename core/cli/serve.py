@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from obliq import _kernels
 from obliq.cli import options
 from obliq.cli.terminal import step
 from obliq.runtime import budget
@@ -106,8 +105,7 @@ def serve_bundle(
         check_exposure(exposed, context, insecure)
     memory_bytes = options.parse_size(max_memory) if max_memory else budget.default_limit()
     limits = Limits(max_sessions, memory_bytes, queries=max_queries, **more_limits)
-    if threads:
-        _kernels.set_threads(threads)
+    options.use_threads(threads)
     # Before the slow loading, so that a taken port is reported at once.
     for wanted in filter(None, (address, metrics_address)):
         wanted.listen().close()

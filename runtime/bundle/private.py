@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from obliq.plan import Plan
+from obliq.plan.accuracy import Accuracy
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.public import FormatError, parse_json
 from pydantic import TypeAdapter
@@ -32,6 +33,8 @@ class _Array:
 class _Entry:
     weights: tuple[_Array, ...]
     error: dict[str, float]
+    accuracy: Accuracy | None = None
+    revision: str | None = None
 
 
 _INDEX = TypeAdapter(list[_Entry], config={"ser_json_inf_nan": "constants"})
@@ -55,7 +58,7 @@ def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
             dtype: Literal["<i2", "<i8"] = "<i2" if weight.dtype == np.int16 else "<i8"
             arrays.append(_Array(dtype, weight.shape, offsets[digest]))
         error = {name: float(value) for name, value in variant.error.items()}
-        entries.append(_Entry(tuple(arrays), error))
+        entries.append(_Entry(tuple(arrays), error, variant.accuracy, variant.revision))
     index = _INDEX.dump_json(entries)
     index += b" " * (-(_LENGTH_BYTES + len(index)) % _ALIGNMENT)
     yield len(index).to_bytes(_LENGTH_BYTES, "little") + index
@@ -73,10 +76,11 @@ def decode_private(data: bytes, plans: Sequence[Plan]) -> list[Variant]:
     entries: list[_Entry] = parse_json(_INDEX, data[_LENGTH_BYTES:start])
     if len(entries) != len(plans):
         raise FormatError("it belongs to another plan")
-    return [
-        Variant(plan, [_view(data, start, array) for array in entry.weights], entry.error)
-        for plan, entry in zip(plans, entries, strict=True)
-    ]
+    variants = []
+    for plan, entry in zip(plans, entries, strict=True):
+        weights = [_view(data, start, array) for array in entry.weights]
+        variants.append(Variant(plan, weights, entry.error, entry.accuracy, entry.revision))
+    return variants
 
 
 def _view(data: bytes, start: int, array: _Array) -> NDArray[Any]:

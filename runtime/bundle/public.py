@@ -79,6 +79,8 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
         raise FormatError("it holds no plan, or plans with different inputs")
     if public.vocabulary and not 0 <= public.vocabulary.pad_id < 2**31:
         raise FormatError("its padding token is out of range")
+    if public.vocabulary and not 0 < (public.vocabulary.tokens_read or 1) < 2**31:
+        raise FormatError("its limit on tokens is out of range")
     deadline = time.thread_time() + seconds
     for plan in public.plans:
         _check_plan(plan, deadline - time.thread_time())
@@ -142,6 +144,9 @@ def _check_plan(plan: Plan, seconds: float) -> None:
         limit = 2.0 ** (63 - max(spec.fraction, -900))
         if not -limit <= spec.low <= spec.high <= limit:
             raise FormatError(f"input {spec.name!r} has an impossible range")
+        axes = spec.least.axes if spec.least else ()
+        if len(set(axes)) < len(axes) or not all(0 <= axis < len(spec.shape) for axis in axes):
+            raise FormatError(f"input {spec.name!r} has a least size over axes that it lacks")
     batch_axes = {spec.shape[:1] for spec in plan.inputs} | {s.shape[:1] for s in plan.outputs}
     if plan.rowwise and (len(batch_axes) != 1 or batch_axes & {(), (0,)}):
         raise FormatError("the inputs and outputs share no batch axis")
@@ -155,4 +160,11 @@ def _size(spec: InputSpec | OutputSpec) -> int:
         or not all(0 <= length < 2**31 for length in spec.shape)
     ):
         raise FormatError(f"{spec.name!r} has an impossible type or shape")
+    if spec.scales and not (
+        "float" in spec.dtype
+        and spec.scales.axis >= 0
+        and spec.shape[spec.scales.axis :][:1] == (len(spec.scales.exponents),)
+        and all(abs(exponent) <= _MAX_FRACTION for exponent in spec.scales.exponents)
+    ):
+        raise FormatError(f"{spec.name!r} has impossible column scales")
     return math.prod(spec.shape)

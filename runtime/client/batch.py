@@ -17,7 +17,7 @@ def fits(plan: Plan, inputs: Arrays) -> bool:
 
 def choose_plan(plans: Sequence[Plan], inputs: Arrays) -> int:
     """The index of the plan with the inputs' shapes, or else of one that takes them in pieces."""
-    for accepts in (fits, _fits_in_pieces):
+    for accepts in (fits, fits_in_pieces):
         for index, plan in enumerate(plans):
             if accepts(plan, inputs):
                 return index
@@ -25,8 +25,10 @@ def choose_plan(plans: Sequence[Plan], inputs: Arrays) -> int:
     compiled = "; or ".join(
         ", ".join(f"{spec.name!r} {tuple(spec.shape)}" for spec in plan.inputs) for plan in plans
     )
+    only_rows_differ = any(_has_inner_shapes(plan, inputs) for plan in plans) and _rows(inputs)
+    reason = " Its rows may interact, so a batch cannot run in pieces." if only_rows_differ else ""
     raise InputError(
-        f"The inputs have the shapes {given}, but the model was compiled for {compiled}. "
+        f"The inputs have the shapes {given}, but the model was compiled for {compiled}.{reason} "
         "Reshape them, or compile for their shapes."
     )
 
@@ -36,7 +38,7 @@ class Batch:
 
     def __init__(self, plan: Plan, inputs: Arrays) -> None:
         self._plan = plan
-        self._rows = _rows(inputs) if _fits_in_pieces(plan, inputs) else None
+        self._rows = _rows(inputs) if fits_in_pieces(plan, inputs) else None
         self.queries = [encode_inputs(plan, piece) for piece in self._pieces(inputs)]
 
     def evaluate(self, ask: Callable[[Integers], Integers]) -> Arrays:
@@ -55,7 +57,8 @@ class Batch:
                 "The ids did not fit the buckets of the private lookup, which happens less than "
                 "once in 2^40 queries. Change the input slightly."
             )
-        pieces = [decode_outputs(self._plan, answer) for answer in answers]
+        pairs = zip(answers, self.queries, strict=True)
+        pieces = [decode_outputs(self._plan, answer, query) for answer, query in pairs]
         if self._rows is None:
             return pieces[0]
         return {
@@ -81,9 +84,9 @@ def _rows(inputs: Arrays) -> int:
     return lengths.pop() if len(lengths) == 1 else 0
 
 
-def _fits_in_pieces(plan: Plan, inputs: Arrays) -> bool:
-    return (
-        plan.rowwise
-        and _rows(inputs) > 0
-        and all(inputs[spec.name].shape[1:] == tuple(spec.shape[1:]) for spec in plan.inputs)
-    )
+def fits_in_pieces(plan: Plan, inputs: Arrays) -> bool:
+    return plan.rowwise and _rows(inputs) > 0 and _has_inner_shapes(plan, inputs)
+
+
+def _has_inner_shapes(plan: Plan, inputs: Arrays) -> bool:
+    return all(inputs[spec.name].shape[1:] == tuple(spec.shape[1:]) for spec in plan.inputs)

@@ -22,7 +22,7 @@ from obliq.runtime.network.address import Address
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.stats import Phase, Result, Stats
-from obliq.runtime.text import plan_for_tokens, tokenize
+from obliq.runtime.text import Vocabulary, plan_for_tokens, tokenize
 
 MAX_TIMEOUT = 1_000_000
 
@@ -107,13 +107,18 @@ class Session:
         return [spec.name for spec in self.plans[0].inputs]
 
     @property
+    def vocabulary(self) -> Vocabulary | None:
+        """A text model's tokenizer and labels."""
+        return self._public.vocabulary
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """A text classifier's names for its logits."""
         return self._public.vocabulary.labels if self._public.vocabulary else ()
 
-    def tokenize(self, text: str) -> Arrays:
-        """Return the inputs of a text model, padded to the smallest bucket that holds the text."""
-        return tokenize(self._public.vocabulary, self.plans, text)
+    def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
+        """Return the inputs of a text model for a text or a pair, padded to the smallest bucket."""
+        return tokenize(self._public.vocabulary, self.plans, text, text_pair)
 
     def prepare(self, count: int = 1, *, tokens: int | None = None) -> None:
         """Run the offline phase of `count` more queries together, before any input exists.

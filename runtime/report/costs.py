@@ -11,6 +11,7 @@ from obliq import _kernels
 from obliq.formatting import format_bytes, printable
 from obliq.plan import Layer, Plan, PublicValue, Rounding
 from obliq.plan import instructions as ops
+from obliq.plan.accuracy import Accuracy
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.public import fingerprint
 from obliq.runtime.report import privacy
@@ -66,6 +67,7 @@ class Report:
     # The memory that one prepared query takes in either party, at most.
     stock_bytes: int
     error: dict[str, float]
+    accuracy: Accuracy | None
     public: list[str]
     public_values: list[PublicValue]
     rounding: Rounding
@@ -73,6 +75,7 @@ class Report:
     revealed_bits: int
     unbounded_by: list[str]
     fingerprint: str
+    revision: str | None
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
     buckets: list[int]
@@ -87,6 +90,7 @@ class Report:
             f"Largest error of {name!r} on the calibration data: {value:.3g}"
             for name, value in self.error.items()
         ]
+        facts += self.accuracy.facts() if self.accuracy else []
         facts.append(privacy.rounding_fact(self.rounding))
         facts.append(privacy.cheating_fact(self.revealed_bits, self.unbounded_by))
         if self.tokens:
@@ -96,6 +100,8 @@ class Report:
             names = printable(", ".join(self.lpn_layers))
             facts.append(f"LPN VOLE in place of RLWE, as it costs less on this link: {names}")
         facts.append(f"Memory of a prepared query: {format_bytes(self.stock_bytes)} in each party")
+        if self.revision:
+            facts.append(f"Revision of the model: {printable(self.revision)}")
         facts.append(f"Fingerprint: {self.fingerprint}")
         return facts
 
@@ -125,6 +131,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         totals=totals,
         stock_bytes=schedule.stock_bytes,
         error={name: float(value) for name, value in variant.error.items()},
+        accuracy=variant.accuracy,
         public=privacy.public_facts(plan, bundle.vocabulary),
         public_values=privacy.public_values(plan, bundle.vocabulary),
         rounding=plan.rounding,
@@ -132,6 +139,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         revealed_bits=max(map(privacy.revealed_bits, bundle.plans)),
         unbounded_by=sorted({op for each in bundle.plans for op in privacy.unbounded_by(each)}),
         fingerprint=fingerprint(bundle.public),
+        revision=variant.revision,
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,
         lpn_layers=[plan.layers[layer].name for layer in sorted(lpn)],

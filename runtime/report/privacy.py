@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from obliq.formatting import format_bytes, format_list, printable
-from obliq.plan import Plan, PublicValue, Rounding, make_schedule
+from obliq.plan import InputSpec, OutputSpec, Plan, PublicValue, Rounding, make_schedule
 from obliq.plan import instructions as ops
 from obliq.runtime.text import Vocabulary
 
@@ -28,6 +28,17 @@ def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
         *(f"output {spec.name!r}: {spec.dtype} {tuple(spec.shape)}" for spec in plan.outputs),
         "the number of queries",
     ]
+    specs: list[InputSpec | OutputSpec] = [*plan.inputs, *plan.outputs]
+    facts += [
+        f"the columns of {spec.name!r} are scaled by 2 to the {format_list(scales.exponents)}"
+        for spec in specs
+        if (scales := spec.scales)
+    ]
+    facts += [
+        f"a row of {spec.name!r} is all 0, or reaches {spec.least.size:g}"
+        for spec in plan.inputs
+        if spec.least
+    ]
     if vocabulary:
         facts.append("the length bucket of each text")
     for item in public_values(plan, vocabulary):
@@ -47,6 +58,7 @@ def public_values(plan: Plan, vocabulary: Vocabulary | None) -> list[PublicValue
         size = format_bytes(len(vocabulary.tokenizer_json.encode()))
         values.append(PublicValue("tokenizer", f"its whole definition, {size}"))
         values += [PublicValue("labels", list(vocabulary.labels))] if vocabulary.labels else []
+        values += [PublicValue("prompt", vocabulary.prompt)] if vocabulary.prompt else []
     return values
 
 

@@ -34,14 +34,16 @@ def test_few_samples_ask_for_a_margin_where_bytes_are_cheap(monkeypatch, link, c
         seen.append((precision, table_slack))
         return real_lower(graph, calibration, precision, settings, table_slack)
 
-    real_lower, real_measure = pipeline.lower, pipeline._measure
+    real_lower, real_measure = pipeline.lower, pipeline._Search._measured
     monkeypatch.setattr(pipeline, "lower", lower)
     monkeypatch.setattr(
-        pipeline, "_measure", lambda *given: replace(real_measure(*given), worst=next(errors))
+        pipeline._Search,
+        "_measured",
+        lambda *given: replace(real_measure(*given), worst=next(errors)),
     )
     b = Builder(Origin("f", "f"))
     x = b.input("x", (50,), "float32")
     graph = Graph((x,), (Output("y", b.function("gelu", x), "float32"),))
     samples = [{"x": np.linspace(-3, 3, 50, dtype="f4")}] * count
-    assert pipeline.compile_graph(graph, samples, {}, Settings(link)).error["y"] < 0.005
+    assert pipeline.compile_graph(graph, samples, {}, Settings(link)).variant.error["y"] < 0.005
     assert seen == tried

@@ -3,7 +3,7 @@ import pickle
 import onnx
 import pytest
 from obliq.errors import InputError, UnsupportedModelError
-from obliq.frontend.onnx_source import read_model
+from obliq.frontend.onnx_reading import read_model
 from support.onnx_models import model, normal
 
 LINEAR = model("(float[1,30] x) => (float[1,30] y) { y = MatMul(x, w) }", w=normal(30, 30))

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from obliq.compiler.settings import Settings
-from obliq.models.calibration import calibration_ids
+from obliq.models.calibration import calibration_tokens
 from obliq.models.text_model import TextModel
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.text import Vocabulary
@@ -83,5 +83,5 @@ def test_a_bucket_beyond_the_model_is_refused(tmp_path):
 
 @pytest.mark.parametrize("tokens", [4, 64, 512])
 def test_calibration_fills_the_bucket_and_no_more(tokens):
-    lengths = [len(ids) for ids in calibration_ids(Vocabulary(tiny.tokenizer_json(), 0), tokens)]
+    lengths = [len(x.ids) for x in calibration_tokens(Vocabulary(tiny.tokenizer_json(), 0), tokens)]
     assert (min(lengths), max(lengths)) == (1, tokens)

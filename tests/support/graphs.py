@@ -22,7 +22,7 @@ class Compiled:
         self.graph = Graph((x,), (Output("y", y, DTYPES[y.kind]),))
         ranges = {"x": bounds} if bounds else {}
         settings = Settings(link, **settings)
-        compiled = compile_graph(self.graph, [{"x": x} for x in samples], ranges, settings)
+        compiled = compile_graph(self.graph, [{"x": x} for x in samples], ranges, settings).variant
         self.plan, self.weights = compiled.plan, compiled.weights
         self.program = Program(compiled.plan, compiled.weights, compiled.error)
 

@@ -126,18 +126,109 @@ _STEPS += [_convolution, _pool, _softmax, _layer_norm, _reduction]
 _STEPS += [_transpose, _reshape, _take, _take, _concat]
 
 
+def _across_the_batch(g, x, shape):
+    """Rows interact, but only where an entry is far beyond the samples."""
+    excess = g.node("Relu", g.node("Sub", x, g.constant(1e3)))
+    return g.node("Add", x, g.node("ReduceMax", excess, g.constant([0]))), shape
+
+
+def _sharp_norm(g, x, shape):
+    if g.random.random() < 0.5:
+        return g.node("LayerNormalization", x, g.weight(shape[2]), epsilon=1e-12), shape
+    size = g.node("ReduceL1", x, g.constant([2]))
+    return g.node("Div", x, g.node("Add", size, g.constant(1e-12))), shape
+
+
+def _model(g, source, results, types=None):
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(
+                n, (types or {}).get(n, onnx.TensorProto.FLOAT), g.shapes[n]
+            )
+            for n in names
+        ]
+        for names in ([source], results)
+    )
+    graph = helper.make_graph(g.nodes, "random", inputs, outputs, g.weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
+def _grow(g, steps, count):
+    for _ in range(count):
+        x = g.choose(list(g.shapes)[-2:] + list(g.shapes)[-1:] * 3)
+        name, shape = g.choose(steps)(g, x, g.shapes[x])
+        g.shapes[name] = shape
+
+
+def _samples(g, shape, count):
+    return [g.random.standard_normal(shape, np.float32) for _ in range(count)]
+
+
+def unlike_columns(seed):
+    """A model whose input and output have columns over ten decades, and 33 samples."""
+    g = _Growing(seed)
+    shape = g.shapes.pop("x")
+    sizes = 10 ** g.random.uniform(-5, 5, shape[2])
+    means = sizes * g.choose([0, 3, 100])
+    centred = g.node("Sub", "x", g.constant(means))
+    if g.random.random() < 0.5:
+        g.shapes[g.node("Div", centred, g.constant(sizes))] = shape
+    else:
+        weights = g.random.standard_normal((shape[2], shape[2])) / sizes[:, None] / 2
+        g.shapes[g.node("MatMul", centred, g.constant(weights))] = shape
+    _grow(g, _STEPS, g.random.integers(1, 5))
+    last, width = list(g.shapes)[-1], g.choose([2, 5])
+    weights = g.random.standard_normal((g.shapes[last][2], width)) * 10 ** g.random.uniform(
+        -5, 5, width
+    )
+    result = g.node("MatMul", last, g.constant(weights))
+    g.shapes |= {"x": shape, result: (*g.shapes[last][:2], width)}
+    samples = [{"x": (means + sizes * x).astype(np.float32)} for x in _samples(g, shape, 33)]
+    return _model(g, "x", [result]), samples
+
+
+def whole_steps(seed):
+    """A step function of one product, quotient or root, and an input full of ties."""
+    g = _Growing(seed)
+    g.shapes["x"] = (60,)
+    x = g.random.integers(-300, 300, 60) * g.choose([1, 1, 0.1, 0.25, 0.01, 1000])
+    factor = g.constant(g.choose([7, 10, -3, 0.1, 0.3, 60, 1000]) * np.ones(g.choose([1, 60])))
+    formula = g.choose(["Mul", "Div", "Sqrt", "Square", "Inverse", "Identity"])
+    x = np.abs(x) if formula == "Sqrt" else x[x != 0].repeat(2)[:60] if formula == "Inverse" else x
+    operands = {"Sqrt": ["x"], "Identity": ["x"], "Square": ["x", "x"], "Inverse": [factor, "x"]}
+    op = {"Square": "Mul", "Inverse": "Div"}.get(formula, formula)
+    value = g.node(op, *operands.get(formula, ["x", factor]))
+    step, element = (
+        g.choose(["Floor", "Ceil", "Round", "Cast", "Less", "GreaterOrEqual", "Equal"]),
+        1,
+    )
+    if step == "Cast":
+        result, element = g.node(step, value, to=7), 7
+    elif step in ("Floor", "Ceil", "Round"):
+        result = g.node(step, value)
+    else:
+        result, element = g.node(step, value, g.constant(g.random.integers(-3, 12, 60) * 1.0)), 9
+    g.shapes[result] = (60,)
+    return _model(g, "x", [result], {result: element}), {"x": x.astype(np.float32)}
+
+
+def normalising(seed):
+    """A model that may normalise sharply and mix its rows, and 17 samples."""
+    g = _Growing(seed)
+    shape = g.shapes["x"]
+    _grow(
+        g,
+        [_unary, _linear, _linear, _choice, _sharp_norm, _across_the_batch],
+        g.random.integers(1, 4),
+    )
+    last = list(g.shapes)[-1]
+    result, g.shapes[result] = _sharp_norm(g, last, g.shapes[last])
+    return _model(g, "x", [result]), [{"x": x} for x in _samples(g, shape, 17)]
+
+
 def random_graph(seed):
     """A model with the input `x`, and nine samples of that input."""
     g = _Growing(seed)
-    for _ in range(g.random.integers(3, 11)):
-        x = g.choose(list(g.shapes)[-2:] + list(g.shapes)[-1:] * 3)
-        name, shape = g.choose(_STEPS)(g, x, g.shapes[x])
-        g.shapes[name] = shape
-    results = list(g.shapes)[-g.choose([1, 1, 2]) :]
-    inputs, outputs = (
-        [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, g.shapes[n]) for n in names]
-        for names in (["x"], results)
-    )
-    graph = helper.make_graph(g.nodes, "random", inputs, outputs, g.weights)
-    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    return proto, [{"x": g.random.standard_normal(g.shapes["x"], np.float32)} for _ in range(9)]
+    _grow(g, _STEPS, g.random.integers(3, 11))
+    proto = _model(g, "x", list(g.shapes)[-g.choose([1, 1, 2]) :])
+    return proto, [{"x": x} for x in _samples(g, g.shapes["x"], 9)]

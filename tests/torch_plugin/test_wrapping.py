@@ -4,6 +4,7 @@ import obliq
 import pytest
 import torch
 import transformers
+from obliq.torch_plugin.translations import TRANSLATIONS
 from support.torch_zoo import ZOO, Formula, trained
 from torch import nn
 from torch.utils._pytree import tree_flatten
@@ -115,10 +116,38 @@ def test_a_branch_or_a_shape_that_depends_on_the_secret(forward):
         obliq.wrap(Formula(forward).eval(), torch.randn(4))
 
 
-def test_a_faulty_export_is_caught_by_the_module_itself():
-    # torch's exporter drops divisor_override.
+def test_a_faulty_export_is_caught_by_the_module_itself(monkeypatch):
+    # Without obliq's own translation, the exporter drops divisor_override.
+    monkeypatch.delitem(TRANSLATIONS, torch.ops.aten.avg_pool2d.default)
     with pytest.raises(obliq.UnsupportedModelError, match="differs from the float model"):
         obliq.wrap(nn.AvgPool2d(2, divisor_override=1).eval(), torch.randn(1, 1, 4, 4))
+
+
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        (nn.AvgPool2d(2, divisor_override=2), torch.rand(1, 2, 4, 4)),
+        (nn.AvgPool2d(3, 2, 1, ceil_mode=True, divisor_override=5), torch.rand(2, 1, 6, 5)),
+        (nn.AvgPool3d(2, padding=1, divisor_override=3), torch.rand(1, 1, 3, 4, 4)),
+        (nn.LogSigmoid(), torch.linspace(-12, 12, 25)),
+        (nn.LogSigmoid(), torch.linspace(-80, 80, 25)),
+        (Formula(lambda x: x.softmax(-1).log()), 10 * torch.linspace(-2, 2, 12).reshape(2, 6)),
+        (
+            Formula(lambda x: nn.functional.affine_grid(x, [1, 1, 3, 4], align_corners=False)),
+            torch.rand(1, 2, 3),
+        ),
+    ],
+)
+def test_layers_whose_plain_export_would_be_refused(model, x):
+    assert_same(obliq.wrap(model.eval(), x)(x), model(x))
+
+
+def test_a_branch_of_denormal_weights_beside_a_live_one():
+    model = Formula(lambda a, b, x: a(x).relu() + b(x).relu(), nn.Linear(4, 3), nn.Linear(4, 3))
+    for weight in model.parts[1].parameters():
+        weight.data *= 1e-40
+    x = torch.randn(8, 4)
+    assert_same(obliq.wrap(model.eval(), x)(x), model(x))
 
 
 def test_an_example_that_the_module_refuses():

@@ -15,6 +15,8 @@ from obliq.compiler.lowering.fixed import Constant
 WEIGHT_BITS = limits.NARROW_WEIGHT_BITS
 # Weights lose up to this many bits of precision before they take four times the memory.
 _TOLERATED_LOSS = 3
+# Three limbs hold a whole number up to this.
+_LARGEST_WHOLE = 2.0**46
 
 
 def limbs(integers: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
@@ -35,6 +37,12 @@ def weight_fraction(weights: Constant, wanted: int) -> int:
     return (
         one_limb if one_limb < wanted <= one_limb + _TOLERATED_LOSS else min(wanted, one_limb + 32)
     )
+
+
+def table_fraction(table: Constant, wanted: int) -> int:
+    """As for weights, but a whole number stays whole."""
+    fraction = weight_fraction(table, wanted)
+    return max(fraction, 0) if table.magnitude <= _LARGEST_WHOLE else fraction
 
 
 def join_limbs(context: Context, wires: list[Wire]) -> Wire:

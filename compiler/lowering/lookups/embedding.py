@@ -20,7 +20,7 @@ from obliq.compiler.lowering.linear.layout import reshape, take
 from obliq.compiler.lowering.linear.matmul import matmul_wire
 from obliq.compiler.lowering.linear.operands import SPARE_LOOKUP_BITS
 from obliq.compiler.lowering.linear.sums import add, subtract, times_integer
-from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, weight_fraction
+from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, table_fraction
 from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.errors import UnsupportedModelError
@@ -61,9 +61,11 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
     shape = (*ids.shape, columns)
     # Columns of raw features may differ widely in scale.
     scale = min(result.typical, 4 * result.fine)
-    fraction = weight_fraction(table, context.fraction_for(scale) + 1)
+    fraction = table_fraction(table, context.fraction_for(scale) + 1)
     integers = table.integers(fraction)
-    ids = reshape(comparisons.require_between(context, ids, -rows, rows - 1), (ids.wire.size,))
+    ids = reshape(
+        comparisons.require_between(context, ids, -rows, rows - 1, "index"), (ids.wire.size,)
+    )
     if not ids.wire.with_client:
         ids = _from_the_start(context, ids, rows)
         few = ids.wire.size * rows <= _MAX_SHARED_ID_COMPARISONS

@@ -15,7 +15,7 @@ from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed
 from obliq.compiler.lowering.linear.matmul import matmul_wire
 from obliq.compiler.lowering.linear.operands import SPARE_LOOKUP_BITS
-from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, weight_fraction
+from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, table_fraction
 from obliq.compiler.lowering.lookups.key_layout import choose_layout
 from obliq.errors import UnsupportedModelError
 from obliq.hashing import LIMBS
@@ -30,7 +30,7 @@ def lookup(context: Context, keys: Constant, table: Constant, hashes: Fixed, res
         )
     columns = table.shape[1]
     shape = (*hashes.shape[:-1], columns)
-    fraction = weight_fraction(table, context.fraction_for(_finest_scale(table, result)) + 1)
+    fraction = table_fraction(table, context.fraction_for(_finest_scale(table, result)) + 1)
     integers = table.integers(fraction)
     # Wide entries take several columns of one table.
     digits = np.concatenate([limb.astype(np.int16) for limb in limbs(integers)], 1)

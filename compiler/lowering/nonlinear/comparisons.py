@@ -15,6 +15,7 @@ from obliq.compiler.lowering.fixed import Fixed
 from obliq.compiler.lowering.linear.layout import broadcast, concat, part
 from obliq.compiler.lowering.linear.sums import add, filled, offset, subtract
 from obliq.ir.graph import Shape
+from obliq.plan import Fault
 from obliq.plan import instructions as ops
 
 # A selection pays four bits for each bit of its ring, and widening afterwards about forty in all.
@@ -50,17 +51,19 @@ def logic(context: Context, bits: Sequence[Fixed], table: Sequence[int]) -> Fixe
     return shared_bit(result, shape)
 
 
-def require_unset(context: Context, bit: Fixed) -> None:
-    context.checks.require_zero(bit.wire, 1)
+def require_unset(context: Context, bit: Fixed, fault: Fault = "large") -> None:
+    context.checks.require_zero(bit.wire, 1, fault)
 
 
-def require_between(context: Context, x: Fixed, low: float, high: float) -> Fixed:
+def require_between(
+    context: Context, x: Fixed, low: float, high: float, fault: Fault = "large"
+) -> Fixed:
     """Check, where it is not proved, that x is within these public limits."""
     if x.bounds.low.min() < low:
-        require_unset(context, is_negative(context, offset(context, x, -low)))
+        require_unset(context, is_negative(context, offset(context, x, -low)), fault)
     if x.bounds.high.max() > high:
         room = subtract(context, filled(context, x, high, x.fraction), x)
-        require_unset(context, is_negative(context, room))
+        require_unset(context, is_negative(context, room), fault)
     step = 2.0**-x.fraction
     return replace(x, bounds=x.bounds.clipped(*(np.rint(np.array([low, high]) / step) * step)))
 

@@ -21,9 +21,10 @@ from obliq.compiler.lowering.linear.sums import (
     times_integer,
     total,
 )
+from obliq.compiler.lowering.noise import ROUNDING_ERROR
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.nonlinear.assumptions import assume
-from obliq.compiler.lowering.nonlinear.powers import relative
+from obliq.compiler.lowering.nonlinear.powers import NEAR_MARGIN, relative
 
 # A row's deviation may be this many times below the smallest that calibration saw.
 _FLATNESS_MARGIN = 32
@@ -49,8 +50,19 @@ def _centred(context: Context, x: Fixed) -> tuple[Fixed, float]:
     return formats.with_fraction(context, centred, x.fraction, locally=True), gain
 
 
-def normalize(context: Context, x: Fixed, epsilon: float, center: bool, deviation: Seen) -> Fixed:
-    """`deviation` is what calibration saw of the rows' root mean squares, after centring."""
+def normalize(
+    context: Context,
+    x: Fixed,
+    epsilon: float,
+    center: bool,
+    deviation: Seen,
+    noise: float,
+    tolerance: float,
+) -> Fixed:
+    """`deviation` is what calibration saw of the rows' root mean squares, after centring.
+
+    `noise` is the error that x has from earlier rounding.
+    """
     width = x.shape[-1]
     flattest = math.sqrt(deviation.smallest**2 + epsilon)
     fraction = context.fraction_for(math.sqrt(flattest * math.sqrt(deviation.typical**2 + epsilon)))
@@ -69,16 +81,16 @@ def normalize(context: Context, x: Fixed, epsilon: float, center: bool, deviatio
     energy = add(context, squares, formats.encode(context, guard, squares.fraction))
 
     # In a flatter row the rounding of x would be a visible part of the result.
-    floor = max(flattest / _FLATNESS_MARGIN, 2.0 ** (4 - x.fraction))
-    least = 2.0 ** exponent_above(width * floor**2)
+    reliable = math.hypot(noise, ROUNDING_ERROR * 2.0**-x.fraction) / tolerance
+    floor = max(flattest / _FLATNESS_MARGIN, min(reliable, flattest / NEAR_MARGIN))
+    least = 2.0 ** exponent_above(width * max(floor, 2.0 ** (4 - x.fraction)) ** 2)
+    blank = None
     if (proved := float(energy.bounds.low.min())) >= least / 4:
         least = 2.0 ** (exponent_above(proved) - 1)
     elif deviation.has_zero:
         # A row of zeros gives zeros at any scale, so let it pass the check.
-        blank = comparisons.as_number(context, comparisons.is_zero(context, squares))
-        lift = times_integer(context, blank, 1, -exponent_above(2 * least))
-        energy = add(context, energy, lift)
-    scale = relative(context, energy, lambda sums: np.sqrt(width / sums), least)
+        blank = comparisons.is_zero(context, squares)
+    scale = relative(context, energy, lambda sums: np.sqrt(width / sums), least, exempt=blank)
 
     # Assumed. An exact row has the length sqrt(width), and the scale's table errs by at most
     # `_SCALE_ERROR` steps of the precision, as a share of the scale.

@@ -14,7 +14,7 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
-from obliq.compiler.lowering.linear.sums import subtract
+from obliq.compiler.lowering.linear.sums import filled, subtract
 from obliq.compiler.lowering.nonlinear.activations import (
     SEGMENT_RATIO,
     finished,
@@ -24,16 +24,31 @@ from obliq.compiler.lowering.nonlinear.activations import (
 from obliq.compiler.lowering.nonlinear.comparisons import (
     require_between,
     require_unset,
+    where,
 )
 from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline
+from obliq.compiler.lowering.nonlinear.guards import is_blank
 from obliq.compiler.lowering.nonlinear.pieces import is_below, piecewise
 from obliq.ir.functions import Function
 
 # A divisor may be this many times smaller than any that calibration saw.
 _SMALL_MARGIN = 256
+# Even where rounding noise allows no such margin, it may be this many times smaller.
+NEAR_MARGIN = 4
 
 
-def power(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed:
+def power(
+    context: Context,
+    x: Fixed,
+    function: Function,
+    result: Seen,
+    reliable: float,
+    dividend: Fixed | None = None,
+) -> Fixed:
+    """Below `reliable`, the earlier rounding of x would exceed the tolerance as a share of x.
+
+    Where `dividend`, the one tensor that the result multiplies, is all 0, x may be anything.
+    """
     assert function.power is not None
     step_bits = context.precision + 2
     if function.power > 0:
@@ -41,7 +56,7 @@ def power(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed
         least = 2.0 ** math.floor((math.log2(result.fine) - step_bits - 4) / function.power)
         x = formats.narrow(context, x, step_bits - exponent_above(least))
         noise = 2.0 ** -context.fraction_for(x.stats.typical)
-        x = require_between(context, x, -noise, math.inf)
+        x = require_between(context, x, -noise, math.inf, "negative")
         return relative(context, x, function.evaluate, least, vanishing=True)
     least = 2.0 ** exponent_above(x.stats.smallest / _SMALL_MARGIN)
     if (proved := float(x.bounds.low.min())) > 0:
@@ -51,7 +66,15 @@ def power(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed
     if not x.exact and proved <= 0:
         # Closer to 0 the operand's own rounding would show in the result.
         least = max(least, 2.0 ** (min(6, x.bits - 8) - x.fraction))
+    if reliable:
+        least = max(
+            least, 2.0 ** (exponent_above(min(reliable, x.stats.smallest / NEAR_MARGIN)) - 1)
+        )
     signed = function.domain[0] < 0
+    if dividend and x.bounds.low.min() < least:
+        # The table gets a value that it has in place of the one that does not matter.
+        usable = filled(context, x, 2 * least, x.fraction)
+        x = where(context, is_blank(context, dividend, x.shape), usable, x)
     return relative(
         context, x, function.evaluate, least, signed=signed, logarithmic=not function.power
     )
@@ -66,11 +89,13 @@ def relative(
     signed: bool = False,
     vanishing: bool = False,
     logarithmic: bool = False,
+    exempt: Fixed | None = None,
 ) -> Fixed:
     """A monotonic curve, to a relative error, for |x| >= `least`, which is a power of two.
 
     A smaller x gives 0 if the curve is `vanishing`, and else fails a range check. So does a
-    negative one, unless the curve is `signed`.
+    negative one, unless the curve is `signed`. Where the bit `exempt` is set, x must be smaller,
+    and the result is arbitrary with no failure.
     """
     require_formats(least)
     low, high = public_range(x)
@@ -103,10 +128,10 @@ def relative(
             pieces, sides = [Line(0, 0.0), *pieces], [small, *sides]
         elif signed and x.bounds.low.min() < -least:
             mirrored = [is_below(context, x, -cut, cut / 16) for cut in reversed(cuts[:-1])]
-            require_unset(context, subtract(context, small, mirrored[-1]))
+            require_unset(context, subtract(context, small, mirrored[-1]), "small")
             pieces, sides = [*reversed(splines(-1)), *pieces], [*mirrored, *sides]
         else:
-            require_unset(context, small)
+            require_unset(context, subtract(context, small, exempt) if exempt else small, "small")
     value = piecewise(context, x, pieces, sides, fraction)
     either_sign = logarithmic or (signed and low < 0)
     return finished(context, value, Bounds.between(-reach if either_sign else 0, reach, x.shape))

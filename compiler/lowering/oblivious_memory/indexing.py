@@ -17,7 +17,7 @@ from obliq.compiler.lowering.oblivious_memory.arrays import Access
 
 
 def position(context: Context, ids: Fixed, length: int) -> Fixed:
-    ids = comparisons.require_between(context, ids, -length, length - 1)
+    ids = comparisons.require_between(context, ids, -length, length - 1, "index")
     if ids.bounds.low.min() >= 0:
         return ids
     negative = comparisons.as_number(context, comparisons.is_negative(context, ids))
@@ -63,7 +63,7 @@ def write(
 def _indices(context: Context, ids: Fixed, length: int) -> Fixed:
     """Check the ids. If the length is a power of two, a negative one wraps without any work."""
     if length > 1 and length.bit_count() == 1:
-        return comparisons.require_between(context, ids, -length, length - 1)
+        return comparisons.require_between(context, ids, -length, length - 1, "index")
     return position(context, ids, length)
 
 

@@ -20,7 +20,7 @@ def small_classifier(tmp_path, monkeypatch):
 def test_texts_of_several_buckets_keep_their_order(small_classifier, tmp_path, capsys, simulate):
     texts = ["good good bad film", "bad", "film good"]
     (tmp_path / "more.txt").write_text("\n".join(texts[1:]))
-    demo.sentiment(texts[:1], tmp_path / "more.txt", simulate=simulate, json=True)
+    demo.sentiment(texts[:1], [tmp_path / "more.txt"], simulate=simulate, json=True)
     results = json.loads(capsys.readouterr().out)["results"]
     assert [result["text"] for result in results] == texts
     for result in results:

@@ -1,0 +1,84 @@
+"""Loads a checkpoint with transformers, and refuses one that would leave weights at random."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+import transformers
+from obliq.errors import InputError, UnsupportedModelError
+from obliq.formatting import format_list
+from obliq.models.hub import Repository
+
+# For a checkpoint of a class that transformers lacks, such as the user's own subclass.
+_HEADS = (
+    "ForSequenceClassification",
+    "ForTokenClassification",
+    "ForQuestionAnswering",
+    "ForMaskedLM",
+    "ForCausalLM",
+    "",
+)
+
+
+def load_model(repository: Repository, *, hidden_states_only: bool) -> Any:
+    """With `hidden_states_only`, any head is left off, and the pooler may be missing."""
+    name = str((repository.config.get("architectures") or [""])[0])
+    loader = transformers.AutoModel if hidden_states_only else getattr(transformers, name, None)
+    model, missing, _ = _loaded(loader, repository) if loader else _by_its_tensors(repository, name)
+    missing = [key for key in missing if not (hidden_states_only and key.startswith("pooler."))]
+    if missing:
+        raise UnsupportedModelError(
+            f"The checkpoint {repository.name} lacks the weights {format_list(missing)}, which "
+            f"{type(model).__name__} would fill at random. Save the whole model again with "
+            "save_pretrained."
+        )
+    return model.eval()
+
+
+def pretrained(loader: Any, repository: Repository, **options: Any) -> Any:
+    settings: Any = transformers.logging
+    settings.disable_progress_bar()
+    settings.set_verbosity_error()
+    try:
+        return loader.from_pretrained(
+            repository.name, revision=repository.revision, trust_remote_code=False, **options
+        )
+    except Exception as error:  # Its readers raise errors of many unrelated classes.
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"transformers cannot load {repository.name}: {cause}") from error
+
+
+def _loaded(loader: Any, repository: Repository) -> tuple[Any, list[str], list[str]]:
+    """The model, the weights that the checkpoint lacks, and those that it has to spare."""
+    model, report = pretrained(
+        loader,
+        repository,
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    missing = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    return model, sorted(missing), sorted(report["unexpected_keys"])
+
+
+def _by_its_tensors(repository: Repository, name: str) -> tuple[Any, list[str], list[str]]:
+    """Find the one standard head that has exactly the checkpoint's weights."""
+    bare = _loaded(transformers.AutoModel, repository)
+    fits: dict[str, Any] = {}
+    for head in _HEADS if bare[2] else ():
+        with suppress(InputError):
+            model, missing, spare = _loaded(getattr(transformers, f"AutoModel{head}"), repository)
+            fits |= {} if missing or spare else {head: model}
+    named = [head for head in fits if name.endswith(head)]
+    if len(fits) == 1 or named:
+        return fits[(named or list(fits))[0]], [], []
+    if not bare[2] or not name:
+        return bare
+    raise UnsupportedModelError(
+        f"{repository.name} was saved from the class {name}, which transformers lacks, and no "
+        f"single standard head has its weights {format_list(bare[2])}. Name the standard class "
+        "under `architectures` in config.json, or give the module itself to obliq.compile."
+    )

@@ -161,9 +161,9 @@ def _examples(ours: Json) -> list[str]:
         if (result := ours.get(name))
     ]
     note = (
-        "One run of each, with all three phases. The error is the largest difference from the "
-        "model's own library, over its largest output. The memory is that of both parties, the "
-        "compiler and the float model together."
+        "One run of each, with all three phases and hidden rounding. The error is the largest "
+        "difference from the model's own library, over its largest output. The memory is that of "
+        "both parties, the compiler and the float model together."
     )
     header = ["example", *_COST_HEADER, "error", "peak GB"]
     return ["### Examples", _table(header, rows), note] if rows else []

@@ -57,14 +57,14 @@ class _Scaled:
     sizes: Reals
 
 
-def balance(graph: Graph, calibration: Calibration, declared: Collection[str]) -> Balanced | None:
-    """None if all columns are even. An input with a declared range keeps it in every column."""
+def balance(graph: Graph, calibration: Calibration, unscaled: Collection[str]) -> Balanced | None:
+    """None if all columns are even. The inputs in `unscaled` keep one range for all columns."""
     new: dict[Node, _Scaled] = {}
     input_scales: dict[str, ColumnScales] = {}
     output_scales: dict[str, ColumnScales] = {}
     for node, sizes in entry_sizes(graph, calibration):
         step = _Step(node, sizes, [new[source] for source in node.inputs])
-        if node.op == "input" and node.kind == "float" and node.attributes["name"] not in declared:
+        if node.op == "input" and node.kind == "float" and node.attributes["name"] not in unscaled:
             scales, gain = step.public_gain(column_axes(graph, node.shape))
             input_scales |= {node.attributes["name"]: scales} if scales else {}
             new[node] = _Scaled(node, gain, sizes)

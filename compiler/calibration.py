@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from obliq.compiler.key_samples import with_extreme_keys, with_ordinary_keys
+from obliq.compiler.zero_rows import may_hold_zero_rows
 from obliq.errors import InputError
 from obliq.ir.evaluate import DTYPES, evaluate
-from obliq.ir.graph import LAYOUT, Graph, Node
+from obliq.ir.graph import Graph, Node
 
 Sample = dict[str, NDArray[Any]]
 
@@ -171,7 +172,7 @@ def calibrate(
     if normalisers and (blank := blank_sample(graph, (samples or made_up)[0], ranges)):
         with np.errstate(all="ignore"), suppress(InputError):
             evaluate(graph, blank, observe_rows)
-    zero_rows = _may_hold_zero_rows(graph)
+    zero_rows = may_hold_zero_rows(graph)
     for node in zero_rows & normalisers.keys():
         for reader in normalisers[node]:
             deviations[reader].has_zero = True
@@ -197,26 +198,6 @@ def blank_sample(graph: Graph, like: Sample, ranges: Mapping[str, InputRange]) -
     names = [node.attributes["name"] for node in graph.inputs if node.kind == "float"]
     zeros = {x: np.zeros_like(like[x]) for x in names if ranges[x].low <= 0 <= ranges[x].high}
     return like | zeros if zeros else None
-
-
-def _may_hold_zero_rows(graph: Graph) -> set[Node]:
-    found: set[Node] = set()
-    for node in graph.nodes():
-        operands = [source in found for source in node.inputs]
-        if node.op in ("gather", "lookup"):
-            # A row that is only tiny may round to zeros, and must not pass for them.
-            sizes = np.abs(node.inputs[-2].attributes["value"]).max(1)
-            is_zero = node.op == "lookup" or not sizes.all()
-            is_zero &= not ((sizes > 0) & (sizes < sizes.mean() / 256)).any()
-        elif node.op == "sum" and node.inputs[0].op == "mul":
-            is_zero = False  # A mask is not expected to hide all that it pools.
-        elif node.op in ("mul", "matmul", "where"):
-            is_zero = node.op == "where" or any(operands)
-        else:
-            carries = node.op in LAYOUT or node.op in ("add", "sub", "sum", "concat", "normalize")
-            is_zero = node.op in ("input", "cast", "relu") or (carries and all(operands))
-        found.update([node] if is_zero else [])
-    return found
 
 
 def _table_rows(graph: Graph) -> dict[Node, int]:

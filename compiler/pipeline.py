@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from obliq.compiler.accuracy import Trial, Yardstick, differences, largest_errors, to_measure
 from obliq.compiler.balancing import Balanced, balance
 from obliq.compiler.calibration import Calibration, Sample, calibrate
 from obliq.compiler.lowering import lower
+from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.passes import simplify
 from obliq.compiler.public_values import public_values
 from obliq.compiler.settings import Settings
-from obliq.compiler.small_inputs import Limits, Prober
+from obliq.compiler.small_inputs import Limits, Prober, amplified_inputs
 from obliq.errors import RangeError, UnsupportedModelError
 from obliq.ir.graph import Graph
 from obliq.plan import Link, Plan, Weights
-from obliq.plan.simulator import simulate
+from obliq.plan.encoding import encode_inputs
+from obliq.plan.simulator import first_failed_check, simulate
 from obliq.plan.variant import Variant
 
 # Tried in turn: the bits kept below each value's typical magnitude, and how many fewer the tables
@@ -35,6 +37,15 @@ _FAR_OFF = 4
 # As a share of an output's largest magnitude.
 _UNUSABLE = 0.05
 _FEW_SAMPLES = 8
+_TOO_WIDE = (
+    "In 64-bit fixed point the model does not follow its float version on the calibration data: "
+    "its values span too many orders of magnitude. Rescale its inputs or weights, or declare "
+    "narrower input_ranges."
+)
+_FAILED_SAMPLE = (
+    "Fixed point cannot resolve one of the calibration samples. {cause}. Leave that sample out, or "
+    "give that layer a larger epsilon."
+)
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -50,14 +61,26 @@ class Compilation:
 
 @dataclass(frozen=True)
 class _Attempt:
-    variant: Variant
-    trials: list[Trial]
+    # None where the graph could not be lowered.
+    variant: Variant | None = None
+    trials: list[Trial] = field(default_factory=list)
     # As shares: the largest error of a column, the labels that changed, and the error that a
     # twentieth of an output's entries reach.
     worst: float = math.inf
     changed: float = math.inf
     common: float = math.inf
     limits: Limits = field(default_factory=lambda: Limits({}))
+    # What the user is told if this is the best attempt, and is still unusable.
+    refusal: str = _TOO_WIDE
+
+    @property
+    def badness(self) -> float:
+        return self.worst + self.changed
+
+
+class _Form(NamedTuple):
+    balanced: Balanced
+    calibration: Calibration
 
 
 def compile_graph(
@@ -73,12 +96,7 @@ def compile_graph(
     report("Calibrating")
     search = _Search(graph, samples, input_ranges, settings, report)
     best = search.best_attempt()
-    if best.common > _UNUSABLE:
-        raise UnsupportedModelError(
-            "In 64-bit fixed point the model does not follow its float version on the calibration "
-            "data: its values span too many orders of magnitude. Rescale its inputs or weights, "
-            "or declare narrower input_ranges."
-        )
+    assert best.variant is not None
     plan = replace(best.limits.applied_to(best.variant.plan), public_values=public_values(graph))
     variant = replace(best.variant, plan=plan)
     return Compilation(variant, best.trials, search.yardstick, best.limits.is_wrong_on_zeros)
@@ -97,6 +115,7 @@ class _Search:
     ) -> None:
         self._graph, self._samples, self._ranges = graph, samples, ranges
         self._settings, self._report = settings, report
+        self._precisions = _PRECISIONS[settings.link]
         self._calibration = calibrate(graph, samples, ranges)
         self.yardstick = Yardstick(graph, self._calibration, settings.tolerance)
         # A few samples miss the inputs on which a deep model errs most. Where bytes are cheap, a
@@ -105,79 +124,87 @@ class _Search:
         self._goal = settings.tolerance / (2 if is_cautious else 1)
 
     def best_attempt(self) -> _Attempt:
-        first, *others = _PRECISIONS[self._settings.link]
-        form, attempt = self._first_attempt(*first)
-        attempts, met = [attempt], [attempt] if self._meets_goal(attempt) else []
-        for precision, table_slack in others:
-            if met and (not met[-1].limits.shortfall or precision > _MOST_BITS_FOR_A_MARGIN):
+        plain, first = _Form(Balanced(self._graph, {}, {}), self._calibration), self._precisions[0]
+        climbs = [[self._attempt(plain, *first)]]
+        start = climbs[0][0]
+        if start.worst <= _FAR_OFF * self._goal and not start.changed:
+            self._climb(plain, climbs[0])
+        if not any(map(self._meets_goal, climbs[0])) and (scaled := self._scaled()):
+            climbs.append([self._attempt(scaled, *first)])
+            # Scales narrow the ranges of small columns, so they must halve the error to pay.
+            is_better = 2 * climbs[1][0].badness <= start.badness
+            for form, climb in [(plain, climbs[0]), (scaled, climbs[1])][:: -1 if is_better else 1]:
+                if any(map(self._meets_goal, self._climb(form, climb))):
+                    break
+        else:
+            self._climb(plain, climbs[0])
+        return self._chosen([attempt for climb in climbs for attempt in climb])
+
+    def _scaled(self) -> _Form | None:
+        balanced = balance(self._graph, self._calibration, () if self._samples else self._ranges)
+        if balanced is None:
+            return None
+        self._report("Scaling the columns")
+        samples = [balanced.scaled(sample) for sample in self._samples]
+        return _Form(balanced, calibrate(balanced.graph, samples, self._ranges))
+
+    def _climb(self, form: _Form, attempts: list[_Attempt]) -> list[_Attempt]:
+        """Add attempts with more bits, until one is good enough or the bits no longer fit."""
+        for precision, table_slack in self._precisions[len(attempts) :]:
+            met = [attempt.limits.shortfall for attempt in attempts if self._meets_goal(attempt)]
+            is_done = met and (0 in met or precision > _MOST_BITS_FOR_A_MARGIN)
+            if is_done or attempts[-1].variant is None:
                 break
-            try:
-                attempts.append(self._attempt(*form, precision, table_slack))
-            except UnsupportedModelError:
-                break
-            met += attempts[-1:] if self._meets_goal(attempts[-1]) else []
-        if met:
+            attempts.append(self._attempt(form, precision, table_slack))
+        return attempts
+
+    def _chosen(self, attempts: list[_Attempt]) -> _Attempt:
+        if met := [attempt for attempt in attempts if self._meets_goal(attempt)]:
             return min(met, key=lambda attempt: attempt.limits.shortfall)
-        # Judge by the common error first, so that a flipped tie buys no more bits.
         tolerance = self._settings.tolerance
-        best = min(
-            attempts,
-            key=lambda x: (
-                max(x.common, tolerance),
-                x.changed,
-                math.ceil(math.log2(max(min(x.worst, 1e9) / tolerance, 1))),
-            ),
-        )
-        return self._probed(best) if best.trials and not self._meets_goal(best) else best
 
-    def _first_attempt(
-        self, precision: int, table_slack: int
-    ) -> tuple[tuple[Balanced, Calibration], _Attempt]:
-        """Decide whether the columns get scales of their own."""
-        plain = Balanced(self._graph, {}, {}), self._calibration
-        options, refusal = [], None
-        try:
-            options.append((plain, self._attempt(*plain, precision, table_slack)))
-        except UnsupportedModelError as error:
-            refusal = error
-        is_near = options and options[0][1].worst <= _FAR_OFF * self._goal
-        if not (is_near and not options[0][1].changed) and (
-            balanced := balance(self._graph, self._calibration, self._ranges)
-        ):
-            self._report("Scaling the columns")
-            samples = [balanced.scaled(sample) for sample in self._samples]
-            form = balanced, calibrate(balanced.graph, samples, self._ranges)
-            with suppress(UnsupportedModelError):
-                options.append((form, self._attempt(*form, precision, table_slack)))
-        if refusal and not options:
-            raise refusal
+        def rank(attempt: _Attempt) -> tuple[float, float, int]:
+            """Judge by the common error first, so that a flipped tie buys no more bits."""
+            doublings = math.log2(min(max(attempt.worst / tolerance, 1), 2**64))
+            return max(attempt.common, tolerance), attempt.changed, math.ceil(doublings)
 
-        def badness(option: tuple[tuple[Balanced, Calibration], _Attempt]) -> float:
-            """Scales narrow the ranges of small columns, so they must halve the error to pay."""
-            form, attempt = option
-            return (attempt.worst + attempt.changed) * (1 if form is plain else 2)
-
-        return min(options, key=badness)
+        best = min(attempts, key=rank)
+        if best.common > _UNUSABLE:
+            raise UnsupportedModelError(best.refusal)
+        return self._probed(best)
 
     def _meets_goal(self, attempt: _Attempt) -> bool:
         return attempt.worst <= self._goal and not attempt.changed
 
-    def _attempt(
-        self, form: Balanced, calibration: Calibration, precision: int, table_slack: int
-    ) -> _Attempt:
+    def _attempt(self, form: _Form, precision: int, table_slack: int) -> _Attempt:
         self._report(f"Choosing formats and tables for {precision} bits of precision")
-        plan, weights = lower(form.graph, calibration, precision, self._settings, table_slack)
-        attempt = self._measured(form.with_scales(plan), weights)
-        return self._probed(attempt) if attempt.trials and self._meets_goal(attempt) else attempt
+        balanced, calibration = form
+        try:
+            plan, weights = lower(
+                balanced.graph, calibration, precision, self._settings, table_slack
+            )
+        except UnsupportedModelError as error:
+            return _Attempt(refusal=str(error))
+        attempt = self._measured(balanced.with_scales(plan), weights)
+        if not self._meets_goal(attempt):
+            return attempt
+        # The flattest sample may have been right by luck, and the range check lets its like pass.
+        noise = Noise(balanced.graph, calibration, precision, self._settings.tolerance)
+        is_lucky = noise.in_flattest_row() > _FAR_OFF * noise.tolerance
+        limits = self._probed(attempt).limits
+        lacks_margin = is_lucky and bool(amplified_inputs(self._graph))
+        return replace(attempt, limits=replace(limits, shortfall=limits.shortfall + lacks_margin))
 
     def _measured(self, plan: Plan, weights: Weights) -> _Attempt:
         trials = []
         for inputs, expected in to_measure(self._calibration.references, plan):
             try:
                 trials.append(Trial(inputs, simulate(plan, weights, inputs), expected))
-            except RangeError:
+            except RangeError as error:
                 if self._samples:
-                    return _Attempt(Variant(plan, weights, {}), [])
+                    cause = first_failed_check(plan, weights, encode_inputs(plan, inputs)) or error
+                    refusal = _FAILED_SAMPLE.format(cause=str(cause).partition(". ")[0])
+                    return _Attempt(Variant(plan, weights, {}), refusal=refusal)
         accuracy = self.yardstick.accuracy(trials)
         return _Attempt(
             Variant(plan, weights, largest_errors(trials), accuracy if trials else None),
@@ -188,6 +215,8 @@ class _Search:
         )
 
     def _probed(self, attempt: _Attempt) -> _Attempt:
+        if attempt.variant is None or not attempt.trials:
+            return attempt
         prober = Prober(self._graph, self._calibration, self.yardstick, attempt.variant)
         return replace(attempt, limits=prober.limits())
 

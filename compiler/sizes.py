@@ -52,7 +52,7 @@ def entry_sizes(graph: Graph, calibration: Calibration) -> Iterator[tuple[Node, 
             )
             for axis in column_axes(graph, node.shape) if given.any() else ():
                 own = _corrected(own, Columns.of(given, axis + 1), axis, distinct)
-        elif _may_cancel(node) and node.shape and node in calibration.columns:
+        elif _may_surprise(node) and node.shape and node in calibration.columns:
             own = _corrected(own, calibration.columns[node], len(node.shape) - 1, distinct)
         sizes[node] = compact(np.minimum(np.nan_to_num(own, nan=largest), largest))
         yield node, sizes[node]
@@ -62,10 +62,12 @@ def entry_sizes(graph: Graph, calibration: Calibration) -> Iterator[tuple[Node, 
                 sizes.pop(source, None)
 
 
-def _may_cancel(node: Node) -> bool:
-    """What was seen of such a node counts. The others pass their operands' sizes on."""
+def _may_surprise(node: Node) -> bool:
+    """Whether its operands' sizes say little of the node's own, as when a sum cancels."""
     if node.op == "mul":
         return not is_constant(node.inputs[1])
+    if node.op == "function":
+        return bool(node.attributes["name"] == "exp")
     return node.op in ("add", "sub", "matmul", "sum", "read", "write")
 
 
@@ -128,4 +130,6 @@ def _by_structure(node: Node, known: Sequence[Reals | None], largest: float) -> 
             return first
         case "function" if (power := FUNCTIONS[node.attributes["name"]].power) and first.all():
             return np.asarray(largest * first**power / (first**power).max())
+        case "function" if not FUNCTIONS[node.attributes["name"]].evaluate(np.zeros(1)).any():
+            return first  # A small operand gives a small result.
     return largest

@@ -57,6 +57,10 @@ def compile(
     Raises:
         UnsupportedModelError: Lists every node that cannot be compiled.
         InputError: The file, a sample or an option is unusable.
+
+    Warns:
+        AccuracyWarning: The tolerance is missed or a label changes on the samples, or those look
+            unfit.
     """
     return compile_source(
         _open(source, example_inputs),

@@ -13,7 +13,9 @@ def tokens(text):
 
 
 example = tokens("The harbour was quiet, and the last ferry had left an hour before. " * 8)
-secure = obliq.wrap(model, example, calibration=[tokens("Hello!"), tokens("Is 3 + 4 equal to 7?")])
+samples = [tokens("Hello!"), tokens("Is 3 + 4 equal to 7?")]
+# An error of 2% in the worst of 768 columns is plenty for embeddings, and costs fewer bytes.
+secure = obliq.wrap(model, example, calibration=samples, tolerance=0.02)
 
 query = tokens("My doctor changed the dose last week, and I have slept badly ever since. " * 5)
 private, plain = secure(**query).last_hidden_state, model(**query).last_hidden_state

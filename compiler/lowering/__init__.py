@@ -47,7 +47,7 @@ def lower(
     readers.update(output.node for output in graph.outputs)
     lossless = lossless_nodes(graph)
     dividends = guarded_dividends(graph, calibration.zero_rows)
-    noise = Noise(calibration, precision, settings.tolerance)
+    noise = Noise(graph, calibration, precision, settings.tolerance)
     values: dict[Node, Value] = {}
     numbers: dict[Origin, int] = {}
     layers: dict[Origin, Layer] = {}
@@ -73,7 +73,6 @@ def lower(
                 f"{node.origin} cannot be compiled: {error}. {_CURE}"
             ) from None
         values[node] = replace(value, seen=calibration.values[node], exact=node.kind != "float")
-        noise.record(node, node in lossless)
         for source in node.inputs:
             readers[source] -= 1
             if not readers[source]:

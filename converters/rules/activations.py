@@ -98,6 +98,8 @@ def softmax(b: Builder, op: Operator) -> Node:
 
 def log_softmax(b: Builder, x: Node) -> Node:
     shifted = b.sub(x, b.max(x, -1))
+    if x.shape[-1] == 1:
+        return shifted  # It is 0 exactly, which two tables would not give.
     return b.sub(shifted, b.function("log", b.sum(b.function("exp", shifted), -1)))
 
 

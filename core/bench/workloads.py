@@ -70,7 +70,9 @@ class _Network(Builder):
 
     def finish(self, result: Node, link: Link, rounding: Rounding) -> Case:
         graph = Graph((self._input,), (Output("y", result, "float32"),))
-        variant = compile_graph(graph, self._samples, {}, Settings(link, rounding)).variant
+        variant = compile_graph(
+            graph, self._samples, {}, Settings(link, rounding, _TOLERANCE)
+        ).variant
         inputs = self._samples[0]
         expected = evaluate(graph, inputs)["y"]
         tolerance = _TOLERANCE * float(np.abs(expected).max())

@@ -81,7 +81,8 @@ MaxQueries = Annotated[
     int | None, typer.Option(min=1, help="For each client, over all its connections.")
 ]
 Threads = Annotated[
-    int | None, typer.Option(min=1, help="For one query. Default: the usable processors.")
+    int | None,
+    typer.Option(min=1, help="For one query. Default: the usable processors, within a quota."),
 ]
 Metrics = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Answer /health and /metrics here.")

@@ -87,6 +87,14 @@ def test_a_sparse_initializer(places):
     assert_right(proto)
 
 
+def test_bfloat16_weights_are_read_as_floats():
+    proto = model("(float[2,4] x) => (float[2,4] y) { f = Cast<to=1>(w) y = Mul(x, f) }")
+    bits = np.array([0x3FC0, 0xC000, 0x3E80, 0], np.uint16).tobytes()
+    weights = onnx.helper.make_tensor("w", onnx.TensorProto.BFLOAT16, [4], bits, raw=True)
+    proto.graph.initializer.append(weights)
+    assert_close(obliq.compile(proto, X).run(X).outputs, {"y": X * [1.5, -2, 0.25, 0]})
+
+
 def test_affine_grid_for_a_batch_of_one():
     proto = model(
         "(float[1,2,3] x) => (float[1,3,4,2] y) { y = AffineGrid(x, size) }", size=[1, 1, 3, 4]

@@ -3,8 +3,9 @@ from contextlib import suppress
 import numpy as np
 import obliq
 import pytest
+from obliq.converters import convert
 from support.accuracy import column_error, compile_and_listen
-from support.onnx_models import assert_close, float_outputs
+from support.onnx_models import assert_close, float_outputs, steps
 from support.random_graphs import normalising, random_graph, unlike_columns, whole_steps
 
 
@@ -18,10 +19,11 @@ def only_output(proto, inputs):
     return output
 
 
-def error_of(result, proto, inputs, samples):
+def error_of(result, proto, inputs, samples, by_column=True):
     (found,) = result.outputs.values()
-    usual = np.array([only_output(proto, sample) for sample in samples])
-    return column_error(found, only_output(proto, inputs), usual)
+    usual = np.abs([only_output(proto, sample) for sample in samples])
+    sizes = usual if by_column else np.full(usual.shape, usual.max())
+    return column_error(found, only_output(proto, inputs), sizes)
 
 
 @seeds(40)
@@ -54,9 +56,15 @@ def test_steps_of_exact_values_are_exact(seed):
 @seeds(12)
 def test_inputs_far_below_the_samples_are_right_or_refused(seed):
     proto, (unseen, *known) = normalising(seed)
-    program, messages = compile_and_listen(proto, calibration=known)
-    assert not (program.plan.rowwise and any(x.op_type == "ReduceMax" for x in proto.graph.node))
+    try:
+        program, messages = compile_and_listen(proto, calibration=known)
+    except obliq.UnsupportedModelError as error:
+        # A constant row that a table has made is noise alone, and is refused by its layer's name.
+        assert "too close to 0" in str(error)
+        return
+    assert not (program.plan.rowwise and "max" in steps(convert(proto)))
     for decade in range(0 if messages else 10):
         small = {"x": unseen["x"] / np.float32(10**decade)}
         with suppress(obliq.RangeError):
-            assert error_of(program.simulate(**small), proto, small, known) < 0.03, decade
+            # The entries of a normalised row share one size.
+            assert error_of(program.simulate(**small), proto, small, known, False) < 0.02, decade

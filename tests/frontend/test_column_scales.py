@@ -104,6 +104,23 @@ def test_a_small_column_has_a_range_of_its_own():
         program.run(row)
 
 
+def test_a_declared_range_is_that_of_the_largest_column():
+    module, known = scaled_mlp().eval(), people(64)
+    program = compile_quietly(module, known, input_ranges={"input": (-3e5, 3e5)})
+    assert column_error(program.run(known).outputs["output"], module(known).detach()) < 0.01
+
+
+def test_exponentials_of_unlike_size():
+    module, x = Formula(lambda x: (x + torch.tensor([-8, 0, 8])).exp()).eval(), torch.randn(64, 3)
+    assert column_error(compile_quietly(module, x).run(x).outputs["output"], module(x)) < 0.01
+
+
+def test_a_column_that_no_table_resolves_is_heard_of():
+    module = Formula(lambda x: (x * torch.tensor([1, 1e-9])).tanh()).eval()
+    with pytest.warns(obliq.AccuracyWarning, match="in column 1"):
+        obliq.compile(module, torch.randn(64, 2))
+
+
 def test_a_pipeline_of_scikit_learn():
     rows = people(300).numpy()
     labels = (rows[:, 2] / 3e-4 + rows[:, 0] / 12 > 5).astype(int)

@@ -61,6 +61,12 @@ def test_a_row_of_zeros_is_right(compiled):
     assert error_on(compiled, x) < 0.02
 
 
+def test_a_constant_row_into_layer_norm_is_right():
+    module = nn.LayerNorm(8).eval()
+    program = compile_quietly(module, torch.randn(2, 8))
+    assert not program.run(torch.full((2, 8), 0.3)).outputs["output"].any()
+
+
 def test_labels_of_tiny_inputs_are_not_guessed():
     torch.manual_seed(0)
     module, x = Formula(lambda f, x: f(x).argmax(-1), dense()).eval(), torch.randn(64, 8)

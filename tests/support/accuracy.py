@@ -23,5 +23,10 @@ def compile_quietly(*args, **options):
 def column_error(found, expected, like=None):
     """The largest error as a share of its column's size, in `expected` or else in `like`."""
     expected = np.asarray(expected, float)
-    sizes = np.abs(expected if like is None else like).reshape(-1, expected.shape[-1]).max(0)
-    return float((np.abs(found - expected) / np.maximum(sizes, np.abs(expected))).max())
+    sizes = (
+        np.abs(expected if like is None else like)
+        .reshape(-1, expected.shape[-1])
+        .max(0)
+        .astype(float)
+    )
+    return float((np.abs(found - expected) / np.maximum(sizes + 1e-300, np.abs(expected))).max())

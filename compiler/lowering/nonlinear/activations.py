@@ -30,6 +30,8 @@ _MAX_TOP_BITS = 8
 SEGMENT_RATIO = 16
 # A result may be this many times larger, where the function grows too fast for a proof.
 _GROWTH_MARGIN = 64
+# Tails make a wide operand cheap, so its proved bound may lie this many bits above a typical one.
+_TABLE_HEADROOM = 14
 
 
 def activation(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed:
@@ -39,12 +41,18 @@ def activation(context: Context, x: Fixed, function: Function, result: Seen) -> 
     else:
         scale = min(scale, max(result.fine, result.largest / 2**30))
     tolerance = 2.0 ** round(math.log2(scale) - context.precision)
-    x = formats.narrow(
-        context, x, context.precision + 12 - min(exponent_above(x.stats.largest), 0), headroom=14
-    )
-    domain = _tame_domain(x, function, result)
-    x = require_between(context, x, *domain)
-    return smooth(context, x, function.evaluate, domain, tolerance, tolerance)
+    fraction = context.precision + 12 - min(exponent_above(x.stats.largest), 0)
+
+    def within(headroom: int) -> Fixed:
+        operand = formats.narrow(context, x, fraction, headroom=headroom)
+        domain = _tame_domain(operand, function, result)
+        operand = require_between(context, operand, *domain)
+        return smooth(context, operand, function.evaluate, domain, tolerance, tolerance)
+
+    try:
+        return within(_TABLE_HEADROOM)
+    except TooWideError:  # A function without tails, such as a sine, needs a check on its range.
+        return within(0)
 
 
 def public_range(x: Fixed) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import Constant, Fixed
+from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed
 from obliq.compiler.lowering.linear.matmul import sum_of_squares
 from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
 from obliq.compiler.lowering.linear.products import by_rows
@@ -24,10 +24,12 @@ from obliq.compiler.lowering.linear.sums import (
 from obliq.compiler.lowering.noise import ROUNDING_ERROR
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.nonlinear.assumptions import assume
-from obliq.compiler.lowering.nonlinear.powers import NEAR_MARGIN, relative
+from obliq.compiler.lowering.nonlinear.powers import relative
 
 # A row's deviation may be this many times below the smallest that calibration saw.
 _FLATNESS_MARGIN = 32
+# Even where rounding noise allows no such margin, it may be this many times below.
+_NEAR_MARGIN = 2
 # A wider sum of squares needs RLWE of twice the degree, so a check is worth its round.
 _CHEAP_SQUARES_RING = 50
 # A table is refused beyond 8 times its tolerance, which is at most a step of the precision.
@@ -71,10 +73,15 @@ def normalize(
         """The fraction at which the sum of a row's squares fits."""
         return (ring - 4 - exponent_above(4 * (y.bounds.row_norm**2 + width * epsilon))) // 2
 
+    gain = 1.0
+    if center and deviation.has_zero and x.bits + width.bit_length() + 1 <= WORKING_BITS:
+        # A constant row gives exact zeros only if it is centred before it is rounded.
+        centred, gain = _centred(context, x)
+        x, center = replace(centred, seen=x.seen), False
     cheap = finest_for(x, _CHEAP_SQUARES_RING) >= fraction
     x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
     x = formats.with_fraction(context, x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
-    x, gain = _centred(context, x) if center else (x, 1.0)
+    x, gain = _centred(context, x) if center else (x, gain)
     squares = sum_of_squares(context, x)
     # Epsilon may have been learned, so the server adds it as a weight.
     guard = Constant(np.array(width * epsilon * gain**2), public=False)
@@ -82,7 +89,7 @@ def normalize(
 
     # In a flatter row the rounding of x would be a visible part of the result.
     reliable = math.hypot(noise, ROUNDING_ERROR * 2.0**-x.fraction) / tolerance
-    floor = max(flattest / _FLATNESS_MARGIN, min(reliable, flattest / NEAR_MARGIN))
+    floor = max(flattest / _FLATNESS_MARGIN, min(reliable, flattest / _NEAR_MARGIN))
     least = 2.0 ** exponent_above(width * max(floor, 2.0 ** (4 - x.fraction)) ** 2)
     blank = None
     if (proved := float(energy.bounds.low.min())) >= least / 4:

@@ -34,7 +34,7 @@ from obliq.ir.functions import Function
 # A divisor may be this many times smaller than any that calibration saw.
 _SMALL_MARGIN = 256
 # Even where rounding noise allows no such margin, it may be this many times smaller.
-NEAR_MARGIN = 4
+_NEAR_MARGIN = 4
 
 
 def power(
@@ -68,7 +68,7 @@ def power(
         least = max(least, 2.0 ** (min(6, x.bits - 8) - x.fraction))
     if reliable:
         least = max(
-            least, 2.0 ** (exponent_above(min(reliable, x.stats.smallest / NEAR_MARGIN)) - 1)
+            least, 2.0 ** (exponent_above(min(reliable, x.stats.smallest / _NEAR_MARGIN)) - 1)
         )
     signed = function.domain[0] < 0
     if dividend and x.bounds.low.min() < least:

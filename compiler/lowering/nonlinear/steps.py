@@ -64,7 +64,9 @@ def exact_floor(context: Context, term: Term, float32: bool, result: Seen) -> Fi
     else:
         size = _whole_root(context, _entered(context, operands[0]))
         candidate = offset(context, size, 1) if formula == "root" else _minus(context, size)
-    edge = subtract(context, candidate, _half_gap(context, candidate)) if float32 else candidate
+    # A range too wide to hold the gap as well is one where float32 mostly has whole numbers alone.
+    has_gap = float32 and candidate.bits + _FLOAT32_DIGITS + 2 <= WORKING_BITS
+    edge = subtract(context, candidate, _half_gap(context, candidate)) if has_gap else candidate
     is_below = _less(context, term, ("value", [edge]))
     return subtract(context, candidate, as_number(context, is_below))
 

@@ -4,6 +4,7 @@ import pty
 import signal
 import socket
 import subprocess
+import zipfile
 from contextlib import suppress
 
 import numpy as np
@@ -128,3 +129,24 @@ def test_ctrl_c_stops_a_client_inside_the_kernels(mlp_program):
         client.send_signal(signal.SIGINT)
         assert client.wait(20) == 130
         assert b"Traceback" not in client.stderr.read()
+
+
+@pytest.mark.parametrize("command", ["run", "convert"])
+def test_a_wrong_shape_is_refused_from_its_header(command, mlp_bundle, tmp_path):
+    # The header promises a terabyte, and no data follows.
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**19, 2**19)}
+        np.lib.format.write_array_header_1_0(member, header)
+    onnx.save(tiny.mlp_model(), tmp_path / "m.onnx")
+    arguments = {
+        "run": [mlp_bundle, "--input"],
+        "convert": [tmp_path / "m.onnx", "-o", tmp_path / "b", "--calibration"],
+    }
+    done = cli(command, *arguments[command], tmp_path / "x.npz", check=False)
+    assert done.returncode == 1 and "(524288, 524288)" in done.stderr
+
+
+def test_a_query_takes_a_number_of_threads(mlp_bundle, tmp_path):
+    np.savez(tmp_path / "x.npz", x=tiny.rows())
+    done = cli("run", mlp_bundle, "--input", tmp_path / "x.npz", "--threads", "1", "--json")
+    assert tiny.is_right(json.loads(done.stdout)["outputs"]["y"], tiny.rows())

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.ir.builder import is_constant, value_of
+from obliq.ir.builder import is_constant, is_public, value_of
 from obliq.ir.evaluate import compute
 from obliq.ir.graph import LAYOUT, Graph, Node
 
@@ -57,13 +57,30 @@ def _output_hashes(graph: Graph, first_row: int) -> list[_Hashes]:
             signed = [of(source).view(np.int64) for source in node.inputs]
             hashes[node] = compute(replace(node, kind="int"), signed).view(np.uint64)
         elif not is_constant(node):
-            own = _joined(np.uint64(number), *_dependencies(node, of))
+            own = _computed(np.uint64(number), node, of)
             hashes[node] = np.broadcast_to(own, node.shape or 1).reshape(node.shape)
         for source in node.inputs:
             readers[source] -= 1
             if not readers[source]:
                 hashes.pop(source, None)
     return [of(output.node) for output in graph.outputs]
+
+
+def _computed(salt: np.uint64, node: Node, of: Callable[[Node], _Hashes]) -> _Hashes:
+    """A public 0 has the hash 0, and hides what it masks. So a 0/1 matrix may pick a row's own."""
+    if node.op == "matmul" and not any(is_constant(x) and not is_public(x) for x in node.inputs):
+        left, right = map(of, node.inputs)
+        if not (left.all() and right.all()):
+            return _joined(salt, np.where(left, left | 1, 0) @ np.where(right, right | 1, 0))
+    own = _joined(salt, *_dependencies(node, of))
+    if node.op == "where":
+        return np.where(of(node.inputs[0]), own, of(node.inputs[2]))
+    for place, source in enumerate(node.inputs):
+        rows = enumerate(node.attributes["table"] if node.op == "logic" else ())
+        needs_it = not any(result for row, result in rows if not row >> place & 1)
+        if node.op == "cast" or (node.op == "logic" and needs_it):
+            own = np.where(of(source), own, 0)
+    return own
 
 
 def _dependencies(node: Node, of: Callable[[Node], _Hashes]) -> Sequence[_Hashes]:
@@ -76,7 +93,7 @@ def _dependencies(node: Node, of: Callable[[Node], _Hashes]) -> Sequence[_Hashes
         case "matmul":
             return _whole(of(first), -1), _whole(of(last), -2)
         case "sum" | "max":
-            return [_whole(of(first), node.attributes["axis"])]
+            return [_joined(of(first)).sum(node.attributes["axis"], np.uint64, keepdims=True)]
         case "softmax" | "normalize":
             entries = _joined(*map(of, node.inputs))
             return entries, _whole(entries, -1)
@@ -94,7 +111,8 @@ def _dependencies(node: Node, of: Callable[[Node], _Hashes]) -> Sequence[_Hashes
 
 def _constant(node: Node) -> _Hashes:
     wide = value_of(node).astype(np.float64 if node.kind == "float" else np.int64)
-    return _joined(wide.view(np.uint64)).reshape(node.shape)
+    hashes = _joined(wide.view(np.uint64)).reshape(node.shape)
+    return np.where(wide, hashes, 0) if is_public(node) else hashes
 
 
 def _places(count: int) -> _Hashes:

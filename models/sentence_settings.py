@@ -87,9 +87,16 @@ def _parsed(repository: Repository, stages: Any) -> SentenceSettings | None:
         normalize="Normalize" in kinds,
         prompt=prompt,
         lower_case=bool(settings.get("do_lower_case")),
-        max_tokens=settings.get("max_seq_length"),
-        width=settings.get("truncate_dim"),
+        max_tokens=_count(settings, "max_seq_length"),
+        width=_count(settings, "truncate_dim"),
     )
+
+
+def _count(settings: dict[str, Any], name: str) -> int | None:
+    count = settings.get(name)
+    if count is not None and (not isinstance(count, int) or count < 1):
+        raise TypeError(f"{name} is {count!r}, and must be a whole number from 1")
+    return count
 
 
 def _refusal(repository: Repository, what: str) -> UnsupportedModelError:

@@ -63,7 +63,7 @@ def _embedding_bag(
     shares = op.CastLike(member, weight)
     sizes = op.ReduceSum(shares, _integers(1))
     if mode == _MAX:
-        lowest = op.ReduceMin(op.Gather(weight, indices), _integers(0))
+        lowest = op.ReduceMin(weight, _integers(0))
         spread = op.Where(op.Unsqueeze(member, _integers(2)), rows, lowest)
         largest = op.ReduceMax(spread, _integers(1), keepdims=0)
         result = op.Where(

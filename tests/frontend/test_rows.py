@@ -14,6 +14,7 @@ INTERACTING = {
     "the first row": lambda x: torch.where(x[:1] > 50, 0, x),
     "the row's place": lambda x: x + (x - 50).relu() * torch.arange(len(x))[:, None],
     "the batch's size": lambda x: x / len(x),
+    "a running sum": lambda x: x + (x - 50).relu().cumsum(0),
     "a product of rows": lambda x: (x @ x.T - 500).relu() @ x + x,
 }
 INDEPENDENT = {
@@ -43,6 +44,13 @@ def test_independent_rows_run_in_pieces(name, batch, tmp_path):
     torch.testing.assert_close(torch.from_numpy(found), module(x), rtol=0, atol=0.01)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("padding", [None, 0])
+def test_bags_of_one_length(mode, padding):
+    module = nn.EmbeddingBag(9, 2, mode=mode, padding_idx=padding).eval()
+    assert obliq.compile(module, torch.randint(9, (3, 4))).plan.rowwise
+
+
 def test_attention_that_puts_its_batch_second():
     module = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     assert obliq.compile(module, torch.randn(2, 3, 8)).plan.rowwise
@@ -54,7 +62,6 @@ def test_a_decoder_that_classifies_its_last_token():
     assert obliq.compile(module, torch.tensor([[1, 2, 0], [3, 4, 5]])).plan.rowwise
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", ZOO)
 def test_ordinary_models(make):
     module, inputs = make()

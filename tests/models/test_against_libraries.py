@@ -96,6 +96,12 @@ def test_a_setting_that_is_not_honoured_is_named(settings, named, tmp_path):
         converted(tmp_path)
 
 
+def test_a_length_that_is_no_whole_number_is_named(tmp_path):
+    save_sentence_model(tmp_path, transformer={"max_seq_length": "256"})
+    with pytest.raises(obliq.InputError, match="max_seq_length is '256'"):
+        converted(tmp_path)
+
+
 def test_a_model_that_padding_changes_is_refused(tmp_path):
     save_model(tmp_path, "convbert", embedding_size=16, conv_kernel_size=5)
     with pytest.raises(obliq.UnsupportedModelError, match="without padding"):

@@ -13,6 +13,7 @@ import pytest
 from obliq.compiler.passes import simplify
 from obliq.converters import convert
 from obliq.converters.registry import RULES
+from obliq.frontend.onnx_reading import at_supported_opset
 from obliq.ir.evaluate import evaluate
 from support.onnx_node_cases import node_cases
 
@@ -44,7 +45,7 @@ def outcomes(cases, answer, tolerance, stages=("rules", "fixed-point")):
 
 def in_floats(case):
     shapes = {name: np.shape(x) for name, x in case.inputs.items() if isinstance(x, np.ndarray)}
-    graph = simplify(convert(case.model, shapes))
+    graph = simplify(convert(at_supported_opset(case.model), shapes))
     outputs = evaluate(graph, case.inputs)
     if not all(np.isfinite(x).all() for x in (*case.inputs.values(), *outputs.values())):
         raise obliq.InputError("Fixed point has no such value.")
@@ -58,9 +59,9 @@ def test_the_rules_in_floating_point():
         {case.model.graph.node[0].op_type for case in cases if len(case.model.graph.node) == 1}
         for cases in (node_cases(), matched)
     )
-    # The cases of these have NaN in them, no secret input, a sequence at the boundary or opset 1.
+    # The cases of these have NaN in them, no secret input, or a sequence at the boundary.
     untestable = {"Cast", "CastLike", "IsInf", "IsNaN", "Constant", "ConstantOfShape", "Range"}
-    untestable |= {"SequenceInsert", "SplitToSequence", "Not"}
+    untestable |= {"SequenceInsert", "SplitToSequence"}
     assert (tested & RULES.keys()) - covered <= untestable
 
 

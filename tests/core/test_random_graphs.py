@@ -3,6 +3,7 @@ from contextlib import suppress
 import numpy as np
 import obliq
 import pytest
+from obliq.compiler.settings import DEFAULT_TOLERANCE
 from obliq.converters import convert
 from support.accuracy import column_error, compile_and_listen
 from support.onnx_models import assert_close, float_outputs, steps
@@ -66,5 +67,7 @@ def test_inputs_far_below_the_samples_are_right_or_refused(seed):
     for decade in range(0 if messages else 10):
         small = {"x": unseen["x"] / np.float32(10**decade)}
         with suppress(obliq.RangeError):
-            # The entries of a normalised row share one size.
-            assert error_of(program.simulate(**small), proto, small, known, False) < 0.02, decade
+            # The entries of a normalised row share one size. Below the samples, the manual allows
+            # a few times the tolerance.
+            error = error_of(program.simulate(**small), proto, small, known, False)
+            assert error < 5 * DEFAULT_TOLERANCE, decade

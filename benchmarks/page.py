@@ -213,8 +213,9 @@ def _method(results: Json) -> list[str]:
         "process. The link is local, unless one is emulated. Bytes count both directions.",
         "A workload or a command counts its offline and online phases. It leaves out the "
         "connection's setup, compilation, and the one-time encoding of the weights. A workload is "
-        "calibrated on four random inputs and run on the first, and includes the opening of its "
-        "output. Every benchmark's output is checked against the plain result.",
+        "compiled with a tolerance of 0.02, four times the default. It is calibrated on four "
+        "random inputs and run on the first, and includes the opening of its output. Every "
+        "benchmark's output is checked against the plain result.",
         "`--emulate lan` is 3 Gbit/s with a round trip of 0.8 ms, and `--emulate wan` is "
         "100 Mbit/s with 50 ms.",
         "A workload that takes less than half a second runs twice, on two connections. The first "

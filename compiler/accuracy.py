@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from obliq.compiler.calibration import Calibration, Sample
 from obliq.compiler.sizes import along, column_axes, entry_sizes
 from obliq.ir.functions import Reals
-from obliq.ir.graph import LAYOUT, Graph, Node
+from obliq.ir.graph import Graph, Node, before_layout
 from obliq.plan import Plan
 from obliq.plan.accuracy import Accuracy, ColumnError
 
@@ -115,6 +115,5 @@ def _sizes_of(arrays: Mapping[str, NDArray[Any]]) -> list[float]:
 
 
 def _holds_whole_numbers(node: Node) -> bool:
-    while node.op in LAYOUT:
-        node = node.inputs[0]
-    return node.kind != "float" or node.op == "cast"
+    source = before_layout(node)
+    return source.kind != "float" or source.op == "cast"

@@ -188,12 +188,14 @@ class _Search:
         attempt = self._measured(balanced.with_scales(plan), weights)
         if not self._meets_goal(attempt):
             return attempt
+        attempt = self._probed(attempt)
+        if not amplified_inputs(self._graph):
+            return attempt
         # The flattest sample may have been right by luck, and the range check lets its like pass.
         noise = Noise(balanced.graph, calibration, precision, self._settings.tolerance)
         is_lucky = noise.in_flattest_row() > _FAR_OFF * noise.tolerance
-        limits = self._probed(attempt).limits
-        lacks_margin = is_lucky and bool(amplified_inputs(self._graph))
-        return replace(attempt, limits=replace(limits, shortfall=limits.shortfall + lacks_margin))
+        limits = attempt.limits
+        return replace(attempt, limits=replace(limits, shortfall=limits.shortfall + is_lucky))
 
     def _measured(self, plan: Plan, weights: Weights) -> _Attempt:
         trials = []

@@ -11,11 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 from obliq.compiler.calibration import Calibration, Columns
-from obliq.compiler.passes.rewriting import count_readers
 from obliq.ir.builder import compact, is_constant, value_of
 from obliq.ir.evaluate import compute
 from obliq.ir.functions import FUNCTIONS, Reals
-from obliq.ir.graph import LAYOUT, Graph, Node, Shape
+from obliq.ir.graph import LAYOUT, Graph, Node, Shape, count_readers
 from obliq.ir.rows import batch_size
 
 # One entry is this many times below its column's size about once in as many draws.

@@ -23,6 +23,7 @@ from obliq.ir.formulas import STEPS, lossless_nodes
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Graph, Node
 from obliq.plan import InputSpec, LeastSize, Plan
+from obliq.plan.encoding import column_exponents
 from obliq.plan.simulator import simulate
 from obliq.plan.variant import Variant
 
@@ -154,6 +155,5 @@ class Prober:
 
 def _row_sizes(spec: InputSpec, array: NDArray[Any], axes: Sequence[int]) -> NDArray[np.float64]:
     """The largest scaled entry of each row that is not all 0."""
-    exponents = spec.scales.spread_over(spec.shape) if spec.scales else 0
-    sizes = np.ldexp(np.abs(array, dtype=np.float64), exponents).max(tuple(axes))
+    sizes = np.ldexp(np.abs(array, dtype=np.float64), column_exponents(spec)).max(tuple(axes))
     return np.asarray(sizes[sizes > 0])

@@ -185,4 +185,4 @@ def pad(b: Builder, x: Node, axis: int, before: int, after: int, value: Node | N
 
 def like_kind(b: Builder, x: Node, like: Node) -> Node:
     """Return x in the kind of `like`, after arithmetic that only selected among its entries."""
-    return b.negate(b.equal(x, 0)) if like.kind == "bool" != x.kind else x
+    return b.negate(b.equal(x, 0)) if like.kind == "bool" and x.kind != "bool" else x

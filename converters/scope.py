@@ -135,8 +135,7 @@ class Scope:
             if proto.op_type in RULES:
                 raise
             raise _no_rule(proto) from None
-        self._require_room(1)
-        self._budget.left -= 1
+        self._count_operator()
         inputs, types = [value for value, _ in found], [element for _, element in found]
         body_types: list[int] = []
         inline = partial(self._inline, types, body_types)
@@ -172,6 +171,10 @@ class Scope:
         ]
         return results
 
+    def _count_operator(self) -> None:
+        self._require_room(1)
+        self._budget.left -= 1
+
     def _require_room(self, operators: int) -> None:
         if operators > self._budget.left:
             self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
@@ -206,8 +209,7 @@ class Scope:
         if self._depth == _DEEPEST_CALL:
             self._budget.left = 0
             raise GraphError(f"its calls nest more than {_DEEPEST_CALL} deep; remove the recursion")
-        self._require_room(1)
-        self._budget.left -= 1
+        self._count_operator()
         body, inner = instantiated(function, call), copy(self)
         inner._values, inner._depth = ChainMap(), self._depth + 1
         inner._opsets = self._opsets | _opsets(function.opset_import)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from obliq.compiler.accuracy import Trial, differences, largest_errors
@@ -29,15 +30,20 @@ def measured_against(
 
     Raises `UnsupportedModelError` where rounding does not explain a difference on a sample.
     """
+
+    @cache
+    def answer(reference: Callable[[Arrays], Arrays | None], number: int) -> Arrays | None:
+        outputs = reference(compiled.trials[number].inputs)
+        return None if outputs is None else revealed_arrays(outputs, settings)
+
     variant = compiled.variant
     references = [source.float_outputs, source.second_opinion]
     trials: list[Trial] = []
-    for trial in compiled.trials[:_DECISIVE_SAMPLES]:
+    for number, trial in enumerate(compiled.trials[:_DECISIVE_SAMPLES]):
         faults = []
         for reference in references:
-            if (expected := reference(trial.inputs)) is None:
+            if (expected := answer(reference, number)) is None:
                 continue
-            expected = revealed_arrays(expected, settings)
             faults.append(_unexplained(source, trial.found, expected, variant.error))
             if not faults[-1]:
                 references = [reference]
@@ -50,8 +56,8 @@ def measured_against(
             )
     # The second opinion is too slow for all samples.
     count = None if references[0] == source.float_outputs else _DECISIVE_SAMPLES
-    for trial in compiled.trials[:count]:
-        expected = revealed_arrays(references[0](trial.inputs) or {}, settings)
+    for number, trial in enumerate(compiled.trials[:count]):
+        expected = answer(references[0], number)
         if expected and all(y.shape == expected[name].shape for name, y in trial.found.items()):
             trials.append(replace(trial, expected=expected))
     if not trials:

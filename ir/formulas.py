@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from obliq.ir.graph import LAYOUT, Graph, Node
+from obliq.ir.graph import LAYOUT, Graph, Node, before_layout
 
 Formula = Literal["value", "product", "quotient", "root", "negated_root"]
 
@@ -87,6 +87,4 @@ def _is_lossless_product(node: Node) -> bool:
 
 
 def _is_whole(node: Node) -> bool:
-    while node.op in LAYOUT:
-        node = node.inputs[0]
-    return node.op == "cast"
+    return before_layout(node).op == "cast"

@@ -53,6 +53,7 @@ has become the `keep` of a softmax.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -133,3 +134,16 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(node.inputs))
     return list(done)
+
+
+def count_readers(graph: Graph) -> Counter[Node]:
+    readers = Counter(source for node in graph.nodes() for source in node.inputs)
+    readers.update(output.node for output in graph.outputs)
+    return readers
+
+
+def before_layout(node: Node) -> Node:
+    """The node that computed these entries, before any op moved them."""
+    while node.op in LAYOUT:
+        node = node.inputs[0]
+    return node

@@ -8,7 +8,6 @@ and the same function of itself alone. The values of inputs play no part.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.ir.builder import is_constant, is_public, value_of
 from obliq.ir.evaluate import compute
-from obliq.ir.graph import LAYOUT, Graph, Node
+from obliq.ir.graph import LAYOUT, Graph, Node, count_readers
 
 _Hashes = NDArray[np.uint64]
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -39,15 +38,13 @@ def rows_are_independent(graph: Graph) -> bool:
 
 
 def _output_hashes(graph: Graph, first_row: int) -> list[_Hashes]:
-    nodes = graph.nodes()
-    readers = Counter(source for node in nodes for source in node.inputs)
-    readers.update(output.node for output in graph.outputs)
+    readers = count_readers(graph)
     hashes: dict[Node, _Hashes] = {}
 
     def of(node: Node) -> _Hashes:
         return _constant(node) if is_constant(node) else hashes[node]
 
-    for number, node in enumerate(nodes):
+    for number, node in enumerate(graph.nodes()):
         if node.op == "input":
             places = _places(math.prod(node.shape)) + np.uint64(
                 first_row * math.prod(node.shape[1:])

@@ -35,7 +35,7 @@ add_library(obliq STATIC ${sources})
 target_include_directories(obliq PUBLIC .)
 # Parsing these is nearly half of most files' time.
 set(common_headers <algorithm> <any> <chrono> <cmath> <condition_variable> <coroutine> <deque>
-    <functional> <map> <memory> <mutex> <numeric> <semaphore> <span> <string> <vector>)
+    <functional> <map> <memory> <mutex> <numeric> <span> <string> <vector>)
 target_precompile_headers(obliq PRIVATE ${common_headers})
 target_include_directories(obliq SYSTEM PUBLIC ${SODIUM_INCLUDE_DIR})
 if(TARGET SEAL::seal)

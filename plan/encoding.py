@@ -90,8 +90,7 @@ def _encode(spec: InputSpec, array: NDArray[Any]) -> NDArray[np.int64]:
         raise InputError(f"Input {spec.name!r} has type {spec.dtype}, so give whole numbers.")
     if spec.dtype in ("float16", "float32"):
         values = _as_the_model_sees(values, spec.dtype)
-    exponents = spec.scales.spread_over(spec.shape) if spec.scales else 0
-    exponents = np.broadcast_to(exponents, spec.shape).reshape(-1)
+    exponents = np.broadcast_to(column_exponents(spec), spec.shape).reshape(-1)
     with np.errstate(over="ignore"):
         values = np.ldexp(values, exponents)
     _check_range(spec, flat, values, exponents)
@@ -142,12 +141,15 @@ def _check_range(
             )
 
 
+def column_exponents(spec: InputSpec | OutputSpec) -> NDArray[np.int64] | int:
+    return spec.scales.spread_over(spec.shape) if spec.scales else 0
+
+
 def _decode(spec: OutputSpec, integers: NDArray[np.int64]) -> NDArray[Any]:
     dtype = np.dtype("float32" if spec.dtype == "bfloat16" else spec.dtype)
     values: NDArray[Any] = integers.reshape(spec.shape)
     if dtype.kind != "b" and (spec.fraction != 0 or spec.scales):
-        exponents = spec.scales.spread_over(spec.shape) if spec.scales else 0
-        values = np.ldexp(values.astype(np.float64), -spec.fraction - exponents)
+        values = np.ldexp(values.astype(np.float64), -spec.fraction - column_exponents(spec))
         if dtype.kind != "f":
             values = np.rint(values)
     return np.asarray(values, dtype)

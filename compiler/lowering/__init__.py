@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import replace
 
 from obliq._kernels import failure
@@ -20,7 +19,7 @@ from obliq.compiler.lowering.rules import RULES, Step
 from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
 from obliq.ir.formulas import lossless_nodes
-from obliq.ir.graph import Graph, Node, Origin
+from obliq.ir.graph import Graph, Node, Origin, count_readers
 from obliq.plan import InputSpec, Layer, OutputSpec, Plan, Weights
 
 _OUTPUT_EXTRA_BITS = 6
@@ -43,8 +42,7 @@ def lower(
     risk = failure.OF_A_QUERY / 2 / max(lookups, 1)
     assembler = Assembler(settings.rounding)
     context = Context(precision, settings.link, table_slack, check_assumptions, risk, assembler)
-    readers = Counter(source for node in nodes for source in node.inputs)
-    readers.update(output.node for output in graph.outputs)
+    readers = count_readers(graph)
     lossless = lossless_nodes(graph)
     dividends = guarded_dividends(graph, calibration.zero_rows)
     noise = Noise(graph, calibration, precision, settings.tolerance)

@@ -92,8 +92,7 @@ class Constant:
         fraction = min(fraction, INPUT_BITS - exponent_above(self.magnitude))
         if not self.public:
             return fraction
-        common = int(np.bitwise_or.reduce(self.integers(fraction), axis=None))
-        return fraction - ((common & -common).bit_length() - 1)
+        return fraction - trailing_zeros(self.integers(fraction))
 
     def in_plan(self, fraction: int) -> NDArray[np.int64]:
         """Return the integers, for an instruction's attributes. Both parties will see them."""
@@ -117,3 +116,9 @@ def signed_bits(magnitude: float, fraction: int) -> int:
         raise TooWideError("a value has no finite bound")
     # The excess covers the rounding of the bounds' own arithmetic.
     return int(math.ldexp(magnitude * (1 + 1e-9), fraction)).bit_length() + 1
+
+
+def trailing_zeros(integers: NDArray[np.int64]) -> int:
+    """How many low bits are unset in all of them, or 0 if they are all 0."""
+    common = int(np.bitwise_or.reduce(integers, axis=None))
+    return (common & -common).bit_length() - 1 if common else 0

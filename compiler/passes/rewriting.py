@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -30,12 +29,6 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 def rebuilt(b: Builder, node: Node, new: Replacements) -> Node:
     inputs = tuple(new[source] for source in node.inputs)
     return node if inputs == node.inputs else b.like(node, inputs)
-
-
-def count_readers(graph: Graph) -> Counter[Node]:
-    readers = Counter(source for node in graph.nodes() for source in node.inputs)
-    readers.update(output.node for output in graph.outputs)
-    return readers
 
 
 def with_constant(node: Node, op: str) -> tuple[Node, Node] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -159,10 +159,7 @@ def _samples(
     """A sample is a whole input, or one row of its batch axis."""
     arrays = read_arrays(path, list(shapes), optional, partial(_check_sample_shape, path, shapes))
     if not shapes.keys() - optional <= arrays.keys() <= shapes.keys():
-        raise InputError(
-            f"{path} holds {list(arrays)}, but the model's inputs are {list(shapes)}. Save one "
-            "array for each with numpy.savez."
-        )
+        raise _wrong_names(path, arrays, shapes)
     counts = {len(array) if array.ndim else 0 for array in arrays.values()}
     if len(counts) != 1 or 0 in counts:
         raise InputError(
@@ -192,10 +189,7 @@ def _check_sample_shape(
 ) -> None:
     for name, shape in found.items():
         if name not in shapes:
-            raise InputError(
-                f"{path} holds {list(found)}, but the model's inputs are {list(shapes)}. Save one "
-                "array for each with numpy.savez."
-            )
+            raise _wrong_names(path, found, shapes)
         inner = shapes[name][1:]
         fits = len(shape) - len(shapes[name]) in (0, 1) and all(
             wanted in (None, length)
@@ -206,6 +200,13 @@ def _check_sample_shape(
                 f"{path} holds {name!r} in the shape {tuple(shape)}, but that input has the shape "
                 f"{list(shapes[name])}. Save samples of that shape, counted by the first axis."
             )
+
+
+def _wrong_names(path: Path, found: Iterable[str], inputs: Iterable[str]) -> InputError:
+    return InputError(
+        f"{path} holds {list(found)}, but the model's inputs are {list(inputs)}. Save one array "
+        "for each with numpy.savez."
+    )
 
 
 def _named(

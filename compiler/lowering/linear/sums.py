@@ -11,7 +11,7 @@ from obliq.compiler.calibration import exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value
+from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value, trailing_zeros
 from obliq.compiler.lowering.linear.layout import broadcast
 
 # A longer list of public factors would bloat the plan, so the server applies them as its own.
@@ -100,9 +100,8 @@ def times_public(context: Context, x: Fixed, factors: Constant) -> Fixed:
         finest = context.precision + 6 - exponent_above(float(sizes.min()))
         fraction = min(finest, context.precision + 22 - exponent_above(factors.magnitude))
     integers = factors.in_plan(fraction)
-    common = int(np.bitwise_or.reduce(integers, axis=None))
-    if common and not factors.exact:
-        zeros = (common & -common).bit_length() - 1
+    if not factors.exact:
+        zeros = trailing_zeros(integers)
         integers, fraction = integers >> zeros, fraction - zeros
     gain = int(np.abs(integers).max()).bit_length()
     if x.bits + gain > WORKING_BITS - 8:

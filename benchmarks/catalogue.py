@@ -57,6 +57,13 @@ COMMANDS = {
     ),
 }
 
+# Hugging Face models, and their links.
+LARGE_MODELS = {
+    "google-bert/bert-base-uncased wan": "BERT-base, 128 tokens, `wan`",
+    "microsoft/resnet-50 lan": "ResNet-50, 224×224, `lan`",
+    "microsoft/resnet-50 wan": "ResNet-50, 224×224, `wan`",
+}
+
 # Files of examples/.
 EXAMPLES = {
     "scikit_learn.py": "logistic regression, one row",

@@ -57,6 +57,11 @@ def example(name: str) -> Json:
     return result
 
 
+def large_model(arguments: str) -> Json:
+    result: Json = read_json([sys.executable, _HERE / "large_model.py", *arguments.split()])
+    return result
+
+
 def service(repeats: int) -> Json:
     result: Json = read_json([sys.executable, _HERE / "service.py", str(repeats)])
     return result
@@ -88,7 +93,8 @@ def demo(link: str, repeats: int) -> Json:
     command = [*_OBLIQ, "demo", "sentiment", SENTENCE, "--link", link, "--json"]
     read_json([*command, "--simulate"])  # Compiles the model, unless it is cached.
     runs = [_watched(command) for _ in range(repeats)]
-    return median([run | run["results"][0] for run in runs])
+    _, *later = read_json([*command, *[SENTENCE] * repeats])["results"]
+    return median([run | run["results"][0] for run in runs]) | {"later": median(later)}
 
 
 def spu(python: Path, script: Path, name: str, link: str) -> Json:

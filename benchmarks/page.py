@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from catalogue import BATCHES, COMMANDS, EXAMPLES, LINKS, WORKLOADS
+from catalogue import BATCHES, COMMANDS, EXAMPLES, LARGE_MODELS, LINKS, WORKLOADS
 from measure import PHASES, Json, first_run_seconds, total
 
 CHART = "performance.svg"
@@ -20,6 +20,7 @@ def section(results: Json) -> str:
     for link in LINKS:
         parts += _workloads(results["obliq"], results["spu"], link)
     parts += _batches(results["obliq"])
+    parts += _large_models(results["obliq"])
     parts += _examples(results["obliq"])
     for title, commands in COMMANDS.items():
         parts += _commands(results["obliq"], title, commands)
@@ -64,6 +65,8 @@ def _demo_column(
         for phase in PHASES
     }
     column["all three"] = f"{number(seconds)} s, {number(total(result, 'bytes', PHASES) / 1e6)} MB"
+    later_seconds, later_bytes = (total(result["later"], key) for key in ("seconds", "bytes"))
+    column["a later query"] = f"{number(later_seconds)} s, {number(later_bytes / 1e6)} MB"
     column["the whole command"] = number(result["command_seconds"], " s")
     for party in ("server", "client"):
         column[f"peak memory, {party}"] = number(result["peak_bytes"][party] / 1e9, " GB")
@@ -104,7 +107,7 @@ def _workloads(ours: Json, spu: Json, link: str) -> list[str]:
                 number(seconds),
                 number(total(result, "seconds", ["online"])),
                 number(first_run_seconds(result)),
-                number(total(result, "bytes") / 1e6),
+                number(total(result, "bytes", PHASES) / 1e6),
                 number(peer and peer["seconds"]),
                 number(peer and peer["bytes"] / 1e6),
                 number(peer and peer["seconds"] / seconds, "×"),
@@ -128,7 +131,7 @@ def _batches(ours: Json) -> list[str]:
         [
             f"`{name} --size {size}`",
             number(first_run_seconds(result)),
-            number(total(result, "bytes") / 1e6),
+            number(total(result, "bytes", PHASES) / 1e6),
             number(result["peak_bytes"]["client"] / 1e9),
         ]
         for name, size in BATCHES
@@ -143,10 +146,30 @@ def _cost(result: Json, phases: Sequence[str]) -> list[str]:
     return [
         number(total(result, "seconds", phases)),
         number(online["seconds"]),
-        number(total(result, "bytes", phases) / 1e6),
+        number(total(result, "bytes", PHASES) / 1e6),
         number(online["bytes"] / 1e6),
         f"{online['rounds']:,}",
     ]
+
+
+def _large_models(ours: Json) -> list[str]:
+    rows = [
+        [
+            what,
+            *_cost(result, PHASES),
+            number(total(result, "bytes") / 1e6),
+            f"{result['error'] / result['largest']:.2%}",
+            number(result["compile_seconds"]),
+        ]
+        for arguments, what in LARGE_MODELS.items()
+        if (result := ours.get(arguments))
+    ]
+    note = (
+        "One first query of each, by `benchmarks/large_model.py`, with fast rounding and a "
+        "tolerance of 0.02. The error is as for the examples below."
+    )
+    header = ["model", *_COST_HEADER, "MB of a later query", "error", "seconds to compile"]
+    return ["### Large models", _table(header, rows), note] if rows else []
 
 
 def _examples(ours: Json) -> list[str]:
@@ -211,8 +234,9 @@ def _method(results: Json) -> list[str]:
     points = [
         f"Each time of obliq is the median of {results['repeats']} runs, each in a fresh "
         "process. The link is local, unless one is emulated. Bytes count both directions.",
-        "A workload or a command counts its offline and online phases. It leaves out the "
-        "connection's setup, compilation, and the one-time encoding of the weights. A workload is "
+        "A workload or a command counts the bytes of all three phases, and the time of the offline "
+        "and online ones. That leaves out compilation, and the one-time encoding of the weights. "
+        "A workload is "
         "compiled with a tolerance of 0.02, four times the default. It is calibrated on four "
         "random inputs and run on the first, and includes the opening of its output. Every "
         "benchmark's output is checked against the plain result.",

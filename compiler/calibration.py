@@ -70,8 +70,11 @@ class Columns(NamedTuple):
     def of(sizes: NDArray[Any], axis: int = -1) -> Columns:
         rows = np.moveaxis(np.atleast_1d(sizes), axis, -1)
         rows = rows.reshape(-1, rows.shape[-1])
-        largest = np.nan_to_num(rows.max(0).astype(np.float64), posinf=0)
-        return Columns(largest, np.count_nonzero(rows, 0))
+        largest = rows.max(0).astype(np.float64)
+        largest[~np.isfinite(largest)] = 0
+        is_full = bool(rows.all())
+        entries = np.full(len(largest), len(rows)) if is_full else np.count_nonzero(rows, 0)
+        return Columns(largest, entries)
 
     def joined(self, other: Columns) -> Columns:
         return Columns(np.maximum(self.largest, other.largest), self.entries + other.entries)
@@ -104,14 +107,16 @@ class _Tally:
 
     def add(self, values: NDArray[Any], *, given: bool) -> None:
         sizes = np.abs(values.astype(np.float32, copy=False)).reshape(-1)
-        usable = sizes[(sizes > 0) & (sizes < math.inf)]
-        self.has_zero |= given and not sizes.all()
+        usable, smallest, largest = sizes, float(sizes.min()), float(sizes.max())
+        if not 0 < smallest <= largest < math.inf:
+            usable = sizes[(sizes > 0) & (sizes < math.inf)]
+            smallest, largest = float(usable.min(initial=math.inf)), float(usable.max(initial=0))
+            self.has_zero |= given and not sizes.all()
         if usable.size:
-            largest = float(usable.max())
-            self.largest = max(self.largest, largest)
-            self.smallest = min(self.smallest, float(usable.min()))
-            scaled = usable / largest
-            small = float(np.quantile(usable[:: usable.size // 2048 | 1], 0.1, method="lower"))
+            self.smallest, self.largest = min(self.smallest, smallest), max(self.largest, largest)
+            scaled, spaced = usable / largest, usable[:: usable.size // 2048 | 1]
+            tenth = int(0.1 * (spaced.size - 1))
+            small = float(np.partition(spaced, tenth)[tenth])
             typical = largest * math.sqrt(float(scaled @ scaled) / usable.size)
             self.scales[given].append((small, typical))
             columns, before = Columns.of(sizes.reshape(values.shape)), self.columns.get(given)

@@ -13,6 +13,7 @@ from obliq.compiler.balancing import Balanced, balance
 from obliq.compiler.calibration import Calibration, Sample, calibrate
 from obliq.compiler.lowering import lower
 from obliq.compiler.lowering.noise import Noise
+from obliq.compiler.lowering.parameters import Parameters
 from obliq.compiler.passes import simplify
 from obliq.compiler.public_values import public_values
 from obliq.compiler.settings import Settings
@@ -21,14 +22,14 @@ from obliq.errors import RangeError, UnsupportedModelError
 from obliq.ir.graph import Graph
 from obliq.plan import Link, Plan, Weights
 from obliq.plan.encoding import encode_inputs
-from obliq.plan.simulator import first_failed_check, simulate
+from obliq.plan.simulator import first_failed_check, simulate_each
 from obliq.plan.variant import Variant
 
 # Tried in turn: the bits kept below each value's typical magnitude, and how many fewer the tables
 # of smooth functions keep, whose size grows with them.
 _PRECISIONS: dict[Link, list[tuple[int, int]]] = {
     "lan": [(10, 0), (12, 0), (15, 0), (19, 0)],
-    "wan": [(10, 0), (12, 2), (12, 0), (15, 0), (19, 0)],
+    "wan": [(10, 0), (11, 1), (12, 0), (15, 0), (19, 0)],
 }
 # A margin for small inputs is worth no more bits than this.
 _MOST_BITS_FOR_A_MARGIN = 15
@@ -89,16 +90,20 @@ def compile_graph(
     input_ranges: Ranges,
     settings: Settings,
     progress: Callable[[str], None] | None = None,
+    parameters: Parameters | None = None,
 ) -> Compilation:
+    """Plans that are compiled with the same `parameters` share their weights where they can."""
+    parameters = parameters or Parameters()
     report = progress or (lambda step: None)
     report("Simplifying the graph")
     graph = simplify(graph)
     report("Calibrating")
-    search = _Search(graph, samples, input_ranges, settings, report)
+    search = _Search(graph, samples, input_ranges, settings, report, parameters)
     best = search.best_attempt()
     assert best.variant is not None
     plan = replace(best.limits.applied_to(best.variant.plan), public_values=public_values(graph))
     variant = replace(best.variant, plan=plan)
+    parameters.settle(plan, variant.weights)
     return Compilation(variant, best.trials, search.yardstick, best.limits.is_wrong_on_zeros)
 
 
@@ -112,9 +117,10 @@ class _Search:
         ranges: Ranges,
         settings: Settings,
         report: Callable[[str], None],
+        parameters: Parameters,
     ) -> None:
         self._graph, self._samples, self._ranges = graph, samples, ranges
-        self._settings, self._report = settings, report
+        self._settings, self._report, self._parameters = settings, report, parameters
         self._precisions = _PRECISIONS[settings.link]
         self._calibration = calibrate(graph, samples, ranges)
         self.yardstick = Yardstick(graph, self._calibration, settings.tolerance)
@@ -181,7 +187,12 @@ class _Search:
         balanced, calibration = form
         try:
             plan, weights = lower(
-                balanced.graph, calibration, precision, self._settings, table_slack
+                balanced.graph,
+                calibration,
+                precision,
+                self._settings,
+                table_slack,
+                parameters=self._parameters,
             )
         except UnsupportedModelError as error:
             return _Attempt(refusal=str(error))
@@ -198,15 +209,15 @@ class _Search:
         return replace(attempt, limits=replace(limits, shortfall=limits.shortfall + is_lucky))
 
     def _measured(self, plan: Plan, weights: Weights) -> _Attempt:
-        trials = []
-        for inputs, expected in to_measure(self._calibration.references, plan):
-            try:
-                trials.append(Trial(inputs, simulate(plan, weights, inputs), expected))
-            except RangeError as error:
-                if self._samples:
-                    cause = first_failed_check(plan, weights, encode_inputs(plan, inputs)) or error
-                    refusal = _FAILED_SAMPLE.format(cause=str(cause).partition(". ")[0])
-                    return _Attempt(Variant(plan, weights, {}), refusal=refusal)
+        trials, references = [], to_measure(self._calibration.references, plan)
+        results = simulate_each(plan, weights, [inputs for inputs, _ in references])
+        for (inputs, expected), found in zip(references, results, strict=True):
+            if not isinstance(found, RangeError):
+                trials.append(Trial(inputs, found, expected))
+            elif self._samples:
+                cause = first_failed_check(plan, weights, encode_inputs(plan, inputs)) or found
+                refusal = _FAILED_SAMPLE.format(cause=str(cause).partition(". ")[0])
+                return _Attempt(Variant(plan, weights, {}), refusal=refusal)
         accuracy = self.yardstick.accuracy(trials)
         return _Attempt(
             Variant(plan, weights, largest_errors(trials), accuracy if trials else None),

@@ -25,10 +25,14 @@ class limits:
 
     MAX_RING: int
     MAX_MATRIX_RING: int
+    PRIME_CLOSENESS_BITS: int
+    SHARED_PRIME_CLOSENESS_BITS: int
     MAX_REGISTER_SIZE: int
     NARROW_WEIGHT_BITS: int
     MAX_TABLE_BITS: int
     MAX_SPLINE_DEGREE: int
+    MAX_BLOCK_BITS: int
+    MAX_JOINED_BLOCKS: int
     LPN_ROW_STEP: int
     FABLE_SLOTS: int
     MAX_SHARED_IDS: int
@@ -45,6 +49,31 @@ class limits:
     MAX_CHECKED_ACCESSES: int
     MAX_CHECKED_ROWS: int
     EXCHANGE_OVERHEAD_BYTES: int
+
+class costs:
+    """The one cost model; see correlations/link_cost.h. Prices are in nanoseconds."""
+
+    class LinkCost:
+        byte: float
+        round: float
+        work: float
+        ot: float
+
+    @staticmethod
+    def of_link(*, few_bytes: bool) -> costs.LinkCost: ...
+    @staticmethod
+    def cheapest_tile(
+        members: Sequence[tuple[int, int, int]],
+        *,
+        rows: int,
+        bits: int,
+        weight_bits: int,
+        both_query: bool,
+        shifts: Sequence[int],
+        slots: bool,
+        few_bytes: bool,
+    ) -> tuple[tuple[int, ...], float] | None:
+        """A pool's `tile`, and the price of its products; see correlations/product_tile.h."""
 
 class failure:
     """Upper bounds on the chances to fail; see primitives/failure_bounds.h."""
@@ -86,6 +115,7 @@ class Traffic:
 
 class Cost:
     protocol: str  # "local", or names joined by ","
+    reply_bytes: int  # that a connection gets once
     offline_bytes: int
     online_bytes: int
     rounds: int
@@ -113,6 +143,12 @@ class Schedule:
     def offline(self) -> Traffic:
         """Exactly what `Session.prepare` moves."""
     @property
+    def replies(self) -> Traffic:
+        """What `Session.introduce` moves on a connection that has none of these replies."""
+    @property
+    def price(self) -> float:
+        """Of a connection's first query, without its rounds."""
+    @property
     def online(self) -> Traffic:
         """Exactly what `Session.run` moves."""
     @property
@@ -130,7 +166,10 @@ class Schedule:
 class EncodedWeights:
     """The server's weights, encoded once. Sessions in any number of threads may share it."""
 
-    def __init__(self, schedule: Schedule, weights: _Weights) -> None: ...
+    def __init__(
+        self, schedule: Schedule, weights: _Weights, siblings: Sequence[EncodedWeights] = ()
+    ) -> None:
+        """It shares what a sibling has encoded alike, from the same memory."""
 
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
@@ -165,6 +204,8 @@ class Session:
         With `tls`, the socket's own tunnel, the bytes go through that. The parties name one `ot`.
         """
     def setup(self) -> Traffic: ...
+    def introduce(self, schedule: Schedule, weights: EncodedWeights | None) -> Traffic:
+        """Move the plan's standing replies, unless that has happened. Preparing does it too."""
     def prepare(
         self,
         schedule: Schedule,

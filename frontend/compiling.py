@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from obliq.compiler.key_samples import with_drawn_keys, without_keys
+from obliq.compiler.lowering.parameters import Parameters
 from obliq.compiler.pipeline import Compilation, compile_graph
 from obliq.compiler.public_values import may_be_learned, name_of
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
@@ -88,6 +89,7 @@ class ShapeCompiler:
     ranges: Ranges
     settings: Settings
     progress: Progress | None = None
+    parameters: Parameters = field(default_factory=Parameters)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"progress": None}
@@ -142,7 +144,9 @@ class ShapeCompiler:
         ranges = all_ranges(graph, self.ranges)
         for fact in junk_entries(samples, ranges):
             _warn(f"{fact}. Remove that sample, or give more that are like it.")
-        compiled = compile_graph(graph, pieces, ranges, self.settings, self.progress)
+        compiled = compile_graph(
+            graph, pieces, ranges, self.settings, self.progress, self.parameters
+        )
         report("Checking against the float model")
         variant = measured_against(self.model, compiled, self.settings, bool(samples))
         for message in _shortcomings(compiled, variant):

@@ -24,14 +24,23 @@ class Function:
     domain: tuple[float, float] = (-math.inf, math.inf)
 
 
+# Beyond this erf is 1 in float64. Lines between its samples err by less than 2^-30.
+_ERF_REACH, _ERF_STEPS = 6, 2**17
+
+
 @cache
 def _erf_samples() -> tuple[Reals, Reals]:
-    points = np.linspace(-6, 6, 2**17 + 1)
-    return points, np.array([math.erf(point) for point in points])
+    points = np.linspace(-_ERF_REACH, _ERF_REACH, _ERF_STEPS + 1)
+    values = np.array([math.erf(point) for point in points])
+    return values, np.diff(values, append=1.0)
 
 
 def _erf(x: Reals) -> Reals:
-    return np.asarray(np.interp(x, *_erf_samples()))
+    """As `np.interp`, which would search for each place."""
+    values, rises = _erf_samples()
+    places = (np.clip(x, -_ERF_REACH, _ERF_REACH) / (2 * _ERF_REACH) + 0.5) * _ERF_STEPS
+    below = np.fmax(places, 0).astype(np.intp)
+    return np.asarray(values[below] + (places - below) * rises[below])
 
 
 def _sigmoid(x: Reals) -> Reals:

@@ -49,18 +49,23 @@ if(OBLIQ_COVERAGE)
   target_compile_options(obliq PRIVATE -fsanitize-coverage=trace-pc)
 endif()
 
-# Optional. Found by its header, since releases from 1.0 on have no FerretCOT.
-find_path(EMP_OT_INCLUDE_DIR emp-ot/ferret/ferret_cot.h)
+# Optional. Each release is known by a header that the other lacks.
+find_path(EMP_OT_INCLUDE_DIR NAMES emp-ot/common/cggm.h emp-ot/ferret/ferret_cot.h)
 if(EMP_OT_INCLUDE_DIR)
   message(STATUS "Found emp-ot: ${EMP_OT_INCLUDE_DIR}")
   find_path(EMP_TOOL_INCLUDE_DIR emp-tool/emp-tool.h REQUIRED)
   find_library(EMP_TOOL_LIBRARY emp-tool REQUIRED)
   find_package(OpenSSL REQUIRED)
-  # The flags are for this file alone, which checks the processor before it calls emp-ot.
-  set_source_files_properties(ot/emp_ferret.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-    COMPILE_DEFINITIONS OBLIQ_EMP
-    COMPILE_OPTIONS "-maes;-mpclmul;-msse4.1;-w"
+  set(emp_release 0)
+  if(EXISTS "${EMP_OT_INCLUDE_DIR}/emp-ot/common/cggm.h")
+    set(emp_release 1)
+  endif()
+  # The flags are for this file alone, which runs only once the processor has been checked.
+  set_source_files_properties(ot/emp_release${emp_release}.cpp PROPERTIES
+    COMPILE_OPTIONS "-maes;-mpclmul;-msse4.2;-w"
     INCLUDE_DIRECTORIES "${EMP_OT_INCLUDE_DIR};${EMP_TOOL_INCLUDE_DIR}")
+  set_source_files_properties(ot/emp_ferret.cpp ot/emp_release${emp_release}.cpp PROPERTIES
+    SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS OBLIQ_EMP=${emp_release})
   target_link_libraries(obliq PUBLIC ${EMP_TOOL_LIBRARY} OpenSSL::Crypto)
 endif()
 

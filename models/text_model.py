@@ -19,6 +19,7 @@ from obliq.plan.variant import Variant
 from obliq.runtime.text import Problem, Vocabulary
 
 if TYPE_CHECKING:
+    from obliq.compiler.lowering.parameters import Parameters
     from obliq.frontend.source import Source
     from obliq.models.onnx_text import OnnxText
     from obliq.models.torch_text import TorchText
@@ -72,7 +73,10 @@ class TextModel:
         progress: Callable[[str], None] | None = None,
         more_samples: Sequence[Arrays] = (),
         input_ranges: Mapping[str, tuple[float, float]] | None = None,
+        parameters: Parameters | None = None,
     ) -> Variant:
+        """Buckets that are compiled with the same `parameters` share their weights."""
+        from obliq.compiler.lowering.parameters import Parameters
         from obliq.frontend.compiling import ShapeCompiler
 
         if self.max_tokens is not None and tokens > self.max_tokens:
@@ -89,7 +93,9 @@ class TextModel:
         self._check_from_raw_text(source, tokens)
         bits = [name for name in self.input_names if name in ("attention_mask", _TYPES)]
         ranges = {**dict.fromkeys(bits, (0.0, 1.0)), **(input_ranges or {})}
-        compiler = ShapeCompiler(source, samples, ranges, settings, progress)
+        compiler = ShapeCompiler(
+            source, samples, ranges, settings, progress, parameters or Parameters()
+        )
         # Each text is a query of its own, as it is when the model's library gets it alone.
         variant = compiler.first_variant({}, has_independent_rows=True)
         specs = tuple(replace(x, is_optional=x.name == _TYPES) for x in variant.plan.inputs)

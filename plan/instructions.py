@@ -138,7 +138,11 @@ class Reading(Operation):
     bits: int
 
 
-class Negative(Reading, name="negative"): ...
+@dataclass(frozen=True)
+class Negative(Reading, name="negative"):
+    # The bits of a block, and how many blocks one table may merge at the end.
+    block: int | None = None
+    joined: int | None = None
 
 
 class IsZero(Reading, name="is_zero"): ...
@@ -169,6 +173,7 @@ class Spline(Operation, name="spline"):
     degree: int
     coefficients: Sequence[int]
     hidden: bool | None = None
+    up_to_sign: bool | None = None
 
 
 # Products
@@ -206,6 +211,34 @@ class LpnLinear(Linear, name="lpn_linear"): ...
 @dataclass(frozen=True)
 class Squares(Operation, name="squares"):
     inner: int
+
+
+@dataclass(frozen=True)
+class Pool(Operation, name="pool"):
+    bits: int
+    rows: int
+    # The degree, the slots, a slot's rows, inner and columns, and the polynomials in and out.
+    tile: Sequence[int]
+    # For each member in turn: batch, inner and columns.
+    shapes: Sequence[int]
+    # None where the right factors are shared.
+    weights: Sequence[int] | None = None
+    weight_bits: int | None = None
+    shifts: Sequence[int] | None = None
+    squares: bool | None = None
+
+    @property
+    def has_slots(self) -> bool:
+        return self.tile[1] > 1
+
+
+@dataclass(frozen=True)
+class Pooled(Operation, name="pooled"):
+    pool: int
+    member: int
+    rows: int
+    # Of each operand, where shares must reach the pool's prime exactly.
+    bits: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from obliq._kernels import limits
@@ -11,11 +13,32 @@ from obliq.plan import Instruction, Plan, Weights, make_schedule, range_errors
 from obliq.plan import instructions as ops
 from obliq.plan.encoding import Arrays, Integers, decode_outputs, encode_inputs
 
+# Of a query's stock. A smaller query mostly holds the interpreter, and a larger one much memory.
+_SIDE_BY_SIDE_BYTES = range(2**24, 2**32)
+_MOST_THREADS = 4
+
 
 def simulate(plan: Plan, weights: Weights, inputs: Mapping[str, Any]) -> Arrays:
     """One query, in exactly the plan's shapes."""
     query = encode_inputs(plan, inputs)
     return decode_outputs(plan, plan.schedule.simulate(weights, query), query)
+
+
+def simulate_each(
+    plan: Plan, weights: Weights, queries: Sequence[Mapping[str, Any]]
+) -> list[Arrays | RangeError]:
+    """Simulate the queries, side by side if they are large."""
+
+    def outcome(inputs: Mapping[str, Any]) -> Arrays | RangeError:
+        try:
+            return simulate(plan, weights, inputs)
+        except RangeError as error:
+            return error
+
+    if plan.schedule.stock_bytes not in _SIDE_BY_SIDE_BYTES:
+        return list(map(outcome, queries))
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS)) as pool:
+        return list(pool.map(outcome, queries))
 
 
 def first_failed_check(plan: Plan, weights: Weights, query: Integers) -> RangeError | None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakSet
 
 from obliq import _kernels
 from obliq.errors import InputError
 from obliq.plan import Plan, Weights
 from obliq.plan.accuracy import Accuracy
 from obliq.plan.encoding import Integers
+
+_frozen_encodings: WeakSet[_kernels.EncodedWeights] = WeakSet()
+_listing = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +32,19 @@ class Variant:
 
     @cached_property
     def encoded_weights(self) -> _kernels.EncodedWeights:
-        """The weights as the protocols use them. Encoded once, and shared by all sessions."""
+        """The weights as the protocols use them. Encoded once, and shared by all sessions.
+
+        Variants that hold the same read-only arrays also share what they encode alike.
+        """
+        is_frozen = not any(array.flags.writeable for array in self.weights)
+        with _listing:
+            siblings = list(_frozen_encodings) if is_frozen else []
         with _fitting():
-            return _kernels.EncodedWeights(self.plan.schedule, self.weights)
+            encoded = _kernels.EncodedWeights(self.plan.schedule, self.weights, siblings)
+        if is_frozen:
+            with _listing:
+                _frozen_encodings.add(encoded)
+        return encoded
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "encoded_weights"}

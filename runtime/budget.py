@@ -21,9 +21,12 @@ def default_limit() -> int:
 
 
 def query_bytes(plan: Plan) -> int:
-    """What a party reserves for one query, from its offline phase to its result."""
+    """What a party reserves for one query, from its offline phase to its result.
+
+    The standing replies count too, though a connection holds them only once.
+    """
     largest = max((register.size for register in plan.registers), default=0)
-    return max(plan.schedule.stock_bytes + 8 * largest, _LEAST_BYTES)
+    return max(plan.schedule.stock_bytes + plan.schedule.replies.bytes + 8 * largest, _LEAST_BYTES)
 
 
 def return_to_system() -> None:

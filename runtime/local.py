@@ -63,6 +63,7 @@ def run_locally(
         try:
             with stats.setup.timed():
                 stats.setup.add(client.setup())
+                stats.setup.add(client.introduce(schedule, None))
             outputs = batch.evaluate(ask)
         except BaseException as error:
             server.cancel()

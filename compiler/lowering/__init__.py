@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from obliq._kernels import failure
@@ -11,15 +12,18 @@ from obliq.compiler.lowering.assembler import Assembler, TooWideError
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import INPUT_BITS, Constant, Fixed, Value
+from obliq.compiler.lowering.linear.convolution import convolution_of
 from obliq.compiler.lowering.lookups import embedding
 from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.nonlinear.guards import guarded_dividends
+from obliq.compiler.lowering.parameters import Parameter, Parameters
 from obliq.compiler.lowering.rules import RULES, Step
+from obliq.compiler.passes.pooling import rectified_maxima
 from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
 from obliq.ir.formulas import lossless_nodes
-from obliq.ir.graph import Graph, Node, Origin, count_readers
+from obliq.ir.graph import Graph, Node, Origin
 from obliq.plan import InputSpec, Layer, OutputSpec, Plan, Weights
 
 _OUTPUT_EXTRA_BITS = 6
@@ -33,24 +37,57 @@ def lower(
     settings: Settings,
     table_slack: int = 0,
     *,
+    parameters: Parameters | None = None,
     check_assumptions: bool = False,
 ) -> tuple[Plan, Weights]:
-    """`precision` is the number of bits to keep below each value's typical magnitude."""
-    nodes = graph.nodes()
+    """`precision` is the number of bits to keep below each value's typical magnitude.
+
+    `parameters` holds what other plans of the same model have made of its weights.
+    """
     # Half of a query's chance to fail is for its lookups. The kernels keep the rest below that.
-    lookups = sum(node.op in ("gather", "lookup") and embedding.is_hashed(node) for node in nodes)
+    lookups = sum(x.op in ("gather", "lookup") and embedding.is_hashed(x) for x in graph.nodes())
     risk = failure.OF_A_QUERY / 2 / max(lookups, 1)
-    assembler = Assembler(settings.rounding)
-    context = Context(precision, settings.link, table_slack, check_assumptions, risk, assembler)
-    readers = count_readers(graph)
-    lossless = lossless_nodes(graph)
+    known, demands = parameters or Parameters(), dict[Parameter, int]()
+    while True:
+        assembler = Assembler(settings.rounding)
+        context = Context(
+            precision,
+            settings.link,
+            table_slack,
+            check_assumptions,
+            risk,
+            assembler,
+            known,
+            demands,
+        )
+        plan = _lowered(context, graph, calibration, settings)
+        # Where a later use of a parameter wanted more bits, all its uses now get those.
+        if not context.has_new_demands:
+            break
+    if plan.schedule.failure > failure.OF_A_QUERY:
+        raise UnsupportedModelError(
+            "One query of this size would fail more than once in 2^40. Use a smaller batch."
+        )
+    return plan, assembler.weights
+
+
+def _lowered(context: Context, graph: Graph, calibration: Calibration, settings: Settings) -> Plan:
+    convolutions = {node: convolution_of(node, context.link) for node in graph.nodes()}
+    sources = {
+        node: (found.image, *node.inputs[1:]) if found else node.inputs
+        for node, found in convolutions.items()
+    }
+    readers = Counter(output.node for output in graph.outputs)
+    for node in reversed(sources):
+        readers.update(sources[node] if readers[node] else ())
+    lossless, rectifiers = lossless_nodes(graph), rectified_maxima(graph)
     dividends = guarded_dividends(graph, calibration.zero_rows)
-    noise = Noise(graph, calibration, precision, settings.tolerance)
+    noise = Noise(graph, calibration, context.precision, settings.tolerance)
     values: dict[Node, Value] = {}
     numbers: dict[Origin, int] = {}
     layers: dict[Origin, Layer] = {}
     inputs: list[InputSpec] = []
-    for node in nodes:
+    for node in [node for node in sources if readers[node] or node.op == "input"]:
         if node.op == "constant":
             values[node] = Constant(node.attributes["value"], node.attributes["public"])
             continue
@@ -59,10 +96,10 @@ def lower(
             if node.op == "input":
                 value = _enter(context, node, calibration, inputs)
             else:
-                operands = [values[source] for source in node.inputs]
+                operands = [values[source] for source in sources[node]]
                 dividend = values.get(dividends[node]) if node in dividends else None
-                step = Step(context, node, operands, calibration, noise, node in lossless, dividend)
-                value = RULES[node.op](step)
+                facts = node in lossless, dividend, convolutions[node], rectifiers.get(node)
+                value = RULES[node.op](Step(context, node, operands, calibration, noise, *facts))
             layers[node.origin] = Layer(
                 node.origin.name, node.origin.op, value.bits, value.fraction
             )
@@ -71,7 +108,7 @@ def lower(
                 f"{node.origin} cannot be compiled: {error}. {_CURE}"
             ) from None
         values[node] = replace(value, seen=calibration.values[node], exact=node.kind != "float")
-        for source in node.inputs:
+        for source in sources[node]:
             readers[source] -= 1
             if not readers[source]:
                 del values[source]
@@ -80,10 +117,10 @@ def lower(
     try:
         results = [_rounded(context, values[output.node]) for output in graph.outputs]
         _reveal(context, results)
-        registers, instructions = context.assembler.finish()
+        registers, instructions = context.pools.finish()
     except TooWideError as error:
         raise UnsupportedModelError(f"The model cannot be compiled: {error}. {_CURE}") from None
-    plan = Plan(
+    return Plan(
         registers=registers,
         instructions=instructions,
         layers=(*layers.values(), Layer("outputs", "Reveal", results[0].bits, results[0].fraction)),
@@ -97,11 +134,6 @@ def lower(
         rounding=settings.rounding,
         faults=tuple(context.checks.faults),
     )
-    if plan.schedule.failure > failure.OF_A_QUERY:
-        raise UnsupportedModelError(
-            "One query of this size would fail more than once in 2^40. Use a smaller batch."
-        )
-    return plan, context.assembler.weights
 
 
 def _enter(context: Context, node: Node, calibration: Calibration, specs: list[InputSpec]) -> Fixed:

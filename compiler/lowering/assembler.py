@@ -21,6 +21,17 @@ MAX_RING = limits.MAX_RING
 MAX_MATRIX_RING = limits.MAX_MATRIX_RING
 
 
+Stored = NDArray[np.int16] | NDArray[np.int64]
+
+
+def stored(integers: NDArray[np.integer], *, narrow: bool) -> Stored:
+    """Weights as a server holds them. Only arrays that cannot change may share an encoding."""
+    flat = integers.reshape(-1)
+    array: Stored = flat.astype(np.int16) if narrow else flat.astype(np.int64)
+    array.setflags(write=False)
+    return array
+
+
 class TooWideError(Exception):
     """A value needs more bits than a ring has."""
 
@@ -42,6 +53,8 @@ class Form:
     operation: ops.Operation | None
     # The ring that it needs of each operand.
     demands: Sequence[int]
+    # The operand of which a plain copy is made.
+    copied: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class Assembler:
     layer: int = 0
     weights: Weights = field(default_factory=list)
     _pending: list[_Pending] = field(default_factory=list)
+    _indices: dict[int, int] = field(default_factory=dict)
     _rescaled: dict[tuple[Wire, int, int, int], Wire] = field(default_factory=dict)
 
     @property
@@ -98,9 +112,14 @@ class Assembler:
 
     def add_weight(self, integers: NDArray[np.integer], *, narrow: bool) -> int:
         """Give the server these integers, in 16 bits if `narrow`, and return their index."""
-        flat = integers.reshape(-1)
-        self.weights.append(flat.astype(np.int16) if narrow else flat.astype(np.int64))
-        return len(self.weights) - 1
+        return self.add_stored(stored(integers, narrow=narrow))
+
+    def add_stored(self, array: Stored) -> int:
+        """An array that is added again keeps its index."""
+        if id(array) not in self._indices:
+            self._indices[id(array)] = len(self.weights)
+            self.weights.append(array)
+        return self._indices[id(array)]
 
     def weight(self, integers: NDArray[np.int64]) -> Wire:
         index = self.add_weight(integers, narrow=False)
@@ -165,7 +184,21 @@ class Assembler:
         self.emit([wire], [result], form)
         return result
 
+    def either(self, narrow: Wire, ring: int, wide: Wire) -> Wire:
+        """Of two equal wires, take the first if its readers need no more than that ring."""
+        result = Wire(wide.size)
+
+        def form(wanted: int) -> Form:
+            return Form(None, [wanted, 1]) if wanted <= ring else Form(None, [1, wanted], copied=1)
+
+        self.emit([narrow, wide], [result], form)
+        return result
+
     def finish(self) -> tuple[tuple[Register, ...], tuple[Instruction, ...]]:
+        """Choose the rings, and list the instructions. It may be repeated with other forms."""
+        for pending in self._pending:
+            for wire in pending.outputs:
+                wire.ring = 0
         live: list[tuple[_Pending, Form]] = []
         for pending in reversed(self._pending):
             if not pending.kept and not any(wire.ring for wire in pending.outputs):
@@ -184,7 +217,7 @@ class Assembler:
         for pending, form in reversed(live):
             inputs = tuple(numbers[wire] for wire in pending.inputs)
             if form.operation is None:
-                numbers[pending.outputs[0]] = inputs[0]
+                numbers[pending.outputs[0]] = inputs[form.copied]
                 continue
             for wire in pending.outputs:
                 numbers[wire] = len(registers)

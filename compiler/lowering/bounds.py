@@ -10,9 +10,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from obliq.ir.functions import Reals
 from obliq.ir.graph import Shape
 
@@ -108,16 +109,19 @@ class Bounds:
     def either(self, other: Bounds) -> Bounds:
         return Bounds(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
-    def times_matrix(self, weights: Reals) -> Bounds:
-        """Bound the product of these [batch, rows, inner] with [batch, inner, columns] weights."""
-        middle = (self.low + self.high) / 2 @ weights
+    def times_matrix(self, weights: Reals, column_norms: Reals, stretch: float) -> Bounds:
+        """Bound the product of these [batch, rows, inner] with [batch, inner, columns] weights.
+
+        `stretch` is at least their spectral norm.
+        """
+        both = np.concatenate([(self.low + self.high) / 2, self.ball.center], -2) @ weights
+        middle, center = np.split(both, 2, -2)
         reach = (self.high - self.low) / 2 @ np.abs(weights)
-        center = self.ball.center @ weights
-        spread = self.ball.radius * np.linalg.norm(weights, axis=-2, keepdims=True)
+        spread = self.ball.radius * column_norms
         return Bounds(
             np.maximum(middle - reach, center - spread),
             np.minimum(middle + reach, center + spread),
-            Ball(center, self.ball.radius * _spectral_norm(weights)),
+            Ball(center, self.ball.radius * stretch),
         )
 
     def times_secret_matrix(self, other: Bounds) -> Bounds:
@@ -132,12 +136,12 @@ def _row_norm(values: Reals) -> float:
     return float(np.linalg.norm(np.atleast_1d(values), axis=-1).max())
 
 
-def _spectral_norm(matrices: Reals) -> float:
+def spectral_norm(matrices: NDArray[Any]) -> float:
+    """An upper bound, a few percent loose: the Frobenius norm of a power of the Gram matrix."""
     if min(matrices.shape[-2:]) > _LARGEST_GRAM:
-        return float(np.linalg.norm(matrices, axis=(-2, -1)).max())
+        return float(np.linalg.norm(matrices.astype(np.float64), axis=(-2, -1)).max())
     wide = matrices if matrices.shape[-2] < matrices.shape[-1] else matrices.swapaxes(-2, -1)
-    # The Frobenius norm of a high power of the Gram matrix: an upper bound, a few percent loose.
-    power, logarithm = wide, 0.0
+    power, logarithm = wide.astype(np.float64), 0.0
     for step in range(1, _SQUARINGS + 1):
         power = power @ power.swapaxes(-2, -1)
         size = float(np.linalg.norm(power, axis=(-2, -1)).max())

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from obliq._kernels import failure
 from obliq.compiler.lowering.assembler import Assembler, Wire
+from obliq.compiler.lowering.parameters import Parameter, Parameters
+from obliq.compiler.lowering.pools import Pools
 from obliq.compiler.lowering.range_checks import RangeChecks
 from obliq.ir.graph import Shape
 from obliq.plan import Link
@@ -30,12 +32,25 @@ class Context:
     # The chance to fail that each lookup may take.
     lookup_risk: float = failure.OF_A_QUERY / 2
     assembler: Assembler = field(default_factory=Assembler)
+    parameters: Parameters = field(default_factory=Parameters)
+    # The finest fraction that any use in this plan wants of each parameter.
+    demands: dict[Parameter, int] = field(default_factory=dict)
+    has_new_demands: bool = False
     checks: RangeChecks = field(init=False)
+    pools: Pools = field(init=False)
     # For each array that is read at secret places.
     copies: dict[tuple[Wire, Shape], ReadOnlyCopy] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.checks = RangeChecks(self.assembler)
+        self.checks = RangeChecks(self.assembler, self.link)
+        self.pools = Pools(self.assembler, self.link, self.parameters.precedents)
 
     def fraction_for(self, typical: float) -> int:
         return self.precision - round(math.log2(typical))
+
+    def demand(self, parameter: Parameter, wanted: int) -> int:
+        """Return the fraction of a parameter, which is that of its most demanding use so far."""
+        known = self.demands.setdefault(parameter, wanted)
+        self.has_new_demands |= wanted > known
+        self.demands[parameter] = max(wanted, known)
+        return self.demands[parameter]

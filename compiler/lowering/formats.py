@@ -49,7 +49,7 @@ def with_fraction(context: Context, x: Fixed, fraction: int, *, locally: bool = 
         wire = context.assembler.scale(x.wire, [1 << (fraction - x.fraction)])
         return replace(x, wire=wire, fraction=fraction)
     shift = x.fraction - fraction
-    bits = _readable_bits(x, shift)
+    bits = readable_bits(x, shift)
     if bits > MAX_RING and shift > x.bits:  # All of x lies below half of the new step.
         zeros = context.assembler.constant([0], x.wire.size, with_client=x.wire.with_client)
         return replace(x, wire=zeros, fraction=fraction, bounds=Bounds.between(0, 0, x.shape))
@@ -62,7 +62,7 @@ def widenable(context: Context, x: Fixed, spare_bits: int, limit: int = MAX_RING
 
     That costs one round, and happens only if a reader needs over `spare_bits` more than x has.
     """
-    bits = _readable_bits(x, 0)
+    bits = readable_bits(x, 0)
     if bits > limit:
         raise TooWideError(f"a product needs {bits} bits, and its ring has at most {limit}")
     return replace(
@@ -82,12 +82,12 @@ def narrow(
     proved = exponent_above(rounded.bounds.magnitude)
     if proved < limit + 4 or proved <= math.log2(x.seen.typical) + headroom:
         return rounded
-    bits = _readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
+    bits = readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
     wire = context.checks.require_narrow(rounded.wire, bits, limit + fraction + 2)
     reach = (1 if context.assembler.hidden else 3) * 2.0**limit
     return replace(rounded, wire=wire, bounds=rounded.bounds.clipped(-reach, reach))
 
 
-def _readable_bits(x: Fixed, shift: int) -> int:
+def readable_bits(x: Fixed, shift: int = 0) -> int:
     """The ring in which `rescale` can read x: a spare top bit, and room for its rounding."""
     return signed_bits(x.bounds.magnitude + 2.0 ** (shift - x.fraction), x.fraction) + 1

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from obliq.compiler.lowering.assembler import MAX_RING, Assembler, Wire
-from obliq.plan import Fault
+from obliq.compiler.lowering.costs import UNHURRIED, cheapest_sign
+from obliq.plan import Fault, Link
 from obliq.plan import instructions as ops
 
 
 @dataclass
 class RangeChecks:
     assembler: Assembler
+    link: Link
     # Each is 0 if its check held.
     digests: list[Wire] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
@@ -31,16 +33,19 @@ class RangeChecks:
         """
         if (wire, narrow_bits) not in self._narrowed:
             small = self.assembler.rescale(wire, 0, narrow_bits, 0)
-            self.require_zero(self.assembler.subtract(wire, small), max(bits, narrow_bits + 2))
+            checked = max(bits, narrow_bits + 2)
+            self.require_zero(self.assembler.subtract(wire, small), checked)
             if self.assembler.hidden:
                 self._require_lower_half(wire, narrow_bits)
-            self._narrowed[wire, narrow_bits] = small
+            # Unless the query fails the two are equal, so most readers need not wait for `small`.
+            self._narrowed[wire, narrow_bits] = self.assembler.either(wire, checked, small)
         return self._narrowed[wire, narrow_bits]
 
     def _require_lower_half(self, wire: Wire, bits: int) -> None:
         quarter = self.assembler.constant([1 << (bits - 2)], wire.size, with_client=False)
         raised = self.assembler.add(wire, quarter)
-        self.require_zero(self.assembler.reading(ops.Negative(bits), raised, wire.size), 1)
+        sign = cheapest_sign(bits, wire.size, self.link, UNHURRIED).operation
+        self.require_zero(self.assembler.reading(sign, raised, wire.size), 1)
 
     def range_bit(self) -> Wire | None:
         """Return one shared bit that is set if all checks held, or None if there are none."""

@@ -12,12 +12,14 @@ from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value
 from obliq.compiler.lowering.linear import layout, products, sums
+from obliq.compiler.lowering.linear.convolution import Convolution, convolve
 from obliq.compiler.lowering.linear.matmul import matmul
 from obliq.compiler.lowering.linear.wide import Product
 from obliq.compiler.lowering.lookups import embedding, keyed
 from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons, steps
 from obliq.compiler.lowering.nonlinear.activations import activation
+from obliq.compiler.lowering.nonlinear.maximum import maximum
 from obliq.compiler.lowering.nonlinear.normalization import normalize
 from obliq.compiler.lowering.nonlinear.powers import power
 from obliq.compiler.lowering.nonlinear.softmax import softmax
@@ -26,6 +28,9 @@ from obliq.ir.evaluate import compute
 from obliq.ir.formulas import by_formula
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Node
+
+# For fewer values, comparing fewer bits saves too little to be worth any error.
+_FEWEST_COARSE_SIGNS = 2**14
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class Step:
     is_lossless: bool
     # Of a guarded reciprocal: what it divides, which may be a row of zeros.
     dividend: Value | None
+    # Of a matrix product over windows. Its first value is then the image.
+    convolution: Convolution | None
+    # Of a maximum: the ReLU that is its only reader, and that would round it anyway.
+    rectifier: Node | None
 
     @property
     def seen(self) -> Seen:
@@ -91,6 +100,15 @@ def _mul(step: Step) -> Fixed:
     return products.multiply(step.context, a, b, step.seen)
 
 
+def _matmul(step: Step) -> Fixed:
+    left, right = step.values
+    if step.convolution is None:
+        return matmul(step.context, left, right, step.seen)
+    assert isinstance(right, Constant)
+    result = convolve(step.context, step.convolution, step.x, right, step.seen)
+    return layout.reshape(result, step.node.shape)
+
+
 def _compare(step: Step) -> Fixed:
     """Compare all the bits that the operands have, since a flipped result is no small error."""
     typical = min(value.stats.typical for value in step.values if isinstance(value, Fixed))
@@ -115,12 +133,32 @@ def _exact_less(step: Step) -> Fixed:
 def _relu(step: Step) -> Fixed:
     if step.is_lossless:
         return comparisons.relu(step.context, step.x)
-    fraction = step.context.fraction_for(min(step.x.stats.typical, 2 * step.seen.typical)) + 1
-    return comparisons.relu(step.context, formats.narrow(step.context, step.x, fraction))
+    fraction = _relu_fraction(step, step.node)
+    x = formats.narrow(step.context, step.x, fraction)
+    return comparisons.relu(step.context, x, _skippable_bits(step.context, x, fraction))
+
+
+def _relu_fraction(step: Step, relu: Node) -> int:
+    typical = min(step.x.stats.typical, 2 * step.calibration.values[relu].typical)
+    return step.context.fraction_for(typical) + 1
+
+
+def _skippable_bits(context: Context, x: Fixed, wanted: int) -> int:
+    """Return how many low bits a ReLU need not compare. Hidden rounding would pay to drop them.
+
+    Of values whose typical size is 2^p steps, about 2^(k-p) lie within k bits of 0. Dropping those
+    adds 2^(3k-p) / 30 to the mean square of the error, where rounding has added 1/6.
+    """
+    if context.assembler.hidden or x.exact or x.wire.size < _FEWEST_COARSE_SIGNS:
+        return 0
+    return max((context.precision + 4) // 3 - (wanted - x.fraction), 0)
 
 
 def _max(step: Step) -> Fixed:
-    largest = comparisons.maximum(step.context, step.x, step["axis"])
+    x = step.x
+    if step.rectifier and not step.is_lossless:
+        x = formats.narrow(step.context, x, _relu_fraction(step, step.rectifier))
+    largest = maximum(step.context, x, step["axis"])
     return formats.widenable(step.context, largest, comparisons.SPARE_SELECTION_BITS)
 
 
@@ -192,7 +230,7 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "add": _add,
     "sub": _add,
     "mul": _mul,
-    "matmul": lambda step: matmul(step.context, step.values[0], step.values[1], step.seen),
+    "matmul": _matmul,
     "sum": lambda step: sums.total(step.context, step.x, step["axis"]),
     "max": _max,
     "relu": _relu,

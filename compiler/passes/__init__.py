@@ -9,6 +9,7 @@ from obliq.compiler.passes.duplicates import merge_duplicates
 from obliq.compiler.passes.finite import require_finite_constants
 from obliq.compiler.passes.masks import recognise_masks
 from obliq.compiler.passes.normalization import recognise_normalization
+from obliq.compiler.passes.pooling import postpone_relus
 from obliq.compiler.passes.projections import fuse_projections
 from obliq.ir.graph import Graph
 from obliq.ir.verify import verify
@@ -24,6 +25,7 @@ PASSES = (
     drop_dead_rows,
     merge_duplicates,
     fuse_projections,
+    postpone_relus,
 )
 
 

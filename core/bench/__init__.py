@@ -84,7 +84,8 @@ def _compared_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, fl
 def traffic_of(name: str, link: Link, **options: int | str) -> dict[str, dict[str, int]]:
     """Return the bytes and rounds that `run_bench` counts.
 
-    A plan declares them, so only a trial, which has none, is run for this.
+    A plan declares them, so only a trial, which has none, is run for this. A `reply` is sent once a
+    connection, as part of its setup.
     """
     case = make_case(name, link, **options)
     if isinstance(case, Trial):
@@ -93,6 +94,7 @@ def traffic_of(name: str, link: Link, **options: int | str) -> dict[str, dict[st
         return {name: {"bytes": p.bytes, "rounds": p.rounds} for name, p in phases.items()}
     schedule = case.variant.plan.schedule
     return {
+        **({"reply": {"bytes": schedule.replies.bytes}} if schedule.replies.bytes else {}),
         "offline": {"bytes": schedule.offline.bytes, "rounds": schedule.offline.rounds},
         "online": {
             "bytes": schedule.online.bytes - case.uncounted.bytes,

@@ -16,7 +16,6 @@ from obliq.cli.files import read_arrays
 from obliq.cli.terminal import say, step
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.errors import InputError
-from obliq.formatting import format_bytes
 from obliq.models.text_model import TextModel
 from obliq.plan.encoding import Arrays
 from obliq.runtime.bundle.contents import Bundle
@@ -86,11 +85,7 @@ def convert(
         bundle = _from_hugging_face(model, calibration, shapes, ranges, tokens, settings)
     write_bundle(output, bundle)
     report = build_report(bundle)
-    say(
-        f"Wrote {output}. A query moves {format_bytes(report.totals.offline_bytes)} offline and "
-        f"{format_bytes(report.totals.online_bytes)} online."
-    )
-    say("\n".join([*report.facts(), other_rounding_fact(bundle.plans[0])]))
+    say("\n".join([f"Wrote {output}.", *report.facts(), other_rounding_fact(bundle.plans[0])]))
 
 
 def _from_onnx(
@@ -128,6 +123,9 @@ def _from_hugging_face(
     tokens: str | None,
     settings: Settings,
 ) -> Bundle:
+    from obliq.compiler.lowering.parameters import Parameters
+    from obliq.compiler.shared_encodings import with_shared_encodings
+
     with step(f"Loading {name}"):
         model = TextModel(name)
         vocabulary, names = model.vocabulary, model.input_names
@@ -145,12 +143,13 @@ def _from_hugging_face(
     if tokens is not None:
         lengths += _numbers(tokens, _length, "--tokens", "32,128")
     defaults = [n for n in DEFAULT_BUCKETS if n <= (model.max_tokens or n)]
-    variants = []
-    for length in sorted(set(lengths or defaults or [model.max_tokens or 1])):
+    variants, parameters = [], Parameters()
+    # The longest bucket is the most demanding, so the others can take its weights as they are.
+    for length in sorted(set(lengths or defaults or [model.max_tokens or 1]), reverse=True):
         extra = [sample for sample in own if sample["input_ids"].shape[-1] == length]
         with step(f"Compiling for {length} tokens") as progress:
-            variants.append(model.compile(length, settings, progress, extra, ranges))
-    return Bundle(variants, vocabulary)
+            variants.append(model.compile(length, settings, progress, extra, ranges, parameters))
+    return Bundle(with_shared_encodings(variants[::-1]), vocabulary)
 
 
 def _samples(

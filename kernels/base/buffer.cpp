@@ -5,7 +5,9 @@
 
 #include <bit>
 #include <cstdlib>
+#include <deque>
 #include <list>
+#include <map>
 #include <mutex>
 #include <new>
 
@@ -17,9 +19,9 @@ constexpr size_t kSmallestCached = ~size_t{0};  // a cache would hide errors fro
 #else
 constexpr size_t kSmallestCached = size_t{32} << 10;
 #endif
-constexpr size_t kLargestCached = size_t{32} << 20;
-constexpr size_t kCacheLimit = size_t{128} << 20;
-constexpr size_t kCacheEntries = 256;
+constexpr size_t kLargestCached = size_t{256} << 20;
+constexpr size_t kLargestCoarse = size_t{8} << 20;
+constexpr size_t kLeastLimit = size_t{128} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 // The allocator is slow to align, and whole cache lines pay off only in long loops.
@@ -32,9 +34,34 @@ struct Cache {
     void* memory;
     size_t bytes;
   };
+  using Entries = std::list<Entry>;
+
+  void* take(size_t size) {
+    const auto found = by_size.find(size);
+    if (found == by_size.end() || found->second.empty()) return nullptr;
+    void* memory = found->second.back()->memory;
+    entries.erase(found->second.back());
+    found->second.pop_back();
+    bytes -= size;
+    return memory;
+  }
+
+  void trim() {
+    while (bytes > limit) {
+      const Entry oldest = entries.front();
+      munmap(oldest.memory, oldest.bytes);
+      bytes -= oldest.bytes;
+      by_size[oldest.bytes].pop_front();
+      entries.pop_front();
+    }
+  }
+
   std::mutex mutex;
-  std::list<Entry> entries;  // the most recently freed, and so the warmest, first
+  // In both, the most recently freed, and so the warmest, come last.
+  Entries entries;
+  std::map<size_t, std::deque<Entries::iterator>> by_size;
   size_t bytes = 0;
+  size_t limit = kLeastLimit;
 };
 
 // It is never destroyed, since other threads may outlive main. No thread is inside it at a fork.
@@ -47,7 +74,7 @@ Cache& cache() {
 }
 
 size_t size_class(size_t bytes) {
-  return round_up(bytes, bytes > kLargestCached ? kHugePage : std::bit_floor(bytes) / 4);
+  return round_up(bytes, bytes > kLargestCoarse ? kHugePage : std::bit_floor(bytes) / 4);
 }
 
 // Mapped directly, so that what the cache drops goes back to the system at once.
@@ -76,13 +103,7 @@ void* allocate(size_t bytes) {
   {
     Cache& shared = cache();
     const std::lock_guard lock(shared.mutex);
-    const auto found = std::ranges::find(shared.entries, bytes, &Cache::Entry::bytes);
-    if (found != shared.entries.end()) {
-      void* memory = found->memory;
-      shared.entries.erase(found);
-      shared.bytes -= bytes;
-      return memory;
-    }
+    if (void* memory = shared.take(bytes)) return memory;
   }
   return map(bytes);
 }
@@ -94,19 +115,29 @@ void release(void* memory, size_t bytes) noexcept {
     return;
   }
   bytes = size_class(bytes);
-  if (bytes > kLargestCached) {
+  Cache& shared = cache();
+  std::unique_lock lock(shared.mutex);
+  // One large buffer must not push out all the others.
+  if (bytes > std::min(kLargestCached, shared.limit / 4)) {
+    lock.unlock();
     munmap(memory, bytes);
     return;
   }
-  Cache& shared = cache();
-  const std::lock_guard lock(shared.mutex);
-  shared.entries.push_front({memory, bytes});
+  shared.by_size[bytes].push_back(shared.entries.insert(shared.entries.end(), {memory, bytes}));
   shared.bytes += bytes;
-  while (shared.bytes > kCacheLimit || shared.entries.size() > kCacheEntries) {
-    munmap(shared.entries.back().memory, shared.entries.back().bytes);
-    shared.bytes -= shared.entries.back().bytes;
-    shared.entries.pop_back();
-  }
+  shared.trim();
+}
+
+void CacheLease::raise_to(size_t bytes) {
+  if (bytes <= bytes_) return;
+  const std::lock_guard lock(cache().mutex);
+  cache().limit += bytes - std::exchange(bytes_, bytes);
+}
+
+CacheLease::~CacheLease() {
+  const std::lock_guard lock(cache().mutex);
+  cache().limit -= bytes_;
+  cache().trim();
 }
 
 }  // namespace obliq

@@ -13,6 +13,21 @@ namespace obliq {
 void* allocate(size_t bytes);
 void release(void* memory, size_t bytes) noexcept;
 
+// While one lives, the cache may hold that many more bytes. A session's next query then finds the
+// memory of its last.
+class CacheLease {
+ public:
+  CacheLease() = default;
+  CacheLease(const CacheLease&) = delete;
+  CacheLease& operator=(const CacheLease&) = delete;
+  ~CacheLease();
+
+  void raise_to(size_t bytes);
+
+ private:
+  size_t bytes_ = 0;
+};
+
 template <class T>
 class Buffer {
  public:

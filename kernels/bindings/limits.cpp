@@ -6,9 +6,10 @@
 
 #include "active/memory.h"
 #include "correlations/bucket_tables.h"
+#include "correlations/carry.h"
 #include "correlations/lpn_vole.h"
-#include "correlations/matrix_packing.h"
 #include "correlations/one_hot.h"
+#include "correlations/product_tile.h"
 #include "executor/schedule.h"
 #include "primitives/failure_bounds.h"
 #include "protocols/key_table.h"
@@ -22,11 +23,15 @@ namespace {
 void bind_sizes(py::module_ sizes) {
   const std::map<const char*, size_t> all{
       {"MAX_RING", limits::kRing},
-      {"MAX_MATRIX_RING", MatrixPacking::kMaxRing},
+      {"MAX_MATRIX_RING", Products::kMaxBits},
+      {"PRIME_CLOSENESS_BITS", Products::kClosenessBits},
+      {"SHARED_PRIME_CLOSENESS_BITS", Products::kSharedClosenessBits},
       {"MAX_REGISTER_SIZE", Register::kMaxSize},
       {"NARROW_WEIGHT_BITS", limits::kNarrowWeightBits},
       {"MAX_TABLE_BITS", OneHot::kMaxBits},
       {"MAX_SPLINE_DEGREE", limits::kSplineDegree},
+      {"MAX_BLOCK_BITS", Carry::kMaxBits},
+      {"MAX_JOINED_BLOCKS", limits::kJoinedBlocks},
       {"LPN_ROW_STEP", LpnVole::kRowStep},
       {"FABLE_SLOTS", limits::kFableSlots},
       {"MAX_SHARED_IDS", limits::kSharedIds},
@@ -62,10 +67,45 @@ void bind_failure_bounds(py::module_ bounds) {
   });
 }
 
+// Gives the sizes of the tile and its price, or None.
+py::object priced_tile(const std::vector<std::array<size_t, 3>>& members, size_t rows,
+                       unsigned bits, unsigned weight_bits, bool both_query,
+                       const std::vector<size_t>& shifts, bool slots, bool few_bytes) {
+  Products products{{}, rows, bits, weight_bits, {true, both_query}, shifts};
+  for (const auto& [batch, inner, columns] : members) {
+    require(batch > 0 && inner > 0 && columns > 0, "a matrix is empty");
+    products.members.push_back({batch, inner, columns});
+  }
+  require(
+      !members.empty() && !shifts.empty() && rows > 0 && bits >= 1 && bits <= Products::kMaxBits,
+      "these products have no tile");
+  const auto found = cheapest_tile(products, slots, link_cost(few_bytes));
+  if (!found) return py::none();
+  const Tile& tile = found->tile;
+  return py::make_tuple(py::make_tuple(tile.degree, tile.slots, tile.rows, tile.inner, tile.columns,
+                                       tile.inputs, tile.outputs),
+                        found->price);
+}
+
+void bind_costs(py::module_ costs) {
+  py::class_<LinkCost>(costs, "LinkCost")
+      .def_readonly("byte", &LinkCost::byte)
+      .def_readonly("round", &LinkCost::round)
+      .def_readonly("work", &LinkCost::work)
+      .def_readonly("ot", &LinkCost::ot);
+  costs.def(
+      "of_link", [](bool few_bytes) { return link_cost(few_bytes); }, py::kw_only(),
+      py::arg("few_bytes"));
+  costs.def("cheapest_tile", &priced_tile, py::arg("members"), py::kw_only(), py::arg("rows"),
+            py::arg("bits"), py::arg("weight_bits"), py::arg("both_query"), py::arg("shifts"),
+            py::arg("slots"), py::arg("few_bytes"));
+}
+
 }  // namespace
 
 void bind_limits(py::module_& module) {
   bind_sizes(module.def_submodule("limits"));
+  bind_costs(module.def_submodule("costs"));
   bind_failure_bounds(module.def_submodule("failure"));
   std::map<std::string, std::vector<std::string>> attributes;
   for (const auto& [name, definition] : instruction_set()) attributes[name] = definition.attributes;

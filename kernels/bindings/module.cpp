@@ -176,6 +176,7 @@ void bind_schedule(py::module_& module) {
       .def_readonly("rounds", &transport::Traffic::rounds);
   py::class_<Cost>(module, "Cost")
       .def_readonly("protocol", &Cost::protocol)
+      .def_readonly("reply_bytes", &Cost::reply_bytes)
       .def_readonly("offline_bytes", &Cost::offline_bytes)
       .def_readonly("online_bytes", &Cost::online_bytes)
       .def_readonly("rounds", &Cost::rounds)
@@ -187,8 +188,10 @@ void bind_schedule(py::module_& module) {
       .def_property_readonly("costs", &Schedule::costs)
       .def_property_readonly("offline",
                              [](const Schedule& self) { return self.offline().traffic(); })
+      .def_property_readonly("replies", &Replies::traffic)
       .def_property_readonly("online", &Schedule::online)
       .def_property_readonly("stock_bytes", &Schedule::stock_bytes)
+      .def_property_readonly("price", &Schedule::price)
       .def_property_readonly("failure", &Schedule::failure)
       .def_property_readonly("input_sizes", &Schedule::input_sizes)
       .def_property_readonly("output_sizes", &Schedule::output_sizes)
@@ -205,7 +208,9 @@ void bind_schedule(py::module_& module) {
           },
           py::arg("weights"), py::arg("inputs"));
   py::class_<EncodedWeights, std::shared_ptr<EncodedWeights>>(module, "EncodedWeights")
-      .def(py::init([](std::shared_ptr<Schedule> schedule, const std::vector<py::array>& arrays) {
+      .def(py::init([](std::shared_ptr<Schedule> schedule, const std::vector<py::array>& arrays,
+                       const std::vector<std::shared_ptr<EncodedWeights>>& siblings) {
+             require(std::ranges::count(siblings, nullptr) == 0, "a sibling is None");
              const std::shared_ptr<const void> owner(new std::vector(arrays), [](auto* kept) {
                const py::gil_scoped_acquire acquire;
                delete kept;
@@ -213,10 +218,10 @@ void bind_schedule(py::module_& module) {
              auto weights = weights_of(arrays);
              return interruptible([&] {
                return std::make_shared<EncodedWeights>(std::move(schedule), std::move(weights),
-                                                       owner);
+                                                       owner, siblings);
              });
            }),
-           py::arg("schedule").none(false), py::arg("weights"));
+           py::arg("schedule").none(false), py::arg("weights"), py::arg("siblings") = py::tuple());
 }
 
 void bind_tls(py::module_& module) {
@@ -240,6 +245,14 @@ void bind_session(py::module_& module) {
              supervised(self, py::none(), [&] { self.setup(); });
              return self.traffic();
            })
+      .def(
+          "introduce",
+          [](Session& self, const std::shared_ptr<Schedule>& schedule,
+             const std::shared_ptr<EncodedWeights>& weights) {
+            supervised(self, py::none(), [&] { self.introduce(schedule, weights); });
+            return self.traffic();
+          },
+          py::arg("schedule").none(false), py::arg("weights"))
       .def(
           "prepare",
           [](Session& self, const std::shared_ptr<Schedule>& schedule,

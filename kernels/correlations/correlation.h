@@ -37,6 +37,7 @@ struct JobCost {
   size_t bytes = 0;      // both directions, without the OTs' own traffic and frame headers
   size_t exchanges = 0;  // without the refill of OTs, of which a job has at most one
   size_t multiplications = 0;
+  size_t scratch_bytes = 0;  // while it runs, where a plan can make that large
 };
 
 class Correlation {

@@ -1,135 +1,233 @@
 #include "correlations/matrix_packing.h"
 
-#include <cmath>
+#include <bit>
+
+#include "base/threads.h"
+#include "primitives/random.h"
 
 namespace obliq {
 namespace {
 
-// This many modular multiply-adds take as long as one byte of ciphertext does, all told.
-constexpr double multiplications_per_byte(bool few_bytes) { return few_bytes ? 3000 : 150; }
+// Keeps the sums over a hostile plan's tiles far from overflow.
+constexpr size_t kMostPolynomials = size_t{1} << 28;
+constexpr u128 kMostPairs = u128{1} << 36;
 
-struct Tile {
-  rlwe::NoiseBudget budget;
-  size_t rows;
-  size_t inner;
-  size_t columns;
-
-  size_t filled(const MatrixShape& shape) const {
-    return (inner - 1) * rows + std::min(rows, shape.rows);
-  }
-  // With one column, the wanted coefficients depend only on those that carry the message.
-  size_t sent(const MatrixShape& shape) const {
-    return columns == 1 ? filled(shape) : budget.degree;
-  }
-};
-
-size_t even_part(size_t total, size_t largest) { return ceil_div(total, ceil_div(total, largest)); }
-
-double cost_of(const MatrixShape& shape, const Tile& tile, bool few_bytes) {
-  const auto bits = rlwe::modulus_bits(tile.budget);
-  if (!bits) return INFINITY;
-  const auto inputs = static_cast<double>(ceil_div(shape.inner, tile.inner));
-  const auto outputs = static_cast<double>(ceil_div(shape.columns, tile.columns));
-  const auto degree = static_cast<double>(tile.budget.degree);
-  // An input's NTTs take their time however little of it is sent.
-  const auto sent = static_cast<double>(tile.sent(shape));
-  const double input_size = sent + (degree - sent) / (few_bytes ? 64 : 4);
-  const double bytes = (inputs * input_size * bits->query + outputs * degree * bits->reply) / 8;
-  const double multiplications = 2 * inputs * outputs * degree * std::ceil(bits->query / 28.0);
-  return static_cast<double>(ceil_div(shape.rows, tile.rows)) *
-         (bytes + multiplications / multiplications_per_byte(few_bytes));
+const Tile& checked(const Tile& tile, const Products& products) {
+  const auto within = [](size_t value, size_t most) { return value >= 1 && value <= most; };
+  const size_t degree = tile.degree;
+  bool fits = (degree == 4096 || degree == 8192) && within(tile.slots, degree) &&
+              within(tile.rows, degree) && within(tile.inner, degree) &&
+              within(tile.columns, degree) && within(tile.inputs, kMostPolynomials) &&
+              within(tile.outputs, kMostPolynomials) && std::has_single_bit(tile.rows) &&
+              tile.rows > products.span();
+  const size_t used = tile.slots * tile.rows * tile.inner * tile.columns;
+  fits = fits && (tile.slots > 1 ? used == degree : used <= degree) &&
+         u128{tile.inputs} * tile.outputs * products.shifts.size() <= kMostPairs;
+  if (!fits) throw PlanError("its tile does not fit a polynomial");
+  return tile;
 }
 
-Tile best_tile(const MatrixShape& shape, unsigned weight_bits, bool few_bytes) {
-  Tile best{};
-  double least = INFINITY;
-  // Between 1 and a chunk of rows the encoded weights grow, which only the smallest can afford.
-  const size_t next_rows = shape.rows == 2 && shape.columns == 2 ? 2 : simd::kChunk;
-  for (const size_t degree : {4096, 8192}) {
-    for (size_t rows = 1; rows <= degree; rows = std::max(2 * rows, next_rows)) {
-      const size_t room = degree / rows;
-      for (size_t most = std::min(room, shape.inner); most > 0;) {
-        const size_t inner = even_part(shape.inner, most);
-        const size_t columns = even_part(shape.columns, room / inner);
-        const Tile tile{{degree, u64{1} << shape.ring,
-                         std::ldexp(0.5, static_cast<int>(weight_bits)), shape.inner * columns},
-                        rows,
-                        inner,
-                        columns};
-        if (const double cost = cost_of(shape, tile, few_bytes); cost < least) {
-          least = cost;
-          best = tile;
-        }
-        most = inner - 1;
-      }
-    }
-  }
-  if (std::isinf(least)) throw PlanError("a matrix product is too wide for secure RLWE parameters");
-  return best;
+Tile whole_polynomials(const Products& products, const LinkCost& link) {
+  const auto cheapest = cheapest_tile(products, false, link);
+  if (!cheapest) throw PlanError("a matrix product is too wide for secure RLWE parameters");
+  return cheapest->tile;
+}
+
+// Of the `width` places from `first` on, those that are below `end`.
+size_t clipped(size_t first, size_t width, size_t end) {
+  return std::min(width, end - std::min(end, first));
 }
 
 }  // namespace
 
-MatrixPacking::MatrixPacking(const MatrixShape& shape, unsigned weight_bits, bool few_bytes)
-    : shape_(shape), weight_bits_(weight_bits) {
-  const Tile tile = best_tile(shape, weight_bits, few_bytes);
-  tile_rows_ = tile.rows;
-  tile_inner_ = tile.inner;
-  tile_columns_ = tile.columns;
-  layout_ = {.moduli = rlwe::Moduli::choose(tile.budget),
-             .inputs = ceil_div(shape.inner, tile.inner),
-             .outputs = ceil_div(shape.columns, tile.columns),
+MatrixPacking::MatrixPacking(const Products& products, const LinkCost& link)
+    : MatrixPacking(products, whole_polynomials(products, link)) {}
+
+MatrixPacking::MatrixPacking(Products products, const Tile& tile)
+    : products_(std::move(products)),
+      tile_(checked(tile, products_)),
+      modulus_(modulus_for(products_, tile.slots)),
+      transform_(modulus_, tile.slots) {
+  for (const Matrices& member : products_.members) {
+    first_blocks_.push_back(first_blocks_.back() + tile.blocks_of(member));
+    used_columns_ = std::max(used_columns_, std::min(member.columns, tile.block_columns()));
+  }
+  if (u128{pages()} * strips() * tile.inputs * tile.outputs * products_.shifts.size() >
+      kMostPairs) {
+    throw PlanError("its products are too large");
+  }
+  const rlwe::NoiseBudget budget = tile.budget(products_, modulus_.value());
+  if (!rlwe::modulus_bits(budget)) throw PlanError("its tile has no secure RLWE parameters");
+  const size_t span = products_.span();
+  layout_ = {.moduli = rlwe::Moduli::choose(budget),
+             .inputs = tile.inputs,
+             .outputs = tile.outputs,
              .spacing = tile.rows,
-             .filled = tile.filled(shape),
-             .sent = tile.sent(shape),
-             .window = {(tile.inner - 1) * tile.rows, tile.inner * tile.rows, tile.columns,
-                        std::min(tile.rows, shape.rows)}};
+             .filled = tile.filled(products_),
+             .sent = tile.sent(products_),
+             .window = {(tile.inner - 1) * tile.rows + span, tile.inner * tile.rows,
+                        tile.slots * tile.columns, rows_of(0)},
+             .powers = products_.shifts};
+  for (size_t& power : layout_.powers) power = span - power;
+  message_factor_ = rlwe::Querier::message_factor(layout_.moduli);
+  if (modulus_.is_prime()) {
+    // Both factors leave the slot transform too large by the number of slots.
+    const u64 inverse = modulus_.power(tile.slots * tile.slots, modulus_.value() - 2);
+    message_factor_ = modulus_.reduce(u128{message_factor_} * inverse);
+  }
 }
 
-template <class Weight>
-rlwe::EncodedMatrix MatrixPacking::encode(const Weight* weights) const {
-  return {layout_, [&](size_t output, size_t input, i64* coefficients) {
-            const size_t inner = std::min(tile_inner_, shape_.inner - input * tile_inner_);
-            const size_t columns = std::min(tile_columns_, shape_.columns - output * tile_columns_);
-            for (size_t k = 0; k < inner; ++k) {
-              const Weight* row =
-                  weights + (input * tile_inner_ + k) * shape_.columns + output * tile_columns_;
-              for (size_t c = 0; c < columns; ++c) {
-                coefficients[(c + 1) * tile_inner_ - 1 - k] =
-                    sign_extend(static_cast<u64>(row[c]), weight_bits_);
+size_t MatrixPacking::left_size(size_t member) const {
+  const Matrices& own = products_.members[member];
+  return own.batch * (products_.rows + products_.span()) * own.inner;
+}
+
+size_t MatrixPacking::right_size(size_t member) const {
+  const Matrices& own = products_.members[member];
+  return own.batch * products_.shifts.size() * own.inner * own.columns;
+}
+
+size_t MatrixPacking::result_size(size_t member) const {
+  const Matrices& own = products_.members[member];
+  return own.batch * products_.rows * own.columns;
+}
+
+std::vector<MatrixPacking::Block> MatrixPacking::blocks_of(size_t page) const {
+  std::vector<Block> found;
+  for (size_t block = page * tile_.slots; block < std::min(blocks(), (page + 1) * tile_.slots);
+       ++block) {
+    const auto member = static_cast<size_t>(std::ranges::upper_bound(first_blocks_, block) -
+                                            first_blocks_.begin() - 1);
+    const Matrices& own = products_.members[member];
+    const size_t across = ceil_div(own.columns, tile_.block_columns());
+    const size_t down = ceil_div(own.inner, tile_.block_inner());
+    const size_t place = block - first_blocks_[member];
+    found.push_back({member, place / (across * down), place / across % down * tile_.block_inner(),
+                     place % across * tile_.block_columns()});
+  }
+  return found;
+}
+
+rlwe::EncodedMatrix MatrixPacking::encode(size_t page, std::span<const RightFactor> rights) const {
+  const std::vector<Block> blocks = blocks_of(page);
+  const size_t taps = products_.shifts.size();
+  const size_t width = tile_.inner * tile_.columns;
+  const unsigned bits = products_.has_weights() ? products_.weight_bits
+                        : modulus_.is_prime()   ? 64
+                                                : products_.bits;
+  return {layout_, [&](size_t output, size_t term, i64* coefficients) {
+            for (size_t slot = 0; slot < blocks.size(); ++slot) {
+              const Block& block = blocks[slot];
+              const Matrices& own = products_.members[block.member];
+              const RightFactor right = rights[block.member];
+              const size_t first = block.first_inner + term / taps * tile_.inner;
+              const size_t column = block.first_column + output * tile_.columns;
+              const size_t columns = clipped(column, tile_.columns, own.columns);
+              const size_t row = (block.matrix * taps + term % taps) * own.inner + first;
+              for (size_t k = 0; k < clipped(first, tile_.inner, own.inner); ++k) {
+                for (size_t c = 0; c < columns; ++c) {
+                  const size_t at = (row + k) * own.columns + column + c;
+                  coefficients[slot * width + (c + 1) * tile_.inner - 1 - k] =
+                      right.narrow != nullptr ? right.narrow[at]
+                                              : sign_extend(right.wide[at], bits);
+                }
               }
             }
+            if (!modulus_.is_prime()) return;
+            const PlainModulus modulus = modulus_;
+            auto* residues = reinterpret_cast<u64*>(coefficients);
+            const size_t count = tile_.slots * width;
+            for (size_t i = 0; i < count; ++i) residues[i] = modulus.from_signed(coefficients[i]);
+            transform_.to_coefficients(residues, width, width);
+            for (size_t i = 0; i < count; ++i) coefficients[i] = modulus.centred(residues[i]);
           }};
 }
 
-template rlwe::EncodedMatrix MatrixPacking::encode(const i16*) const;
-template rlwe::EncodedMatrix MatrixPacking::encode(const u64*) const;
+// Coefficients that come from slots depend on each other. Lifting them at random makes their
+// rounding errors independent, as the noise bound assumes.
+void MatrixPacking::to_message(i64* coefficients) const {
+  auto* residues = reinterpret_cast<u64*>(coefficients);
+  if (!modulus_.is_prime()) {
+    for (size_t i = 0; i < layout_.filled; ++i) {
+      coefficients[i] = sign_extend(residues[i] * message_factor_, products_.bits);
+    }
+    return;
+  }
+  const PlainModulus modulus = modulus_;
+  const PlainModulus::Factor factor = modulus.factor(message_factor_);
+  transform_.to_coefficients(residues, tile_.rows * tile_.inner, tile_.degree / tile_.slots);
+  const Words dice = Prg().draw<u64>(tile_.degree);
+  for (size_t i = 0, degree = tile_.degree; i < degree; ++i) {
+    const u64 value = modulus.multiply(residues[i], factor);
+    const auto die = static_cast<u64>((u128{dice[i]} * modulus.value()) >> 64);
+    residues[i] = value - (modulus.value() & spread((die - value) >> 63));
+  }
+}
 
-void MatrixPacking::write_query(rlwe::Querier& querier, size_t unit, const u64* left,
-                                u8* query) const {
-  const size_t rows = first_row(unit + 1) - first_row(unit);
-  const u64 factor = rlwe::Querier::message_factor(layout_.moduli);
-  const u64* block = left + first_row(unit) * shape_.inner;
+void MatrixPacking::write_query(rlwe::Querier& querier, size_t page, size_t strip,
+                                std::span<const Words> lefts, u8* query) const {
+  const std::vector<Block> blocks = blocks_of(page);
+  const size_t rows = rows_of(strip) + products_.span();
   querier.write_query(
       [&](size_t input, i64* coefficients) {
-        const size_t inner = std::min(tile_inner_, shape_.inner - input * tile_inner_);
-        for (size_t row = 0; row < rows; ++row) {
-          const u64* values = block + row * shape_.inner + input * tile_inner_;
-          for (size_t k = 0; k < inner; ++k) {
-            coefficients[k * tile_rows_ + row] = sign_extend(values[k] * factor, shape_.ring);
+        for (size_t slot = 0; slot < blocks.size(); ++slot) {
+          const Block& block = blocks[slot];
+          const size_t width = products_.members[block.member].inner;
+          const size_t first = block.first_inner + input * tile_.inner;
+          const size_t inner = clipped(first, tile_.inner, width);
+          const size_t top =
+              block.matrix * (products_.rows + products_.span()) + strip * strip_rows();
+          i64* out = coefficients + slot * (tile_.degree / tile_.slots);
+          for (size_t row = 0; inner > 0 && row < rows; ++row) {
+            const u64* values = &lefts[block.member][(top + row) * width + first];
+            for (size_t k = 0; k < inner; ++k)
+              out[k * tile_.rows + row] = static_cast<i64>(values[k]);
           }
         }
+        to_message(coefficients);
       },
       query);
 }
 
-void MatrixPacking::add_fractions(size_t unit, const Words& fractions, u64* result) const {
-  const size_t rows = first_row(unit + 1) - first_row(unit);
-  const size_t columns = shape_.columns;
-  const size_t stride = layout_.window.length;
-  for (size_t row = 0; row < rows; ++row) {
-    for (size_t column = 0; column < columns; ++column) {
-      result[row * columns + column] += fractions[column * stride + row];
+void MatrixPacking::add_fractions(size_t strip, const Words& fractions, u64* sums) const {
+  const size_t rows = rows_of(strip);
+  const size_t length = layout_.window.length;
+  for (size_t column = 0; column < used_columns_; ++column) {
+    const u64* output = &fractions[column / tile_.columns * layout_.window.size()];
+    for (size_t slot = 0; slot < tile_.slots; ++slot, sums += rows) {
+      const u64* in = output + (slot * tile_.columns + column % tile_.columns) * length;
+      for (size_t row = 0; row < rows; ++row) sums[row] += in[row];
+    }
+  }
+}
+
+void MatrixPacking::decode(size_t strip, u64* coefficients) const {
+  if (!modulus_.is_prime()) return;
+  const size_t rows = rows_of(strip);
+  parallel_for(used_columns_, [&](size_t column) {
+    transform_.to_slots(coefficients + column * tile_.slots * rows, rows, rows);
+  });
+}
+
+void MatrixPacking::add_results(size_t page, size_t strip, const u64* decoded,
+                                std::span<Words> results) const {
+  constexpr size_t kColumnsInALine = 8;
+  const PlainModulus modulus = modulus_;
+  const std::vector<Block> blocks = blocks_of(page);
+  const size_t rows = rows_of(strip);
+  const size_t stride = tile_.slots * rows;
+  for (size_t first = 0; first < used_columns_; first += kColumnsInALine) {
+    for (size_t slot = 0; slot < blocks.size(); ++slot) {
+      const Block& block = blocks[slot];
+      const size_t width = products_.members[block.member].columns;
+      const size_t columns = clipped(block.first_column + first,
+                                     std::min(kColumnsInALine, used_columns_ - first), width);
+      const size_t top = block.matrix * products_.rows + strip * strip_rows();
+      for (size_t row = 0; columns > 0 && row < rows; ++row) {
+        const u64* in = decoded + first * stride + slot * rows + row;
+        u64* out = &results[block.member][(top + row) * width + block.first_column + first];
+        for (size_t c = 0; c < columns; ++c) out[c] = modulus.add(out[c], in[c * stride]);
+      }
     }
   }
 }

@@ -1,70 +1,57 @@
-// Matrix VOLE and Beaver triples, from RLWE.
+// One matrix product, on a triple from a TripleStock.
 //
 // Takes:   shares of a matrix X, and either the server's weights W or shares of a matrix Y.
-// Gives:   additive shares of X * W or X * Y, modulo 2^ring.
+// Gives:   additive shares of X * W or X * Y.
 // Uses:    for each querier, its random A and shares of A * B, where B is W or the peer's random
-//          matrix. RLWE gives noisy fractions, and one SharedOr carries them to exact shares.
-// Costs:   offline the ciphertexts of the packing, and a SharedOr for each result. Online, for
-//          each querier, `ring` bits for each entry of X, and of Y if it is shared; 1 round.
+//          matrix.
+// Costs:   for each querier, a residue for each entry of X, and of Y if it is shared; 1 round.
 // Reveals: X - A to the querier's peer, and Y - B to the querier.
 #pragma once
 
-#include "base/parameters.h"
 #include "correlations/correlation.h"
-#include "correlations/matrix_packing.h"
+#include "primitives/matrix.h"
 
 namespace obliq {
 
-class MatrixTriple : public Correlation {
+// One product as both parties see it.
+struct TripleUse {
+  MatrixShape shape;  // a convolution's inner size counts all its shifts
+  std::span<const size_t> shifts;
+  PlainModulus modulus;  // a power of two may be smaller than the stock's
+  Parties queriers;
+  bool has_weights;
+
+  size_t left_size() const {
+    return shape.batch * (shape.rows + shifts.back()) * (shape.inner / shifts.size());
+  }
+  size_t masked_right_size() const {
+    return has_weights ? 0 : shape.batch * shape.inner * shape.columns;
+  }
+  size_t online_bytes() const {
+    return count_of(queriers) * (packed_bytes(left_size(), modulus.bits()) +
+                                 packed_bytes(masked_right_size(), modulus.bits()));
+  }
+  // result += left * right, in the clear. The left values have `bits` bits.
+  template <class Right>
+  void multiply_add(const u64* left, unsigned bits, const Right* right, u64* result) const;
+};
+
+class MatrixTriple {
  public:
-  using EncodedWeights = std::vector<rlwe::EncodedMatrix>;
-
-  // For X * W. The client has no `weights`. Arguments must outlive the triple.
-  static MatrixTriple for_weights(const MatrixPacking& packing, const EncodedWeights* weights) {
-    return {packing, {true, false}, true, weights};
-  }
-  // For X * Y. `queriers` are those whose share of X meets the peer's share of Y.
-  static MatrixTriple for_shares(const MatrixPacking& packing, Parties queriers) {
-    return {packing, queriers, false, nullptr};
-  }
-
-  size_t units() const override { return packing_.units(); }
-  size_t units_per_job() const override;
-  JobCost job_cost(size_t first, size_t count) const override;
-  size_t online_bytes() const override;
-  size_t stock_bytes() const override;
-  double failure() const override {
-    return parameters::kNoiseFailure * static_cast<double>(result_offset(units()));
-  }
-  void allocate(Role role) override;
-  void generate(Lane& lane, size_t first, size_t count) override;
+  MatrixTriple(Role role, Words left_mask, Words right_mask, Words product)
+      : role_(role),
+        left_mask_(std::move(left_mask)),
+        right_mask_(std::move(right_mask)),
+        product_(std::move(product)) {}
 
   // `right` is this party's share of Y, or null.
-  void send(Flight& flight, const u64* left, const u64* right);
+  void send(Flight& flight, const TripleUse& use, const u64* left, const u64* right) const;
   // `right` is this party's share of Y, or W, or null for a client without it.
   template <class Right>
-  Words finish(Flight& flight, const u64* left, const Right* right) &&;
+  Words finish(Flight& flight, const TripleUse& use, const u64* left, const Right* right) &&;
 
  private:
-  MatrixTriple(const MatrixPacking& packing, Parties queriers, bool fixed,
-               const EncodedWeights* weights)
-      : packing_(packing), queriers_(queriers), fixed_(fixed), weights_(weights) {}
-
-  bool queries() const { return queriers_[role_]; }
-  bool evaluates() const { return queriers_[peer_of(role_)]; }
-  size_t left_size() const;
-  size_t right_size() const;
-  size_t result_offset(size_t unit) const {
-    return packing_.first_row(unit) * packing_.shape().columns;
-  }
-  void answer_queries(Flight& flight, size_t first, size_t count);
-  void round_to_shares(Lane& lane, u64* fractions, size_t count) const;
-
-  const MatrixPacking& packing_;
-  Parties queriers_;
-  bool fixed_;
-  const EncodedWeights* weights_;
-  Role role_ = Role::kClient;
+  Role role_;
   Words left_mask_;
   Words right_mask_;
   Words product_;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "correlations/carry.h"
+#include "correlations/link_cost.h"
 #include "correlations/rotation.h"
 #include "primitives/random.h"
 #include "simd/dispatch.h"
@@ -75,10 +76,7 @@ struct OneHot::Job {
 
 OneHot::OneHot(size_t count, unsigned bits, Index index, bool few_bytes)
     : count_(count), bits_(bits), index_(index) {
-  // In bits. An OT from Ferret sends less than one; one from SoftSpoken 42, and takes time.
-  const auto price = [&](const JobCost& cost) {
-    return 8 * cost.bytes + (few_bytes ? 1 : 48) * (cost.ots.client + cost.ots.server);
-  };
+  const auto price = [&](const JobCost& cost) { return link_cost(few_bytes).of(cost); };
   constexpr size_t kSample = 16;
   for (unsigned seed = 2; additive() && seed <= std::min(bits, shifting::kMaxBits); ++seed) {
     if (price(doubling_cost(kSample, seed)) <= price(doubling_cost(kSample, seed_bits_))) {

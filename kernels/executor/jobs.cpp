@@ -6,6 +6,7 @@ namespace {
 constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
 constexpr size_t kLanesPerQuery = 16;
 constexpr size_t kMaxJobs = size_t{1} << 22;
+constexpr size_t kMaxEffort = size_t{1} << 56;  // so that no sum wraps, even for many queries
 
 size_t effort_of(const JobCost& cost) {
   return 10 * (cost.ots.client + cost.ots.server) + 3 * cost.bytes + cost.multiplications / 16 +
@@ -29,6 +30,7 @@ void stagger(std::span<LanePlan> lanes) {
 
 std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_bytes) {
   std::vector<Job> jobs;
+  size_t effort = 0;
   for (size_t instruction = 0; instruction < needed.size(); ++instruction) {
     const auto& items = needed[instruction].items();
     for (size_t index = 0; index < items.size(); ++index) {
@@ -41,6 +43,8 @@ std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_by
         const size_t count = units * (part + 1) / parts - first;
         const JobCost cost = items[index]->job_cost(first, count);
         jobs.push_back({instruction, index, first, count, cost, effort_of(cost)});
+        effort += jobs.back().effort;
+        if (effort > kMaxEffort) throw PlanError("the plan is too large to prepare");
       }
     }
   }

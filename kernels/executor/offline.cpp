@@ -86,6 +86,24 @@ std::vector<size_t> OfflineSchedule::bytes_by_instruction() const {
   return bytes;
 }
 
+double OfflineSchedule::price(const LinkCost& link) const {
+  double price = 0;
+  for (const LanePlan& lane : lanes_) {
+    for (const Job& job : lane.jobs) price += link.of(job.cost);
+  }
+  return price;
+}
+
+size_t OfflineSchedule::scratch_bytes() const {
+  size_t bytes = 0;
+  for (const LanePlan& lane : lanes_) {
+    size_t most = 0;
+    for (const Job& job : lane.jobs) most = std::max(most, job.cost.scratch_bytes);
+    bytes += most;
+  }
+  return bytes;
+}
+
 void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel& channel,
                                const ot::Seeds& seeds, u64 first_stream,
                                std::atomic<double>& progress) const {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "correlations/link_cost.h"
 #include "executor/ot_supply.h"
 
 namespace obliq {
@@ -20,6 +21,10 @@ class OfflineSchedule {
   transport::Traffic traffic() const { return supply_.traffic(); }
   // Each instruction's share of that, without frame headers.
   std::vector<size_t> bytes_by_instruction() const;
+
+  // Of the jobs that may run at one time.
+  size_t scratch_bytes() const;
+  double price(const LinkCost& link) const;
 
   // Each call needs kStreams unused stream numbers, from `first_stream` on.
   static constexpr u64 kStreams = transport::kLanes + 1;

@@ -1,5 +1,6 @@
 #include "executor/ot_supply.h"
 
+#include "correlations/link_cost.h"
 #include "ot/emp_ferret.h"
 
 namespace obliq {
@@ -15,17 +16,24 @@ ot::Counts whole_units(ot::Counts ots, size_t unit) {
 }  // namespace
 
 OtSupply OtSupply::choose(std::span<const LanePlan> lanes, Backend backend, bool few_bytes) {
-  OtSupply plain(lanes, Backend::kSoftSpoken, few_bytes);
-  if (plain.ot_bytes_ == 0 || (backend == Backend::kAutomatic && !few_bytes)) return plain;
-  if (backend != Backend::kAutomatic) return {lanes, backend, few_bytes};
-  OtSupply silent(lanes, Backend::kFerret, few_bytes);
-  return silent.traffic_.bytes < plain.traffic_.bytes ? silent : plain;
+  const LinkCost& link = link_cost(few_bytes);
+  const bool is_compact = link.of(kCompactOt) < link.of(kFastOt);
+  OtSupply plain(lanes, Backend::kSoftSpoken, is_compact ? ot::Field::kCompact : ot::Field::kFast);
+  if (plain.ot_bytes_ == 0 || backend == Backend::kSoftSpoken) return plain;
+  const bool is_free = backend == Backend::kAutomatic;
+  OtSupply silent(lanes, is_free ? Backend::kFerret : backend, ot::Field::kCompact);
+  size_t count = 0;
+  for (const LanePlan& lane : lanes) count += lane.ots.client + lane.ots.server;
+  const auto price = [&](const OtSupply& supply, const OtCost& each) {
+    return link.byte * static_cast<double>(supply.traffic_.bytes) +
+           link.work * each.work * static_cast<double>(count);
+  };
+  const bool pays = price(silent, kSilentOt) < price(plain, is_compact ? kCompactOt : kFastOt);
+  return is_free && !pays ? plain : silent;
 }
 
-OtSupply::OtSupply(std::span<const LanePlan> lanes, Backend backend, bool few_bytes)
-    : backend_(backend),
-      field_(backend == Backend::kSoftSpoken && !few_bytes ? ot::Field::kFast
-                                                           : ot::Field::kCompact) {
+OtSupply::OtSupply(std::span<const LanePlan> lanes, Backend backend, ot::Field field)
+    : backend_(backend), field_(field) {
   ot::Counts trees;
   for (const LanePlan& lane : lanes) {
     first_trees_.push_back(trees);
@@ -48,7 +56,7 @@ OtSupply::OtSupply(std::span<const LanePlan> lanes, Backend backend, bool few_by
 }
 
 size_t OtSupply::unit() const {
-  if (backend_ == Backend::kEmp) return ot::kEmpUnit;
+  if (backend_ == Backend::kEmp) return ot::emp_unit();
   return backend_ == Backend::kFerret ? ot::Ferret::kUnit : ot::SoftSpoken::kUnit;
 }
 

@@ -9,7 +9,7 @@ namespace obliq {
 class OtSupply {
  public:
   OtSupply() = default;
-  // With `few_bytes`, the automatic choice is Ferret where that saves traffic.
+  // The automatic choice is the cheaper one on the link.
   static OtSupply choose(std::span<const LanePlan> lanes, ot::Backend backend, bool few_bytes);
 
   // Of the whole phase: its jobs, its OTs and its frame headers.
@@ -26,7 +26,7 @@ class OtSupply {
                                            std::span<const ot::LpnSecret> secrets) const;
 
  private:
-  OtSupply(std::span<const LanePlan> lanes, ot::Backend backend, bool few_bytes);
+  OtSupply(std::span<const LanePlan> lanes, ot::Backend backend, ot::Field field);
   size_t unit() const;
   // One lane's bytes for its OTs without frame headers, and all its rounds.
   transport::Traffic lane_traffic(const LanePlan& lane) const;

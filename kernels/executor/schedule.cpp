@@ -7,6 +7,7 @@
 #include "protocols/comparison.h"
 #include "protocols/fable.h"
 #include "protocols/linear_maps.h"
+#include "protocols/matrix_products.h"
 #include "protocols/oblivious_memory.h"
 #include "protocols/products.h"
 #include "protocols/psi.h"
@@ -23,8 +24,9 @@ const Factories& instruction_set() {
     Factories merged;
     for (const auto family :
          {source_instructions, linear_map_instructions, rescaling_instructions,
-          comparison_instructions, table_instructions, product_instructions, fable_instructions,
-          shared_fable_instructions, vole_instructions, psi_instructions, memory_instructions}) {
+          comparison_instructions, table_instructions, product_instructions,
+          matrix_product_instructions, fable_instructions, shared_fable_instructions,
+          vole_instructions, psi_instructions, memory_instructions}) {
       merged.merge(family());
     }
     return merged;
@@ -86,8 +88,9 @@ Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> state
 
 void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes,
                         size_t alike) {
-  Operands operands{{},        {},   std::move(statement.attributes), steps_.size(), rows_left_,
-                    few_bytes, alike};
+  Operands operands{
+      {},    {},     std::move(statement.attributes), steps_.size(), rows_left_, few_bytes,
+      alike, &pools_};
   for (const size_t input : statement.inputs) {
     require(input < defined.size() && defined[input], "it reads a register that has no value");
     operands.in.push_back(registers_[input]);
@@ -114,8 +117,8 @@ void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool fe
     operands.number("position", sizes.size(), sizes.size());
     sizes.push_back((is_input ? operands.out : operands.in)[0].size);
   }
-  steps_.push_back(
-      {std::move(instruction), std::move(statement.inputs), std::move(statement.outputs)});
+  steps_.push_back({std::move(statement.op), std::move(instruction), std::move(statement.inputs),
+                    std::move(statement.outputs)});
 }
 
 void Schedule::assign_rounds() {
@@ -129,8 +132,9 @@ void Schedule::assign_rounds() {
   // Constants and their broadcasts would all be made at once, so they wait for their first reader.
   std::vector<size_t> wanted(registers_.size(), online_.rounds);
   for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    if (step->start == 0 && step->instruction->rounds() == 0)
+    if (step->start == 0 && step->instruction->rounds() == 0 && !step->outputs.empty()) {
       step->start = wanted[step->outputs[0]];
+    }
     for (const size_t input : step->inputs) wanted[input] = std::min(wanted[input], step->start);
   }
   order_.resize(steps_.size());
@@ -139,27 +143,48 @@ void Schedule::assign_rounds() {
 }
 
 void Schedule::count_costs(bool few_bytes) {
+  constexpr size_t kMostBytes = size_t{1} << 56;  // so that no sum wraps
   const std::vector<Correlations> needed = correlations({});
   offline_ = OfflineSchedule(needed, few_bytes);
   online_.bytes = online_.rounds * transport::kExchangeOverhead;
-  stock_bytes_ = peak_register_bytes();
+  stock_bytes_ = peak_register_bytes() + offline_.scratch_bytes();
+  size_t reply_bytes = 0;
+  const LinkCost& link = link_cost(few_bytes);
   const std::vector<size_t> offline_bytes = offline_.bytes_by_instruction();
   for (size_t i = 0; i < steps_.size(); ++i) {
     Checkpoint::pass();
     const Instruction& instruction = *steps_[i].instruction;
-    Cost cost{instruction.protocol(),         offline_bytes[i],
-              instruction.direct_bytes(),     instruction.rounds(),
-              instruction.rounds_by_shares(), instruction.withstands_cheating()};
+    Cost cost{instruction.protocol(),
+              instruction.standing_bytes(),
+              offline_bytes[i],
+              instruction.direct_bytes(),
+              instruction.rounds(),
+              instruction.rounds_by_shares(),
+              instruction.withstands_cheating()};
     failure_ += instruction.placement_failure() + instruction.other_failure();
     for (const auto& item : needed[i].items()) {
       cost.online_bytes += item->online_bytes();
       stock_bytes_ += item->stock_bytes();
       failure_ += item->failure();
     }
+    if (const auto debt = instruction.debt()) {
+      const auto settle = [&](size_t Cost::* kind, size_t all) {
+        const auto bytes = static_cast<size_t>(all * debt->part / debt->whole);
+        cost.*kind += bytes;
+        costs_[debt->creditor].*kind -= bytes;
+      };
+      settle(&Cost::offline_bytes, offline_bytes[debt->creditor]);
+      settle(&Cost::reply_bytes, steps_[debt->creditor].instruction->standing_bytes());
+    }
     stock_bytes_ += instruction.direct_bytes();
     online_.bytes += cost.online_bytes;
+    reply_bytes += instruction.standing_bytes();
+    require(std::max({stock_bytes_, online_.bytes, reply_bytes}) <= kMostBytes,
+            "the plan is too large to prepare");
+    price_ += link.of(JobCost{{}, cost.online_bytes + instruction.standing_bytes()});
     costs_.push_back(std::move(cost));
   }
+  price_ += offline_.price(link);
 }
 
 // Everything that one round makes counts as alive until that round ends.
@@ -193,15 +218,35 @@ void Schedule::check_inputs(std::span<const std::span<const i64>> inputs) const 
           "the inputs do not have the sizes that the plan states");
 }
 
-std::vector<std::any> Schedule::encode(std::span<const Weight> weights) const {
+std::vector<size_t> Schedule::standing_bytes() const {
+  std::vector<size_t> bytes;
+  bytes.reserve(steps_.size());
+  for (const Step& step : steps_) bytes.push_back(step.instruction->standing_bytes());
+  return bytes;
+}
+
+std::vector<std::any> Schedule::encode(std::span<const Weight> weights, Encodings known) const {
   check_weights(weights);
   std::vector<std::any> encoded;
   encoded.reserve(steps_.size());
   for (const Step& step : steps_) {
     Checkpoint::pass();
-    encoded.push_back(step.instruction->encode(weights));
+    const std::pair key(step.op, step.instruction->identity(weights));
+    const auto found = known.find(key);
+    encoded.push_back(found != known.end() ? found->second : step.instruction->encode(weights));
+    if (!key.second.empty()) known.emplace(key, encoded.back());
   }
   return encoded;
+}
+
+Encodings Schedule::identified(std::span<const Weight> weights,
+                               std::span<const std::any> encoded) const {
+  Encodings found;
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    const std::pair key(steps_[i].op, steps_[i].instruction->identity(weights));
+    if (!key.second.empty()) found.emplace(key, encoded[i]);
+  }
+  return found;
 }
 
 std::vector<Correlations> Schedule::correlations(std::span<const std::any> encoded) const {

@@ -16,6 +16,7 @@ struct Statement {
 
 struct Cost {
   std::string protocol;
+  size_t reply_bytes;  // that a connection gets once
   size_t offline_bytes;
   size_t online_bytes;
   size_t rounds;
@@ -27,6 +28,9 @@ struct Cost {
 // Every instruction, by its name.
 const Factories& instruction_set();
 
+// Encoded weights by their instruction's name and identity, for plans that share weights.
+using Encodings = std::map<std::pair<std::string, Identity>, std::any>;
+
 class Schedule {
  public:
   // Throws PlanError.
@@ -35,7 +39,11 @@ class Schedule {
   const std::vector<Cost>& costs() const { return costs_; }
   const OfflineSchedule& offline() const { return offline_; }
   transport::Traffic online() const { return online_; }
+  // The size of each instruction's standing reply, or 0.
+  std::vector<size_t> standing_bytes() const;
   size_t stock_bytes() const { return stock_bytes_; }
+  // Of a connection's first query by the link's cost model, without its rounds.
+  double price() const { return price_; }
   // A bound on the chance that anything in one query fails.
   double failure() const { return failure_; }
   const std::vector<size_t>& input_sizes() const { return input_sizes_; }
@@ -45,8 +53,10 @@ class Schedule {
   void check_weights(std::span<const Weight> weights) const;
   void check_inputs(std::span<const std::span<const i64>> inputs) const;
 
-  // One entry for each instruction. `encoded` is empty for the client.
-  std::vector<std::any> encode(std::span<const Weight> weights) const;
+  // One entry for each instruction. Those that are `known` are taken from there.
+  // `encoded` is empty where only the costs matter.
+  std::vector<std::any> encode(std::span<const Weight> weights, Encodings known) const;
+  Encodings identified(std::span<const Weight> weights, std::span<const std::any> encoded) const;
   std::vector<Correlations> correlations(std::span<const std::any> encoded) const;
 
   void simulate(Party& party) const;
@@ -55,6 +65,7 @@ class Schedule {
 
  private:
   struct Step {
+    std::string op;
     std::unique_ptr<Instruction> instruction;
     std::vector<size_t> inputs;
     std::vector<size_t> outputs;
@@ -69,6 +80,7 @@ class Schedule {
 
   std::vector<Register> registers_;
   std::vector<Step> steps_;
+  std::vector<Pool*> pools_;
   std::vector<size_t> order_;  // of the steps, by start
   std::vector<size_t> uses_;   // of each register
   std::vector<size_t> input_sizes_;
@@ -78,6 +90,7 @@ class Schedule {
   transport::Traffic online_;
   size_t stock_bytes_ = 0;
   double failure_ = 0;
+  double price_ = 0;
   size_t rows_left_ = size_t{1} << 24;
 };
 

@@ -65,15 +65,42 @@ void Session::generate(const OfflineSchedule& schedule, std::span<Correlations> 
   });
 }
 
+void Session::introduce(const std::shared_ptr<const Schedule>& schedule,
+                        const std::shared_ptr<const EncodedWeights>& weights) {
+  require(role_ == Role::kServer ? weights && weights->schedule == schedule : !weights,
+          "the server, and only the server, needs the weights of this plan");
+  const auto turn = take_turn();
+  const size_t limit = Replies::traffic(*schedule).bytes;
+  const auto known = introduced_.find(schedule);
+  require(known == introduced_.end() || known->second.weights == weights,
+          "this connection has other weights for this plan");
+  run_phase(limit, 1, [&] {
+    if (!seeds_) throw PlanError("the session has not been set up");
+    if (known != introduced_.end() || limit == 0) return;
+    Flight flight(channel_, 0);
+    Introduced& own = introduced_[schedule] = {weights, {}};
+    if (weights) {
+      replies_.send(flight, *schedule, weights->encoded);
+    } else {
+      own.replies = replies_.receive(flight, *schedule);
+    }
+  });
+}
+
 std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& schedule,
                                          const std::shared_ptr<const EncodedWeights>& weights,
                                          size_t queries) {
-  require(role_ == Role::kServer ? weights && weights->schedule == schedule : !weights,
-          "the server, and only the server, needs the weights of this plan");
   require(queries >= 1 && queries <= kMaxTogether, "1 to 64 queries can be prepared together");
+  introduce(schedule, weights);
   static std::atomic<u64> serials;
   const auto turn = take_turn();
-  const auto encoded = weights ? std::span(weights->encoded) : std::span<const std::any>();
+  lease_.raise_to(schedule->stock_bytes());
+  std::span<const std::any> encoded;
+  if (weights) {
+    encoded = weights->encoded;
+  } else if (const auto known = introduced_.find(schedule); known != introduced_.end()) {
+    encoded = known->second.replies;
+  }
   std::vector<Correlations> all;
   for (size_t query = 0; query < queries; ++query) {
     std::ranges::move(schedule->correlations(encoded), std::back_inserter(all));

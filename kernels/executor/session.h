@@ -2,12 +2,12 @@
 #pragma once
 
 #include "base/process.h"
-#include "executor/schedule.h"
+#include "executor/replies.h"
 
 namespace obliq {
 
 // Changes whenever a message of any protocol does.
-inline constexpr int kWireVersion = 4;
+inline constexpr int kWireVersion = 5;
 
 // The client's ids did not fit their buckets.
 struct PlacementError : std::runtime_error {
@@ -16,18 +16,25 @@ struct PlacementError : std::runtime_error {
 
 // The server's weights, encoded once for all sessions.
 struct EncodedWeights {
-  // `owner` keeps the weights' memory alive.
+  // `owner` keeps the weights' memory alive. Where another plan of the same model, among
+  // `siblings`, has encoded the same memory in the same way, the two share that.
   EncodedWeights(std::shared_ptr<const Schedule> own_schedule, std::vector<Weight> own_weights,
-                 std::shared_ptr<const void> own_owner)
+                 std::shared_ptr<const void> own_owner,
+                 std::span<const std::shared_ptr<EncodedWeights>> siblings = {})
       : schedule(std::move(own_schedule)),
         plain(std::move(own_weights)),
-        owner(std::move(own_owner)),
-        encoded(schedule->encode(plain)) {}
+        owner(std::move(own_owner)) {
+    Encodings known;
+    for (const auto& sibling : siblings) known.insert(sibling->own.begin(), sibling->own.end());
+    encoded = schedule->encode(plain, std::move(known));
+    own = schedule->identified(plain, encoded);
+  }
 
   std::shared_ptr<const Schedule> schedule;
   std::vector<Weight> plain;
   std::shared_ptr<const void> owner;
   std::vector<std::any> encoded;
+  Encodings own;
 };
 
 // The correlations of one query. It cannot be copied, and running the query empties it.
@@ -67,6 +74,10 @@ class Session {
   // forked process each throws ForkError, before it touches anything.
   void require_own_process() const { owner_.require(); }
   void setup();
+  // Moves the plan's standing replies, unless that has happened. Preparing does it too. The server
+  // cannot change a plan's weights afterwards.
+  void introduce(const std::shared_ptr<const Schedule>& schedule,
+                 const std::shared_ptr<const EncodedWeights>& weights);
   std::vector<Stock> prepare_many(const std::shared_ptr<const Schedule>& schedule,
                                   const std::shared_ptr<const EncodedWeights>& weights,
                                   size_t queries);
@@ -90,6 +101,11 @@ class Session {
   }
 
  private:
+  struct Introduced {
+    std::shared_ptr<const EncodedWeights> weights;
+    std::vector<std::any> replies;
+  };
+
   std::unique_lock<std::mutex> take_turn() {
     owner_.require();
     return std::unique_lock(busy_);
@@ -98,6 +114,7 @@ class Session {
   void run_phase(size_t limit, size_t queries, Phase phase);
   void generate(const OfflineSchedule& schedule, std::span<Correlations> stock, size_t queries);
 
+  CacheLease lease_;  // first, so that it outlives the buffers below
   OwningProcess owner_;
   transport::Channel channel_;
   Role role_;
@@ -105,6 +122,8 @@ class Session {
   ot::Backend backend_;
   std::mutex busy_;
   std::optional<ot::Seeds> seeds_;
+  Replies replies_;
+  std::map<std::shared_ptr<const Schedule>, Introduced> introduced_;
   u64 streams_used_ = 0;
   std::vector<std::pair<const Schedule*, u64>> prepared_;  // the stocks not yet run
   std::atomic<double> progress_ = 0;

@@ -12,7 +12,6 @@ using parameters::kLpnLocality;
 
 constexpr size_t kSecretSize = size_t{1} << Ferret::kCode.secret_bits;
 constexpr size_t kSecretTrees = kSecretSize / Ferret::kUnit;
-constexpr size_t kFreeTrees = Ferret::kCode.trees - kSecretTrees;
 constexpr size_t kBootstrapUnits = (size_t{1} << kFerretBootstrap.secret_bits) / SoftSpoken::kUnit;
 constexpr size_t kBootstrapTrees = kSecretSize >> kFerretBootstrap.depth;
 static_assert(kBootstrapTrees <= kFerretBootstrap.trees);
@@ -87,7 +86,7 @@ void Ferret::add_code(size_t tree, Block* values, u8* choices) const {
   constexpr size_t kAhead = 8 * size_t{kLpnLocality};  // the secret is larger than the L2 cache
   const LpnSecret& secret = trees_.secrets[tree / trees_.per_secret];
   const Block* entries = choices != nullptr ? secret.cots.chosen.data() : secret.cots.keys.data();
-  const auto* bits = reinterpret_cast<const u8*>(secret.packed_choices.data());
+  const u64* bits = secret.packed_choices.data();
   const auto mask = static_cast<u32>(low_mask(code_.secret_bits));
   const Role chooser = choices != nullptr ? seeds_.role : peer_of(seeds_.role);
   Prg code(secret.code_seed ^ Block{static_cast<u64>(chooser), 0}, tree % trees_.per_secret);
@@ -96,24 +95,24 @@ void Ferret::add_code(size_t tree, Block* values, u8* choices) const {
   for (size_t first = 0; first < unit(); first += kRows) {
     code.fill(column, kRows * kLpnLocality * sizeof(u32));
     simd::for_each(kRows * kLpnLocality, [=](size_t i) { column[i] &= mask; });
-    for (size_t row = 0; row < kRows; ++row) {
-      Block sum = values[first + row];
-      for (size_t i = row * kLpnLocality; i < (row + 1) * kLpnLocality; ++i) {
-        __builtin_prefetch(entries + column[i + kAhead]);
-        sum ^= entries[column[i]];
-      }
-      values[first + row] = sum;
-    }
-    if (choices == nullptr) continue;
-    simd::vectorised([=] {
+    // The choices' work hides behind the wait for the secret's entries.
+    const auto add_rows = [=]<bool kChooses>(std::bool_constant<kChooses>) {
       for (size_t row = 0; row < kRows; ++row) {
-        unsigned sum = 0;
-        for (size_t i = row * kLpnLocality; i < (row + 1) * kLpnLocality; ++i) {
-          sum ^= unsigned{bits[column[i] / 8]} >> (column[i] % 8);
+        const u32* own = column + row * kLpnLocality;
+        Block sum = values[first + row];
+        u32 choice = 0;
+#pragma GCC unroll 10
+        for (size_t i = 0; i < kLpnLocality; ++i) {
+          __builtin_prefetch(entries + own[i + kAhead]);
+          sum ^= entries[own[i]];
+          if constexpr (kChooses) choice ^= static_cast<u32>(bits[own[i] / 64] >> own[i] % 64);
         }
-        choices[first + row] = sum & 1;
+        values[first + row] = sum;
+        if constexpr (kChooses) choices[first + row] = choice & 1;
       }
-    });
+    };
+    simd::vectorised(
+        [=] { choices != nullptr ? add_rows(std::true_type{}) : add_rows(std::false_type{}); });
   }
 }
 

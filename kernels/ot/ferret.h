@@ -25,6 +25,8 @@ class Ferret : public CotSource {
  public:
   static constexpr parameters::Lpn kCode = parameters::kFerret;
   static constexpr size_t kUnit = size_t{1} << kCode.depth;
+  // Of one secret. Its other trees make the next secret.
+  static constexpr size_t kFreeTrees = kCode.trees - (size_t{1} << kCode.secret_bits) / kUnit;
 
   // Enough secrets for `trees` trees in each direction.
   static std::vector<LpnSecret> make_secrets(transport::Flight& flight, const Seeds& seeds,

@@ -7,7 +7,7 @@
 // Uses:    base OTs for the trees' levels. The client also proves that its trees are consistent:
 //          it sends the XOR of each tree's leaf checks, and a digest of all checks and messages.
 //          A cheater passes only by guessing the bits of delta that its errors depend on.
-// Costs:   about 27 kB; 3 rounds.
+// Costs:   about 26 kB; 3 rounds.
 // Reveals: nothing. A leaf's check and its key are separate hashes of it.
 #pragma once
 
@@ -22,7 +22,7 @@ namespace obliq::ot {
 // The paper's k trades traffic for time, and has no bearing on security.
 enum class Field : u8 { kFast, kCompact };
 inline constexpr std::array kFields{Field::kFast, Field::kCompact};
-constexpr unsigned bits_of(Field field) { return field == Field::kFast ? 3 : 4; }
+constexpr unsigned bits_of(Field field) { return field == Field::kFast ? 4 : 8; }
 constexpr size_t trees_of(Field field) {
   return ceil_div(parameters::kComputationalBits, bits_of(field));
 }

@@ -14,8 +14,13 @@ constexpr size_t kRowBytes = 8 * kRowWords;
 // Each leaf's stream is drawn for this many tiles at once, to keep AES's pipeline full.
 constexpr size_t kRun = 2;
 
+// A deeper tree is folded in two steps: each group of leaves, and then the groups' totals.
+constexpr unsigned kGroupDepth = 4;
+constexpr size_t kGroupLeaves = size_t{1} << kGroupDepth;
+static_assert(kMaxDepth <= 2 * kGroupDepth);
+
 struct alignas(64) Streams {
-  u64 words[kMaxLeaves][kRun * kRowWords];
+  u64 words[kGroupLeaves][kRun * kRowWords];
 };
 
 // Row j becomes the XOR of the streams whose leaf has bit j set, and `total` that of them all.
@@ -41,7 +46,15 @@ void fold(const Streams* streams, size_t first, u64* rows, u64* total) {
   });
 }
 
-constexpr std::array kFolds{fold<1>, fold<2>, fold<3>, fold<kMaxDepth>};
+constexpr std::array kFolds{fold<1>, fold<2>, fold<3>, fold<kGroupDepth>};
+
+// Adds one group's rows to those of its tree.
+void add_group(const Streams& streams, size_t tile, bool is_first, u64* rows, u64* total) {
+  alignas(64) u64 own[kGroupDepth * kRowWords];
+  fold<kGroupDepth>(&streams, tile * kRowWords, is_first ? rows : own, total);
+  if (is_first) return;
+  simd::for_each(kGroupDepth * kRowWords, [rows, in = &own[0]](size_t i) { rows[i] ^= in[i]; });
+}
 
 // In the order that the transpose gives: bit r of block c belongs to COT r * kTileBlocks + c.
 void spread_choices(const Block* row, u8* choices) {
@@ -71,20 +84,30 @@ void SoftSpoken::fill_tiles(Role chooser, Block* tiles, size_t count, Finish fin
   const bool chooses = chooser == seeds_.role;
   const auto& leaves = chooses ? forest.chooser_leaves : forest.sender_leaves;
   Streams streams;
-  std::fill_n(streams.words[0], kRun * kRowWords, 0);
+  Streams totals;
   for (size_t tree = 0; tree < trees_of(field_); ++tree) {
     const unsigned depth = depth_of(field_, tree);
+    const unsigned low = depth > kGroupDepth ? kGroupDepth : 0;  // the levels of the first step
     const Block salt = forest.salts[chooser][tree];
+    const auto rows_of = [&](size_t tile) {
+      return reinterpret_cast<u64*>(tiles + tile * kUnit) + tree * bits_of(field_) * kRowWords;
+    };
+    if (!chooses && (tree == 0 || low > 0)) std::fill_n(streams.words[0], kRun * kRowWords, 0);
     for (size_t leaf = chooses ? 0 : 1; leaf >> depth == 0; ++leaf) {
       aes_counter(leaves[(tree << bits_of(field_)) + leaf], salt[1] ^ stream_,
                   salt[0] + tiles_made_[chooser] * kTileBlocks,
-                  reinterpret_cast<Block*>(streams.words[leaf]), count * kTileBlocks);
+                  reinterpret_cast<Block*>(streams.words[leaf % kGroupLeaves]),
+                  count * kTileBlocks);
+      for (size_t tile = 0; low > 0 && (leaf + 1) % kGroupLeaves == 0 && tile < count; ++tile) {
+        add_group(streams, tile, leaf < kGroupLeaves, rows_of(tile),
+                  &totals.words[leaf / kGroupLeaves][tile * kRowWords]);
+      }
     }
     for (size_t tile = 0; tile < count; ++tile) {
-      u64* rows = reinterpret_cast<u64*>(tiles + tile * kUnit) + tree * bits_of(field_) * kRowWords;
       alignas(64) u64 total[kRowWords];
-      kFolds[depth - 1](&streams, tile * kRowWords, rows, total);
-      finish(tile, tree, rows, total);
+      kFolds[depth - low - 1](low > 0 ? &totals : &streams, tile * kRowWords,
+                              rows_of(tile) + low * kRowWords, total);
+      finish(tile, tree, rows_of(tile), total);
     }
   }
   tiles_made_[chooser] += count;

@@ -7,7 +7,7 @@
 namespace obliq::ggm {
 namespace {
 
-using FourBlocks [[gnu::vector_size(64), gnu::aligned(16), gnu::may_alias]] = u64;
+using TwoBlocks [[gnu::vector_size(32), gnu::aligned(16), gnu::may_alias]] = u64;
 
 void hash(Block seed, u64 tweak, const Block* in, Block* out, size_t count) {
   const simd::Kernels& path = simd::kernels();
@@ -20,25 +20,16 @@ Block grow(Block seed, Block* nodes, unsigned level) {
   Block* right = nodes + parents;
   hash(seed, level, nodes, right, parents);
   Block sum{};
-  if (parents >= 4) {
-    simd::vectorised([&sum, nodes, right, parents] {
-      FourBlocks sums{};
-      for (size_t i = 0; i < parents; i += 4) {
-        const FourBlocks left = *reinterpret_cast<FourBlocks*>(right + i);
-        *reinterpret_cast<FourBlocks*>(right + i) ^= *reinterpret_cast<FourBlocks*>(nodes + i);
-        *reinterpret_cast<FourBlocks*>(nodes + i) = left;
-        sums ^= left;
-      }
-      for (size_t word = 0; word < 8; ++word) sum[word % 2] ^= sums[word];
-    });
-    return sum;
-  }
-  for (size_t i = 0; i < parents; ++i) {
-    const Block left = right[i];
-    right[i] ^= nodes[i];
-    nodes[i] = left;
-    sum ^= left;
-  }
+  simd::vectorised([&sum, nodes, right, parents] {
+    TwoBlocks sums{};
+    for (size_t i = 0; i < parents; i += 2) {
+      const TwoBlocks left = *reinterpret_cast<TwoBlocks*>(right + i);
+      *reinterpret_cast<TwoBlocks*>(right + i) ^= *reinterpret_cast<TwoBlocks*>(nodes + i);
+      *reinterpret_cast<TwoBlocks*>(nodes + i) = left;
+      sums ^= left;
+    }
+    sum = Block{sums[0] ^ sums[2], sums[1] ^ sums[3]};
+  });
   return sum;
 }
 

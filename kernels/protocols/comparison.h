@@ -6,6 +6,9 @@
 //          whether it passes one on; then a tree of ANDs. Equality reads FLUTE+ tables.
 // Costs:   for each block a Carry, or for equality a OneHot of 16 entries, and a BitAnd for each
 //          block but one; 1 + ceil(log2(blocks)) rounds.
+//          A plan may give `negative` a narrower `block`, which takes fewer bytes and more OTs.
+//          With `joined`, the tree stops at n nodes, no more than that, and one FLUTE+ table of
+//          4^(n - 1) entries merges them in a round.
 // Reveals: nothing beyond those correlations' masked values.
 #pragma once
 

@@ -82,6 +82,10 @@ class Fable : public Instruction {
         });
   }
 
+  Identity identity(std::span<const Weight> weights) const override {
+    return {weights[weight_].address(), rows_, columns_, buckets_.count(), degree()};
+  }
+
   void simulate(Frame& frame) const override {
     const std::vector<size_t> served = route(frame);
     const i16* entries = table(frame.party.weights);

@@ -44,6 +44,15 @@ size_t Operands::number(const std::string& name, size_t least, size_t most) cons
   return static_cast<size_t>(values[0]);
 }
 
+std::vector<size_t> Operands::numbers(const std::string& name, size_t least, size_t most) const {
+  const std::vector<size_t> values(list(name).begin(), list(name).end());
+  if (!std::ranges::all_of(values, [=](size_t value) { return value >= least && value <= most; })) {
+    throw PlanError("attribute '" + name + "' must hold numbers from " + std::to_string(least) +
+                    " to " + std::to_string(most));
+  }
+  return values;
+}
+
 std::span<const i16> narrow_weight(std::span<const Weight> weights, size_t index, size_t size) {
   require(index < weights.size() && weights[index].narrow.size() == size,
           "the weights do not belong to this plan");

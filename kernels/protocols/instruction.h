@@ -9,12 +9,16 @@
 #include <coroutine>
 #include <exception>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "correlations/correlation.h"
 #include "protocols/limits.h"
 
 namespace obliq {
+
+class Pool;
+class TripleStock;
 
 // A flat tensor, shared additively modulo 2^ring. Bits above the ring are arbitrary.
 struct Register {
@@ -34,12 +38,18 @@ struct Operands {
   size_t& rows_left;
   bool few_bytes = false;  // the link is slow, so traffic counts for more than work
   size_t alike = 1;        // the plan's instructions of this kind, which share a chance to fail
+  std::vector<Pool*>* pools = nullptr;  // of the plan so far
 
   void require_counts(size_t inputs, size_t outputs) const;
   // All inputs and outputs have one size, which this returns.
   size_t common_size() const;
   const std::vector<i64>& list(const std::string& name) const;
   size_t number(const std::string& name, size_t least, size_t most = Register::kMaxSize) const;
+  std::vector<size_t> numbers(const std::string& name, size_t least,
+                              size_t most = Register::kMaxSize) const;
+  size_t number_or(const std::string& name, size_t missing, size_t least, size_t most) const {
+    return attributes.contains(name) ? number(name, least, most) : missing;
+  }
   // An attribute that is 0 or 1, and 0 if it is missing.
   bool flag(const std::string& name) const {
     return attributes.contains(name) && number(name, 0, 1) == 1;
@@ -53,6 +63,21 @@ size_t bounded_product(std::initializer_list<size_t> factors);
 struct Weight {
   std::span<const i16> narrow;
   std::span<const i64> wide;
+
+  size_t address() const {
+    return reinterpret_cast<size_t>(narrow.empty() ? static_cast<const void*>(wide.data())
+                                                   : narrow.data());
+  }
+};
+
+// All that an encoding of weights depends on: its parameters, and the addresses of the weights.
+using Identity = std::vector<size_t>;
+
+// The part of another instruction's offline traffic that serves this one.
+struct Debt {
+  size_t creditor;
+  u128 part;
+  u128 whole;
 };
 
 // One party's secrets and results for one query. The simulator has those of both.
@@ -62,6 +87,7 @@ struct Party {
   std::span<const std::span<const i64>> inputs;
   std::vector<std::vector<i64>> outputs{};
   bool placement_failed = false;
+  std::map<const Pool*, std::shared_ptr<TripleStock>> stocks{};
 };
 
 // What one instruction works on.
@@ -114,10 +140,14 @@ class Instruction {
 
   virtual const char* protocol() const { return "local"; }
   virtual size_t rounds() const { return 0; }
-  // `encoded` is null for the client, and where only the costs matter.
+  // `encoded` is null where only the costs matter. For the client it holds the StandingReply, if
+  // there is one.
   virtual Correlations correlations(const std::any* /*encoded*/) const { return {}; }
   // Online traffic besides that of the correlations.
   virtual size_t direct_bytes() const { return 0; }
+  // Of the reply that a connection gets once. If there is one, `encode` gives a StandingProduct.
+  virtual size_t standing_bytes() const { return 0; }
+  virtual std::optional<Debt> debt() const { return std::nullopt; }
   // A bound on the chance that hashing finds no place for the ids or the rows. That shows in the
   // client's time or conduct, so no plan may have more than `parameters::kQueryFailure`.
   virtual double placement_failure() const { return 0; }
@@ -133,6 +163,8 @@ class Instruction {
   virtual void check(std::span<const Weight> /*weights*/) const {}
   // The server's work that depends on the weights alone.
   virtual std::any encode(std::span<const Weight> /*weights*/) const { return {}; }
+  // Instructions with the same identity share that work. It is empty where they cannot.
+  virtual Identity identity(std::span<const Weight> /*weights*/) const { return {}; }
 
   // On the values themselves.
   virtual void simulate(Frame& frame) const = 0;

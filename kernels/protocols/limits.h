@@ -9,6 +9,8 @@ inline constexpr unsigned kRing = 64;
 // Weights of up to this many bits are stored as they are, and wider ones in 64 bits.
 inline constexpr unsigned kNarrowWeightBits = 16;
 inline constexpr size_t kSplineDegree = 3;
+// Of a comparison, by one table of 4^6 entries.
+inline constexpr size_t kJoinedBlocks = 7;
 
 // The slots of the smallest ciphertext of `fable`. Each bucket needs one.
 inline constexpr size_t kFableSlots = 2048;

@@ -230,20 +230,23 @@ class Spline : public Instruction {
         degree_(operands.number("degree", 0, shift_ > 0 ? limits::kSplineDegree : 0)),
         index_(operands.index),
         few_bytes_(operands.few_bytes),
-        hidden_(operands.flag("hidden") && shift_ > 0) {
-    operands.require_counts(1, bounded() ? 3 : 1);
+        hidden_(operands.flag("hidden") && shift_ > 0),
+        up_to_sign_(operands.flag("up_to_sign")) {
+    operands.require_counts(1, (bounded() ? 3 : 1) + (up_to_sign_ ? 1 : 0));
     size_ = operands.common_size();
     ring_ = operands.out[0].ring;
     require(operands.in[0].ring >= shift_ + cell_bits_ + top_bits_,
             "the operand's ring is too narrow");
     require(ring_ >= 2 && (degree_ == 0 || ring_ >= rest_bits()),
             "the result's ring is too narrow");
-    require(!bounded() || (operands.out[1].ring == 1 && operands.out[2].ring == 1),
-            "flags are bits");
+    for (size_t i = 1; i < operands.out.size(); ++i) {
+      require(operands.out[i].ring == 1, "flags are bits");
+    }
+    require(!up_to_sign_ || degree_ > 0, "a table of constants has no round to spare");
     require(coefficients_.size() == (degree_ + 1) << cell_bits_, "wrong number of coefficients");
   }
   const char* protocol() const override { return "rotl"; }
-  size_t rounds() const override { return (hidden_ ? 3 : 2) + degree_; }
+  size_t rounds() const override { return (hidden_ ? 2 : 1) + degree_ + (up_to_sign_ ? 0 : 1); }
   size_t direct_bytes() const override {
     return hidden_ ? HiddenRounding::direct_bytes(size_, shift_) : 0;
   }
@@ -262,7 +265,7 @@ class Spline : public Instruction {
       needed.add(OtProduct({size_, 1, rest_bits(), ring_}));
       if (hidden_) needed.add(Mux(size_, ring_ - shift_));
     }
-    needed.add(SignFix::needs(size_, ring_));
+    if (!up_to_sign_) needed.add(SignFix::needs(size_, ring_));
     return needed;
   }
 
@@ -276,7 +279,9 @@ class Spline : public Instruction {
       for (size_t power = degree_ + 1; power-- > 0;) {
         value = value * distance + row(power)[(second >> shift_) & low_mask(cell_bits_)];
       }
-      (*frame.out[0])[i] = value;
+      const u64 flipped = up_to_sign_ ? simulated_share(index_, i) >> 63 : 0;
+      (*frame.out[0])[i] = negate_if(flipped, value);
+      if (up_to_sign_) (*frame.out.back())[i] = flipped;
       if (!bounded()) continue;
       const u8 flags = flags_of(second >> (shift_ + cell_bits_), top_bits_);
       (*frame.out[1])[i] = flags & 1;
@@ -312,6 +317,8 @@ class Spline : public Instruction {
       std::optional<Mux> excess;
       if (hidden_)
         excess.emplace(frame.stock.take<Mux>()).send(flight, parts.excess.data(), value.data());
+      const bool is_last_round = up_to_sign_ && power == 0;
+      if (locator && is_last_round) locator->start_flags(selector.carries());
       co_await Exchange{};
       value = std::move(product).finish(flight);
       if (excess) {
@@ -324,8 +331,14 @@ class Spline : public Instruction {
       simd::for_each(size_, [in = term.data(), out = value.data()](size_t i) { out[i] += in[i]; });
     }
 
+    Words flipped = bit_plane(selector.flipped(role), 0);
+    if (up_to_sign_) {
+      if (locator) locator->finish_flags();
+      *frame.out[0] = std::move(value);
+      *frame.out.back() = std::move(flipped);
+      co_return;
+    }
     if (locator) locator->start_flags(selector.carries());
-    const Words flipped = bit_plane(selector.flipped(role), 0);
     SignFix sign(frame, flipped, value);
     co_await Exchange{};
 
@@ -358,6 +371,7 @@ class Spline : public Instruction {
   size_t index_;
   bool few_bytes_;
   bool hidden_;
+  bool up_to_sign_;
   size_t size_;
   unsigned ring_;
 };
@@ -368,7 +382,8 @@ Factories table_instructions() {
   return {{"flute", {make<Flute>, {"table"}}},
           {"rotl", {make<Rotl>, {"bits", "tables"}}},
           {"spline",
-           {make<Spline>, {"shift", "cell_bits", "top_bits", "degree", "coefficients", "hidden"}}}};
+           {make<Spline>,
+            {"shift", "cell_bits", "top_bits", "degree", "coefficients", "hidden", "up_to_sign"}}}};
 }
 
 }  // namespace obliq

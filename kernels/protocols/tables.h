@@ -21,6 +21,8 @@
 //         With `hidden`, the cell is floor((x - coin) / 2^shift) for a secret coin, and so does
 //         not depend on the client's share; d has the same distribution. That adds a round, a
 //         HiddenRounding, and for each degree a Mux and one bit of the OtProduct.
+//         With `up_to_sign` it stops a round early, without the Mux. The value is then negated
+//         where a last result, a shared bit, is set. That bit must never be opened.
 // Reveals: nothing beyond those correlations' masked values.
 #pragma once
 

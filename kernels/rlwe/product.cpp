@@ -1,41 +1,17 @@
 #include "rlwe/product.h"
 
-#include <bit>
 #include <cstring>
 
 #include "base/threads.h"
-#include "rlwe/modular.h"
+#include "rlwe/polynomials.h"
 #include "rlwe/sampling.h"
 #include "simd/dispatch.h"
-#include "simd/packing.h"
 
 namespace obliq::rlwe {
 namespace {
 
 using simd::kChunk;
 constexpr u64 kWord = u64{1} << 32;
-
-u8* write_residues(const u32* values, size_t count, u32 prime, u8* out) {
-  simd::pack(values, count, std::bit_width(prime), out);
-  return out + packed_bytes(count, std::bit_width(prime));
-}
-
-const u8* read_residues(const u8* in, size_t count, u32 prime, u32* values) {
-  simd::unpack(in, count, std::bit_width(prime), values);
-  u32 largest = 0;
-  simd::vectorised([=, &largest] {
-    u32 seen = 0;
-    for (size_t i = 0; i < count; ++i) seen = std::max(seen, values[i]);
-    largest = seen;
-  });
-  if (largest >= prime)
-    throw LinkError("the peer sent a ciphertext with a coefficient out of range");
-  return in + packed_bytes(count, std::bit_width(prime));
-}
-
-void scale(u32* values, size_t count, Factor factor) {
-  simd::for_each(count, [=](size_t i) { values[i] = factor(values[i]); });
-}
 
 // From the coefficients of a polynomial in X^spacing, whose NTT has each value `spacing` times.
 void spaced_ntt(simd::NttTables tables, u32* values, size_t spacing) {
@@ -49,82 +25,33 @@ void spaced_ntt(simd::NttTables tables, u32* values, size_t spacing) {
   }
 }
 
-// Adds one prime's part of (polynomial / modulus) mod 1, by the Chinese remainder theorem.
-void add_fractions(const Layout& layout, size_t prime_count, size_t index, bool negate, u32* values,
-                   u64* fractions) {
-  const Moduli& moduli = layout.moduli;
-  const u32 prime = moduli.primes[index];
-  u64 divisor = negate ? prime - moduli.degree : moduli.degree;
-  for (size_t other = 0; other < prime_count; ++other) {
-    if (other != index) divisor = product_mod(divisor, moduli.primes[other], prime);
-  }
-  const simd::Window window = layout.window;
-  simd::kernels().inverse_ntt_window(ntt_tables(moduli.degree, prime), values,
-                                     inverse_mod(divisor, prime), window);
-  for (size_t run = 0; run < window.runs; ++run) {
-    std::memmove(values + run * window.length, values + window.first + run * window.stride,
-                 window.length * sizeof(u32));
-  }
-  const u128 reciprocal = (u128{1} << 96) / prime;
-  const auto high = static_cast<u64>(reciprocal >> 32);
-  const auto low = static_cast<u32>(reciprocal);
-  simd::for_each(window.size(), [=](size_t i) {
-    fractions[i] += values[i] * high + ((u64{values[i]} * low) >> 32);
-  });
-}
-
-// Replaces x by round((x + noise) / last prime), in NTT form. Residues are `stride` apart.
-void drop_prime(const Moduli& moduli, size_t last, const std::int32_t* noise, u32* residues,
-                size_t stride) {
-  const size_t degree = moduli.degree;
-  const u32 dropped = moduli.primes[last];
-  u32* remainder = residues + last * stride;
-  simd::kernels().inverse_ntt(ntt_tables(degree, dropped), remainder, inverse_mod(degree, dropped));
-  // What to add so that the sum is divisible: the noise, less the centred remainder.
-  simd::for_each(degree, [=](size_t i) {
-    const auto e = static_cast<u32>(noise[i]);
-    const u32 shifted = reduce_once(reduce_once(remainder[i] + e + dropped / 2, dropped), dropped);
-    remainder[i] = e + dropped / 2 - shifted;
-  });
-  Buffer<u32> scratch(degree);
-  for (size_t index = 0; index < last; ++index) {
-    const u32 prime = moduli.primes[index];
-    const Factor divide(inverse_mod(dropped, prime), prime);
-    const auto lift = static_cast<u32>(round_up(dropped, prime));
-    u32* term = scratch.data();
-    u32* values = residues + index * stride;
-    simd::for_each(degree, [=](size_t i) { term[i] = divide(remainder[i] + lift); });
-    simd::kernels().ntt(ntt_tables(degree, prime), term);
-    simd::for_each(degree,
-                   [=](size_t i) { values[i] = reduce_once(divide(values[i]) + term[i], prime); });
-  }
-}
-
 }  // namespace
-
-size_t Layout::key_bytes() const {
-  return sizeof(Block) + moduli.bytes(moduli.degree, moduli.primes.size());
-}
 
 // Stored as [prime][slot][output][input]. A slot is one weight, or a whole chunk of them.
 EncodedMatrix::EncodedMatrix(const Layout& layout,
                              const std::function<void(size_t, size_t, i64*)>& fill)
     : chunks_per_slot_(ceil_div(layout.spacing, kChunk)),
-      slot_words_(layout.inputs * layout.outputs * (layout.shares_weights() ? 1 : kChunk)),
+      slot_words_(layout.terms() * layout.outputs * (layout.shares_weights() ? 1 : kChunk)),
       prime_words_(slot_words_ * layout.moduli.degree / (kChunk * chunks_per_slot_)),
       values_(layout.moduli.primes.size() * prime_words_) {
   const Moduli& moduli = layout.moduli;
   const size_t length = moduli.degree / layout.spacing;
-  const size_t count = layout.inputs * layout.outputs;
+  const size_t count = layout.terms() * layout.outputs;
   // Short polynomials are transformed side by side, one in each vector lane.
   const size_t group = layout.shares_weights() ? kChunk : 1;
-  parallel_for(ceil_div(count, group), [&](size_t task) {
+  // Neighbouring outputs read the same cache lines of a matrix, so their tasks follow each other.
+  const size_t tasks = ceil_div(count, group);
+  const size_t per_output = ceil_div(layout.terms(), group);
+  const size_t runs = ceil_div(tasks, per_output);
+  parallel_for(runs * per_output, [&](size_t turn) {
+    const size_t task = turn % runs * per_output + turn / runs;
+    if (task >= tasks) return;
     const size_t first = task * group;
     const size_t used = std::min(group, count - first);
     Buffer<i64> polynomials(group * length, 0);
     Buffer<i64> columns(group > 1 ? group * length : 0);
     for (size_t i = 0; i < used; ++i) {
-      fill((first + i) / layout.inputs, (first + i) % layout.inputs, &polynomials[i * length]);
+      fill((first + i) / layout.terms(), (first + i) % layout.terms(), &polynomials[i * length]);
     }
     for (size_t i = 0; i < columns.size(); ++i) {
       columns[i] = polynomials[i % kChunk * length + i / kChunk];
@@ -153,15 +80,27 @@ const u32* EncodedMatrix::chunk(size_t prime, size_t index) const {
 }
 
 Querier::Querier(const Layout& layout, u8* key)
-    : layout_(layout), negated_secret_(secret_key(layout.moduli)), seed_(os_random_block()) {
-  const Moduli& moduli = layout.moduli;
-  for (size_t index = 0; index < moduli.primes.size(); ++index) {
-    const u32 prime = moduli.primes[index];
-    scale(&negated_secret_[index * moduli.degree], moduli.degree,
-          Factor(prime - kWord % prime, prime));
-  }
+    : Querier(layout, os_random_block(), key + sizeof(Block)) {
   std::memcpy(key, &seed_, sizeof seed_);
-  encrypt(0, {}, moduli.degree, key + sizeof seed_);
+}
+
+Querier::Querier(const Layout& layout, Block seed, u8* zero)
+    : layout_(layout), negated_secret_(secret_key(layout.moduli)), seed_(seed) {
+  const Moduli& moduli = layout.moduli;
+  u32* secret = negated_secret_.data();
+  for (const auto* primes : {&moduli.primes, &moduli.own_reply_primes}) {
+    for (const u32 prime : *primes) {
+      scale(secret, moduli.degree, Factor(prime - kWord % prime, prime));
+      secret += moduli.degree;
+    }
+  }
+  encrypt(0, {}, moduli.degree, zero);
+}
+
+void Querier::skip_to(size_t query) {
+  const u64 first = layout_.first_stream(query);
+  if (first < streams_) throw std::logic_error("a secret would meet one polynomial twice");
+  streams_ = first;
 }
 
 u64 Querier::message_factor(const Moduli& moduli) {
@@ -217,15 +156,16 @@ Words Querier::read_reply(const u8* reply) const {
   const Moduli& moduli = layout_.moduli;
   const size_t degree = moduli.degree;
   Words fractions(layout_.outputs * layout_.window.size(), 0);
+  const std::span primes = moduli.reply_primes();
+  const u32* secret = &negated_secret_[moduli.kept > 0 ? 0 : moduli.primes.size() * degree];
   parallel_for(layout_.outputs, [&](size_t output) {
-    const u8* in = reply + output * moduli.bytes(degree, moduli.kept);
+    const u8* in = reply + output * moduli.reply_bytes();
     Buffer<u32> c1(degree);
-    for (size_t index = 0; index < moduli.kept; ++index) {
-      const u32 prime = moduli.primes[index];
-      in = read_residues(in, degree, prime, c1.data());
-      simd::kernels().multiply_pointwise(ntt_tables(degree, prime), c1.data(),
-                                         &negated_secret_[index * degree], c1.data());
-      add_fractions(layout_, moduli.kept, index, true, c1.data(),
+    for (size_t index = 0; index < primes.size(); ++index) {
+      in = read_residues(in, degree, primes[index], c1.data());
+      simd::kernels().multiply_pointwise(ntt_tables(degree, primes[index]), c1.data(),
+                                         secret + index * degree, c1.data());
+      add_fractions({primes, index, degree, c1.data()}, layout_.window, true,
                     &fractions[output * layout_.window.size()]);
     }
   });
@@ -248,11 +188,7 @@ void Evaluator::read_ciphertext(u64 stream, const u8* in, size_t sent, u32* out)
   const size_t degree = layout_.moduli.degree;
   Prg shared(seed_, stream);
   for (const u32 prime : layout_.moduli.primes) {
-    in = read_residues(in, sent, prime, out);
-    if (sent < degree) {
-      std::fill(out + sent, out + degree, 0);
-      simd::kernels().ntt(ntt_tables(degree, prime), out);
-    }
+    in = read_polynomial(in, sent, degree, prime, out);
     sample_uniform(shared, prime, out + degree, degree);
     out += 2 * degree;
   }
@@ -275,17 +211,10 @@ void Evaluator::finish_output(u32* ciphertext, u64* fractions, u8* reply) const 
       simd::kernels().multiply_pointwise(tables, blind.data(), &public_key_[at], term.data());
       add_to(ciphertext + at, term.data(), degree, prime);
     }
-    add_fractions(layout_, prime_count, index, false, ciphertext + 2 * index * degree, fractions);
+    add_fractions({moduli.primes, index, degree, ciphertext + 2 * index * degree}, layout_.window,
+                  false, fractions);
   }
-  auto noise = sample_noise(secret, degree);
-  for (size_t last = prime_count - 1; last >= moduli.kept; --last) {
-    drop_prime(moduli, last, noise.data(), ciphertext + degree, 2 * degree);
-    std::fill_n(noise.data(), degree, 0);
-  }
-  for (size_t index = 0; index < moduli.kept; ++index) {
-    reply =
-        write_residues(ciphertext + (2 * index + 1) * degree, degree, moduli.primes[index], reply);
-  }
+  write_reply(moduli, ciphertext + degree, 2 * degree, reply);
 }
 
 Buffer<u32> Evaluator::read_query(const u8* query) {
@@ -347,7 +276,7 @@ Words Evaluator::answer(const EncodedMatrix& matrix, const Buffer<u32>& query, u
              addend + (output * prime_count + index) * degree, degree, moduli.primes[index]);
     }
     finish_output(&results[output * output_stride], &fractions[output * layout_.window.size()],
-                  reply + output * moduli.bytes(degree, moduli.kept));
+                  reply + output * moduli.reply_bytes());
   });
   return fractions;
 }

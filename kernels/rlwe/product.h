@@ -28,19 +28,23 @@ struct Layout {
   // input travels in NTT form, which spares the evaluator a transform.
   size_t sent;
   simd::Window window;  // of each output
+  // Each input takes part once for each of these, times that power of X. Only a StandingProduct has
+  // any but 0.
+  std::vector<size_t> powers{0};
 
+  size_t terms() const { return inputs * powers.size(); }          // of each output's sum
   bool shares_weights() const { return spacing >= simd::kChunk; }  // one for a whole chunk
-  size_t key_bytes() const;
+  // Of the seed's streams. Stream 0 is for the encryption of zero.
+  u64 first_stream(size_t query) const { return 1 + query * inputs; }
+  size_t zero_bytes() const { return moduli.bytes(moduli.degree, moduli.primes.size()); }
+  size_t key_bytes() const { return sizeof(Block) + zero_bytes(); }
   size_t query_bytes() const { return inputs * moduli.bytes(sent, moduli.primes.size()); }
-  size_t reply_bytes() const { return outputs * moduli.bytes(moduli.degree, moduli.kept); }
-  size_t multiplications() const {
-    return 2 * inputs * outputs * moduli.primes.size() * moduli.degree;
-  }
+  size_t reply_bytes() const { return outputs * moduli.reply_bytes(); }
 };
 
 class EncodedMatrix {
  public:
-  // fill(output, input, coefficients) sets the non-zero ones of degree / spacing coefficients.
+  // fill(output, term, coefficients) sets the non-zero ones of degree / spacing coefficients.
   EncodedMatrix(const Layout& layout, const std::function<void(size_t, size_t, i64*)>& fill);
   // The weights that meet one chunk of coefficients.
   const u32* chunk(size_t prime, size_t index) const;
@@ -56,6 +60,10 @@ class Querier {
  public:
   // Makes a fresh secret, and writes the public key.
   Querier(const Layout& layout, u8* key);
+  // The same with the evaluator's seed. It writes only the encryption of zero.
+  Querier(const Layout& layout, Block seed, u8* zero);
+  // The next query is the one of that number, which must not have been passed.
+  void skip_to(size_t query);
 
   // -q modulo the plain modulus t. A message m is given as any small integer that equals
   // m * message_factor modulo t; that integer over t is the encoding's rounding error.

@@ -21,6 +21,9 @@ constexpr unsigned kSmallestPrimeBits = 20;  // NTT primes are scarce below this
 // Primes lie below the power of two that names their size, which can cost more bits. This near to
 // the limit, the primes themselves decide.
 constexpr unsigned kSpareBits = 2;
+// A reply reaches primes of its own through 64-bit fractions, whose error must stay far below its
+// rounding.
+constexpr unsigned kMostOwnReplyBits = 56;
 
 unsigned most_bits(size_t degree) {
   const auto* limit =
@@ -136,9 +139,31 @@ Tables make_tables(size_t degree, u32 prime) {
   return tables;
 }
 
+const std::vector<u32>& primes_of(size_t degree, const std::vector<int>& sizes) {
+  static auto* memo = new Memo<std::pair<size_t, std::vector<int>>, std::vector<u32>>;
+  return memo->get({degree, sizes}, [&] {
+    std::vector<u32> values;
+    for (const auto& prime : seal::CoeffModulus::Create(degree, sizes)) {
+      values.push_back(static_cast<u32>(prime.value()));
+    }
+    return values;
+  });
+}
+
+std::vector<u32> primes_above(size_t degree, double bits) {
+  for (auto total = static_cast<unsigned>(std::ceil(bits));; ++total) {
+    std::vector<int> sizes;
+    split_into_primes(total, sizes);
+    if (const auto& primes = primes_of(degree, sizes); log_product(primes) >= bits) return primes;
+  }
+}
+
 // The first primes of about these sizes whose products are large enough for the noise.
 Moduli find_primes(const NoiseBudget& budget, ModulusBits bits) {
-  static auto* memo = new Memo<std::pair<size_t, std::vector<int>>, std::vector<u32>>;
+  if (bits.own_reply_primes) {
+    return {budget.degree, budget.plain_modulus, primes_above(budget.degree, query_bits(budget)), 0,
+            primes_above(budget.degree, reply_bits(budget))};
+  }
   unsigned reply = bits.reply;
   unsigned dropped = bits.query - bits.reply;
   for (;;) {
@@ -146,13 +171,7 @@ Moduli find_primes(const NoiseBudget& budget, ModulusBits bits) {
     split_into_primes(reply, sizes);
     const size_t kept = sizes.size();
     split_into_primes(dropped, sizes);
-    const auto& primes = memo->get({budget.degree, sizes}, [&] {
-      std::vector<u32> values;
-      for (const auto& prime : seal::CoeffModulus::Create(budget.degree, sizes)) {
-        values.push_back(static_cast<u32>(prime.value()));
-      }
-      return values;
-    });
+    const auto& primes = primes_of(budget.degree, sizes);
     if (log_product(std::span(primes).first(kept)) < reply_bits(budget)) {
       ++reply;
     } else if (log_product(primes) < query_bits(budget)) {
@@ -183,7 +202,10 @@ bool seal_accepts(const Moduli& moduli) {
 std::optional<ModulusBits> modulus_bits(const NoiseBudget& budget) {
   const unsigned reply = total_bits(static_cast<unsigned>(std::ceil(reply_bits(budget))));
   const auto product = static_cast<unsigned>(std::ceil(query_bits(budget)));
-  const ModulusBits bits{reply + total_bits(std::max(product, reply + 1) - reply), reply};
+  const bool own = budget.own_reply_primes && reply < kMostOwnReplyBits;
+  const ModulusBits bits{
+      own ? total_bits(product) : reply + total_bits(std::max(product, reply + 1) - reply), reply,
+      own};
   const unsigned limit = most_bits(budget.degree);
   if (bits.query > limit) return std::nullopt;
   if (bits.query + kSpareBits > limit && !within_limit(find_primes(budget, bits)))
@@ -204,6 +226,12 @@ Moduli Moduli::choose(const NoiseBudget& budget) {
 size_t Moduli::bytes(size_t count, size_t prime_count) const {
   size_t total = 0;
   for (size_t i = 0; i < prime_count; ++i) total += packed_bytes(count, std::bit_width(primes[i]));
+  return total;
+}
+
+size_t Moduli::reply_bytes() const {
+  size_t total = 0;
+  for (const u32 prime : reply_primes()) total += packed_bytes(degree, std::bit_width(prime));
   return total;
 }
 
@@ -230,9 +258,10 @@ Buffer<u32> secret_key(const Moduli& moduli) {
   }
   Prg secret;
   const auto ternary = sample_ternary(secret, degree);
-  Buffer<u32> key(moduli.primes.size() * degree);
-  for (size_t index = 0; index < moduli.primes.size(); ++index) {
-    small_to_ntt(ternary, moduli.primes[index], &key[index * degree]);
+  Buffer<u32> key((moduli.primes.size() + moduli.own_reply_primes.size()) * degree);
+  u32* out = key.data();
+  for (const auto* primes : {&moduli.primes, &moduli.own_reply_primes}) {
+    for (const u32 prime : *primes) small_to_ntt(ternary, prime, std::exchange(out, out + degree));
   }
   return key;
 }

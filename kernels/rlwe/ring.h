@@ -17,11 +17,14 @@ struct NoiseBudget {
   u64 plain_modulus;
   double weight_bound;
   size_t terms;  // non-zero weight coefficients that meet in one reply
+  // The reply may have primes of its own. That costs more transforms, and saves bits in the query.
+  bool own_reply_primes = false;
 };
 
 struct ModulusBits {
   unsigned query;
   unsigned reply;
+  bool own_reply_primes;
 };
 
 // The sizes that keep the noise of the product, and that of switching the reply's modulus, each
@@ -32,7 +35,14 @@ struct Moduli {
   size_t degree;
   u64 plain_modulus;
   std::vector<u32> primes;
-  size_t kept;  // a reply has the first `kept` primes
+  // A reply has the first `kept` primes. If that is none, it has those that follow.
+  size_t kept;
+  std::vector<u32> own_reply_primes{};
+
+  std::span<const u32> reply_primes() const {
+    return kept > 0 ? std::span(primes).first(kept) : own_reply_primes;
+  }
+  size_t reply_bytes() const;
 
   // `modulus_bits(budget)` must not be empty.
   static Moduli choose(const NoiseBudget& budget);
@@ -49,7 +59,8 @@ void add_to(u32* sum, const u32* term, size_t count, u32 prime);
 // For a polynomial whose coefficients are smaller than the prime, of either sign.
 void small_to_ntt(const Buffer<std::int32_t>& coefficients, u32 prime, u32* out);
 
-// A fresh ternary secret in NTT form, one polynomial for each prime.
+// A fresh ternary secret in NTT form, one polynomial for each prime, and then for each of the
+// reply's own.
 Buffer<u32> secret_key(const Moduli& moduli);
 
 }  // namespace obliq::rlwe

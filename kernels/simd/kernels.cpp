@@ -35,6 +35,7 @@ const Kernels OBLIQ_KERNELS{
     .multiply_accumulate = multiply_accumulate,
     .gemm_narrow = gemm_narrow,
     .gemm_wide = gemm<u64>,
+    .gemm_limbs = gemm_limbs,
 };
 
 }  // namespace obliq::simd

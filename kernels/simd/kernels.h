@@ -58,13 +58,14 @@ inline constexpr size_t kChunk = 16;
 
 // One chunk of a matrix of plaintexts times a vector of ciphertexts, in NTT form.
 struct ChunkProduct {
-  const u32* ciphertexts;  // [inputs][2][kChunk]
+  const u32* ciphertexts;  // [inputs][components][kChunk]
   const u32* weights;      // [outputs][inputs], or [outputs][inputs][kChunk]; times 2^32
   bool shared_weights;     // one weight serves the whole chunk
   size_t inputs;
   size_t outputs;
   u32* results;  // component c of output o is at o * output_stride + c * degree
   size_t output_stride;
+  size_t components = 2;  // or 1
 };
 
 // result += left * right, exact in the low `bits` bits and unspecified above. All are row-major.
@@ -78,6 +79,19 @@ struct Gemm {
   size_t columns;
   size_t stride;  // between the rows of right, and of result
   unsigned bits;
+};
+
+// result += left * right, without any wrap. A left value is a limb, from -511 to 512.
+struct LimbGemm {
+  static constexpr unsigned kLimbBits = 10;
+  static constexpr size_t kRowUnit = 4;
+  const i16* left;  // its rows are padded with a 0 to an even length
+  const i16* right;
+  i64* result;  // its rows have no gaps
+  size_t rows;  // a multiple of kRowUnit
+  size_t inner;
+  size_t columns;
+  size_t stride;  // between the rows of right
 };
 
 // A bit matrix has 128 rows of this many blocks.
@@ -130,6 +144,7 @@ struct Kernels {
 
   void (*gemm_narrow)(const Gemm<i16>&);
   void (*gemm_wide)(const Gemm<u64>&);
+  void (*gemm_limbs)(const LimbGemm&);
 };
 
 extern const Kernels portable_kernels, avx2_kernels, avx2_vaes_kernels, avx512_kernels,

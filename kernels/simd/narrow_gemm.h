@@ -68,7 +68,7 @@ struct Limbs {
     for (size_t k = 0; k < panel.depth; k += 2) {
 #pragma GCC unroll 6
       for (size_t limb = 0; limb < kShort + 2; ++limb) {
-        const V32 pair = V32{} + load<u32>(&values[limb][k]);
+        const V32 pair = broadcast(&values[limb][k]);
 #pragma GCC unroll 4
         for (size_t v = 0; v < kPanelVectors; ++v) {
           sums[limb][v] += multiply_pairs(pair, load<V32>(panel.values[k / 2] + v * kLanes32));
@@ -127,6 +127,76 @@ inline void gemm_narrow(const Gemm<i16>& product) {
   if (product.bits <= 52) return gemm(product);
 #endif
   (product.stride == 1 ? multiply_by_column<i16> : multiply_limbs<>)(product);
+}
+
+// With the largest limbs and weights, a panel's sums just reach -2^31.
+inline void multiply_limb_rows(const i16* left, size_t left_stride, const PairPanel& panel,
+                               i64* result, size_t stride) {
+  constexpr size_t kRows = LimbGemm::kRowUnit;
+  static_assert((kLimbDepth << (LimbGemm::kLimbBits - 1) << 15) <= u64{1} << 31);
+  V32 sums[kRows][kPanelVectors] = {};
+  for (size_t k = 0; k < panel.depth; k += 2) {
+#pragma GCC unroll 4
+    for (size_t row = 0; row < kRows; ++row) {
+      const V32 pair = broadcast(left + row * left_stride + k);
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kPanelVectors; ++v) {
+        sums[row][v] += multiply_pairs(pair, load<V32>(panel.values[k / 2] + v * kLanes32));
+      }
+    }
+  }
+  std::int32_t parts[kRows][kPairColumns];
+#pragma GCC unroll 4
+  for (size_t row = 0; row < kRows; ++row) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kPanelVectors; ++v) store(parts[row] + v * kLanes32, sums[row][v]);
+  }
+  for (size_t row = 0; row < kRows; ++row) {
+    i64* out = result + row * stride;
+    if (panel.columns == kPairColumns) {
+      using Half [[gnu::vector_size(kVectorBytes / 2)]] = std::int32_t;
+      using Wide [[gnu::vector_size(kVectorBytes)]] = i64;
+      for (size_t i = 0; i < kPairColumns; i += kLanes64) {
+        store(out + i,
+              load<Wide>(out + i) + __builtin_convertvector(load<Half>(parts[row] + i), Wide));
+      }
+    } else {
+      for (size_t i = 0, columns = panel.columns; i < columns; ++i) out[i] += parts[row][i];
+    }
+  }
+}
+
+inline constexpr size_t kLineColumns = 64 / sizeof(i16);
+
+// A panel reads a little of many rows, which no processor foresees.
+inline void prefetch_next_line(const LimbGemm& product, size_t k, size_t column) {
+  column += kLineColumns;
+  for (size_t row = k; row < smaller(k + kLimbDepth, product.inner); ++row) {
+    __builtin_prefetch(product.right + row * product.stride + smaller(column, product.columns - 1),
+                       0, 2);
+  }
+}
+
+inline void gemm_limbs(const LimbGemm& product) {
+  const size_t left_stride = product.inner + product.inner % 2;
+  PairPanel panel;
+  for (size_t k = 0; k < product.inner; k += kLimbDepth) {
+    panel.depth = smaller(product.inner - k, kLimbDepth);
+    for (size_t column = 0; column < product.columns; column += kPairColumns) {
+      panel.columns = smaller(product.columns - column, kPairColumns);
+      const i16* right = product.right + k * product.stride + column;
+      if (panel.columns == kPairColumns) {
+        fill_pairs(panel, right, product.stride, kPairColumns);
+      } else {
+        fill_pairs(panel, right, product.stride, panel.columns);
+      }
+      if (column % kLineColumns == 0) prefetch_next_line(product, k, column);
+      for (size_t row = 0; row < product.rows; row += LimbGemm::kRowUnit) {
+        multiply_limb_rows(product.left + row * left_stride + k, left_stride, panel,
+                           product.result + row * product.columns + column, product.columns);
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -258,59 +258,72 @@ inline void multiply_pointwise(const NttTables& shared, const u32* a, const u32*
   }
 }
 
-template <size_t kOutputs, bool kShared>
+template <size_t kOutputs, size_t kComponents, bool kShared>
 void accumulate_tile(const NttTables& tables, const ChunkProduct& product, size_t output,
                      size_t lane) {
   const size_t run = tables.lazy_products;
   constexpr size_t kWeightWords = kShared ? 1 : kChunk;
   const size_t inputs = product.inputs;
   const u32* weights = product.weights + output * inputs * kWeightWords + (kShared ? 0 : lane);
-  V64 sums[kOutputs][4] = {};  // even and odd lanes of both components
+  V64 sums[kOutputs][2 * kComponents] = {};  // even and odd lanes of each component
   for (size_t begin = 0; begin < inputs; begin += run) {
     const size_t end = smaller(begin + run, inputs);
     for (size_t i = begin; i < end; ++i) {
-      const auto c0 = load<V64>(product.ciphertexts + 2 * i * kChunk + lane);
-      const auto c1 = load<V64>(product.ciphertexts + (2 * i + 1) * kChunk + lane);
-#pragma GCC unroll 4
+      V64 values[kComponents];
+#pragma GCC unroll 2
+      for (size_t c = 0; c < kComponents; ++c) {
+        values[c] = load<V64>(product.ciphertexts + (kComponents * i + c) * kChunk + lane);
+      }
+#pragma GCC unroll 8
       for (size_t o = 0; o < kOutputs; ++o) {
         const u32* weight = weights + (o * inputs + i) * kWeightWords;
-        const V64 even = kShared ? (V64)(V32{} + *weight) : load<V64>(weight);
+        const V64 even = kShared ? (V64)broadcast(weight) : load<V64>(weight);
         const V64 odd = kShared ? even : even >> 32;
-        sums[o][0] += multiply_low(c0, even);
-        sums[o][1] += multiply_low(c0 >> 32, odd);
-        sums[o][2] += multiply_low(c1, even);
-        sums[o][3] += multiply_low(c1 >> 32, odd);
+#pragma GCC unroll 2
+        for (size_t c = 0; c < kComponents; ++c) {
+          sums[o][2 * c] += multiply_low(values[c], even);
+          sums[o][2 * c + 1] += multiply_low(values[c] >> 32, odd);
+        }
       }
     }
+#pragma GCC unroll 8
+    for (auto& own : sums) {
 #pragma GCC unroll 4
-    for (auto& four : sums) {
-#pragma GCC unroll 4
-      for (V64& sum : four) sum = (sum & 0xffffffff) + multiply_low(sum >> 32, V64{} + tables.word);
+      for (V64& sum : own) sum = (sum & 0xffffffff) + multiply_low(sum >> 32, V64{} + tables.word);
     }
   }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (size_t o = 0; o < kOutputs; ++o) {
     u32* result = product.results + (output + o) * product.output_stride + lane;
-    store(result, divide_by_word(sums[o][0], sums[o][1], tables));
-    store(result + tables.degree, divide_by_word(sums[o][2], sums[o][3], tables));
+#pragma GCC unroll 2
+    for (size_t c = 0; c < kComponents; ++c) {
+      store(result + c * tables.degree, divide_by_word(sums[o][2 * c], sums[o][2 * c + 1], tables));
+    }
   }
 }
 
-template <bool kShared>
+template <size_t kComponents, bool kShared>
 void accumulate_all(const NttTables& tables, const ChunkProduct& product) {
-  constexpr size_t kTile = kVectorBytes == 64 ? 4 : 2;  // as many sums as the registers hold
+  // As many sums as the registers hold.
+  constexpr size_t kTile = kVectorBytes == 64            ? 8 / kComponents
+                           : kComponents == 1 && kShared ? 6
+                                                         : 4 / kComponents;
   for (size_t output = 0; output < product.outputs;) {
     const bool whole = output + kTile <= product.outputs;
     for (size_t lane = 0; lane < kChunk; lane += kLanes32) {
-      (whole ? accumulate_tile<kTile, kShared> : accumulate_tile<1, kShared>)(tables, product,
-                                                                              output, lane);
+      (whole ? accumulate_tile<kTile, kComponents, kShared>
+             : accumulate_tile<1, kComponents, kShared>)(tables, product, output, lane);
     }
     output += whole ? kTile : 1;
   }
 }
 
 inline void multiply_accumulate(const NttTables& tables, const ChunkProduct& product) {
-  (product.shared_weights ? accumulate_all<true> : accumulate_all<false>)(tables, product);
+  if (product.components == 1) {
+    (product.shared_weights ? accumulate_all<1, true> : accumulate_all<1, false>)(tables, product);
+  } else {
+    (product.shared_weights ? accumulate_all<2, true> : accumulate_all<2, false>)(tables, product);
+  }
 }
 
 }  // namespace

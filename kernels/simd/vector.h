@@ -41,6 +41,15 @@ void store(void* target, Vector value) {
   __builtin_memcpy(target, &value, sizeof value);
 }
 
+// Some processors spend a vector unit on spreading an integer, but none on spreading a float.
+inline V32 broadcast(const void* source) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return (V32)_mm256_set1_ps(load<float>(source));
+#else
+  return V32{} + load<u32>(source);
+#endif
+}
+
 // The products of the low halves of the 64-bit lanes.
 inline V64 multiply_low(V64 a, V64 b) {
 #if defined(__AVX512F__)

@@ -44,7 +44,9 @@ class ServerConnection:
     """One thread at a time may use it, except for `cancel`."""
 
     def __init__(self, route: Route) -> None:
+        # What has been paid once for this connection, and is in no result yet.
         self.setup = Phase()
+        self._introduced: set[int] = set()
         self._route = route
         self._resources = ExitStack()
         self.closed = False
@@ -71,10 +73,16 @@ class ServerConnection:
     ) -> list[tuple[_kernels.Stock, Phase]]:
         """Run one offline phase of the plan with that index. Each query gets its share of it."""
         schedule, cost = self.public.plans[index].schedule, Phase()
-        with cost.timed(), self._talking():
-            self._check_idle()
-            self._request(Kind.PREPARE, wire.REQUEST.pack(index, count, continues), cost)
-            stocks, traffic = self._kernel.prepare_many(schedule, None, count, report)
+        with self._talking():
+            with cost.timed():
+                self._check_idle()
+                self._request(Kind.PREPARE, wire.REQUEST.pack(index, count, continues), cost)
+            if index not in self._introduced:
+                with self.setup.timed():
+                    self.setup.add(self._kernel.introduce(schedule, None))
+                self._introduced.add(index)
+            with cost.timed():
+                stocks, traffic = self._kernel.prepare_many(schedule, None, count, report)
         cost.add(traffic)
         return list(zip(stocks, cost.split(count), strict=True))
 

@@ -93,7 +93,6 @@ class Session:
         self._connection = connection
         self._public = connection.public
         self._stock = Stockroom(self.plans, max_memory)
-        self._setup = connection.setup
         self._lock = threading.RLock()
 
     @property
@@ -139,7 +138,8 @@ class Session:
         """Ask one private query, or several for a larger batch. Prepares what is not in stock.
 
         The stats hold the query's offline phase, whenever it ran, or its share of one for
-        several. Only the session's first result holds the setup.
+        several. Only the session's first result holds the setup. A later one holds a little
+        more of it if its plan has weights that no earlier plan had.
         """
         arrays = bind_inputs(self.plans[0], inputs, named_inputs)
         index = choose_plan(self.plans, arrays)
@@ -161,7 +161,7 @@ class Session:
 
         with self._turn():
             outputs = batch.evaluate(ask)
-            setup, self._setup = self._setup, Phase()
+            setup, self._connection.setup = self._connection.setup, Phase()
         return Result(outputs, Stats(setup, offline, online))
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ from obliq.runtime.text import bucket_of
 COLUMNS = ("layer", "op", "protocol", "format", "offline", "online", "rounds")
 NOTE = (
     "A format is a signed width / the bits after the binary point. Independent layers share "
-    "their rounds."
+    "their rounds. The bytes are those of a connection's first query."
 )
 
 
@@ -49,11 +49,19 @@ class Node:
 
 @dataclass(frozen=True)
 class Totals:
-    """Exactly what one query moves."""
+    """Exactly what a connection's first query moves, with the replies that are sent only once."""
 
     offline_bytes: int
     online_bytes: int
     rounds: int
+    # Of each further query on that connection.
+    later_offline_bytes: int
+
+    def fact(self) -> str:
+        sizes = self.offline_bytes, self.online_bytes, self.later_offline_bytes
+        first, online, later = map(format_bytes, sizes)
+        fact = f"A query moves {later} offline and {online} online, in {self.rounds} rounds"
+        return fact if first == later else f"{fact}. A connection's first moves {first} offline"
 
     def cells(self) -> tuple[str, ...]:
         sizes = map(format_bytes, (self.offline_bytes, self.online_bytes))
@@ -86,7 +94,8 @@ class Report:
         return asdict(self)
 
     def facts(self) -> list[str]:
-        facts = [
+        facts = [self.totals.fact()]
+        facts += [
             f"Largest error of {name!r} on the calibration data: {value:.3g}"
             for name, value in self.error.items()
         ]
@@ -124,7 +133,8 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
     variant = bundle.variants[index]
     plan, schedule = variant.plan, variant.plan.schedule
     buckets = sorted(map(bucket_of, bundle.plans)) if bundle.vocabulary else []
-    totals = Totals(schedule.offline.bytes, schedule.online.bytes, schedule.online.rounds)
+    later, online = schedule.offline.bytes, schedule.online
+    totals = Totals(schedule.replies.bytes + later, online.bytes, online.rounds, later)
     lpn = {step.layer for step in plan.instructions if step.op == ops.LpnLinear.name}
     return Report(
         nodes=_nodes(plan, totals),
@@ -173,7 +183,7 @@ def _node(layer: Layer, costs: Sequence[_kernels.Cost], rounds: int) -> Node:
         protocol=",".join(protocols) or "local",
         bits=int(layer.bits),
         fraction=int(layer.fraction),
-        offline_bytes=sum(cost.offline_bytes for cost in costs),
+        offline_bytes=sum(cost.reply_bytes + cost.offline_bytes for cost in costs),
         online_bytes=sum(cost.online_bytes for cost in costs),
         rounds=rounds,
     )

@@ -39,8 +39,6 @@ def render_page(report: Report, title: str) -> str:
 <title>obliq: {_text(title)}</title>
 <style>{_STYLE}</style>
 <h1>{_text(title)}</h1>
-<p>One query moves {format_bytes(totals.offline_bytes)} offline, and
-{format_bytes(totals.online_bytes)} online in {totals.rounds} rounds.</p>
 {_list(report.facts())}
 <h2>Where the bytes go</h2>
 <p>By operator: <span class="key offline"></span>offline <span class="key online"></span>online</p>

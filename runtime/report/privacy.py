@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from obliq.formatting import format_bytes, format_list, printable
-from obliq.plan import InputSpec, OutputSpec, Plan, PublicValue, Rounding, make_schedule
+from obliq.plan import (
+    InputSpec,
+    Instruction,
+    OutputSpec,
+    Plan,
+    PublicValue,
+    Rounding,
+    make_schedule,
+)
 from obliq.plan import instructions as ops
 from obliq.runtime.text import Vocabulary
 
@@ -39,6 +49,13 @@ def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
         for spec in plan.inputs
         if spec.least
     ]
+    uses = [
+        (_number(step.attributes["pool"]), _number(step.attributes["member"]))
+        for step in plan.instructions
+        if step.op == ops.Pooled.name
+    ]
+    if len(set(uses)) < len(uses):
+        facts.append("which layers have the same weights")
     if vocabulary:
         facts.append("the length bucket of each text")
     for item in public_values(plan, vocabulary):
@@ -89,26 +106,33 @@ def cheating_fact(bits: int, exceptions: list[str]) -> str:
         )
     return (
         f"A client that cheats learns at most the {bits:,} bits that each query reveals. It may "
-        "spend them on a key of the server, and a key that falls opens all that it masks"
+        "spend those of many queries on a key of the server, and a key that falls opens all that "
+        "it masks"
     )
 
 
 def other_rounding_fact(plan: Plan) -> str:
     """Estimate from the same instructions. The range checks would differ too."""
-    other = "fast" if plan.rounding == "hidden" else "hidden"
-    rounders = (ops.Truncate.name, ops.Rescale.name, ops.Spline.name)
-    steps = [
-        replace(step, attributes={**step.attributes, "hidden": int(other == "hidden")})
-        if step.op in rounders
-        else step
-        for step in plan.instructions
-    ]
+    other: Rounding = "fast" if plan.rounding == "hidden" else "hidden"
+    steps = [_with_rounding(plan, step, other) for step in plan.instructions]
     schedule = make_schedule(plan.registers, steps, plan.link)
     return (
         f"With --rounding {other} a query would move about {format_bytes(schedule.offline.bytes)} "
         f"offline and {format_bytes(schedule.online.bytes)} online, in {schedule.online.rounds} "
         f"rounds in place of {plan.schedule.online.rounds}"
     )
+
+
+def _with_rounding(plan: Plan, step: Instruction, rounding: Rounding) -> Instruction:
+    changes: ops.Attributes = {}
+    if step.op in (ops.Truncate.name, ops.Rescale.name, ops.Spline.name):
+        changes = {"hidden": int(rounding == "hidden")}
+    elif step.op == ops.Pooled.name and rounding == "hidden":
+        pools = [other.attributes for other in plan.instructions if other.op == ops.Pool.name]
+        pool: Mapping[str, Any] = pools[_number(step.attributes["pool"])]
+        if ops.Pool(**pool).has_slots:  # The operands would have to reach its prime exactly.
+            changes = {"bits": [min(plan.registers[x].ring, pool["bits"]) for x in step.inputs]}
+    return replace(step, attributes={**step.attributes, **changes})
 
 
 def _number(attribute: int | list[int]) -> int:

@@ -44,6 +44,7 @@ class Connection:
         self._limits = service.limits
         self._kernel: _kernels.Session | None = None
         self._stock: defaultdict[int, deque[_kernels.Stock]] = defaultdict(deque)
+        self._introduced: set[int] = set()
         self._reserved = 0
         self._prepared = 0
         self._unused = 0
@@ -168,9 +169,13 @@ class Connection:
         self._reserved += needed
         self._prepared += count
         self._unused += count
+        self._send(Kind.ACCEPT, b"")
+        schedule, weights = service.schedules[index], service.weights[index]
+        if index not in self._introduced and schedule.replies.bytes:
+            with self._phase("replies") as replies:
+                replies.add(kernel.introduce(schedule, weights))
+            self._introduced.add(index)
         with self._phase("offline") as offline:
-            self._send(Kind.ACCEPT, b"")
-            schedule, weights = service.schedules[index], service.weights[index]
             stocks, traffic = kernel.prepare_many(schedule, weights, count)
             offline.add(traffic)
         self._stock[index].extend(stocks)

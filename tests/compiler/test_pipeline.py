@@ -24,15 +24,15 @@ def test_the_stated_error_covers_every_sample():
     [
         ("lan", 8, [(10, 0), (12, 0)]),
         ("lan", 2, [(10, 0), (12, 0), (15, 0)]),
-        ("wan", 2, [(10, 0), (12, 2)]),
+        ("wan", 2, [(10, 0), (11, 1)]),
     ],
 )
 def test_few_samples_ask_for_a_margin_where_bytes_are_cheap(monkeypatch, link, count, tried):
     errors, seen = iter([0.01, 0.004, 0.001]), []
 
-    def lower(graph, calibration, precision, settings, table_slack):
+    def lower(graph, calibration, precision, settings, table_slack, **options):
         seen.append((precision, table_slack))
-        return real_lower(graph, calibration, precision, settings, table_slack)
+        return real_lower(graph, calibration, precision, settings, table_slack, **options)
 
     real_lower, real_measure = pipeline.lower, pipeline._Search._measured
     monkeypatch.setattr(pipeline, "lower", lower)

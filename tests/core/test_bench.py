@@ -44,7 +44,10 @@ def test_traffic_is_as_recorded(name, link):
 def test_a_small_run_moves_the_declared_traffic(name, options, count):
     result = json.loads(json.dumps(run_bench(name, **options)))
     assert (result["name"], result["count"], result["checked"]) == (name, count, True)
-    for phase, declared in traffic_of(name, "lan", **options).items():
+    traffic = traffic_of(name, "lan", **options)
+    if reply := traffic.pop("reply", None):  # The rest of a setup is the base OTs.
+        assert 25_000 < result["stats"]["setup"]["bytes"] - reply["bytes"] < 27_000
+    for phase, declared in traffic.items():
         assert declared.items() <= result["stats"][phase].items()
 
 
@@ -119,7 +122,7 @@ else:
     subprocess.run([sys.executable, __file__, "serve", "bundle"], check=True)
     phase = {"seconds": 2.0, "bytes": 10**6, "rounds": 3}
     stats = dict.fromkeys(["setup", "offline", "online"], phase)
-    print(json.dumps({"results": [{"stats": stats}]}))
+    print(json.dumps({"results": [{"stats": stats}] * 2}))
 """
 
 
@@ -143,4 +146,5 @@ def test_the_demos_table_has_each_partys_memory_and_six_of_the_peers_layers(monk
         }
     )
     assert "| SPU's time over all three | 100× |\n| SPU's time over online | 300× |" in text
+    assert "| a later query | 4.00 s, 2.00 MB |" in text
     assert "| AES | blocks | 1.00 | 4.00 | 25% |" in text

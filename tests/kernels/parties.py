@@ -58,7 +58,7 @@ class Parties:
         self._record, self._tamper = record, tamper
         self._streams = bytearray(), bytearray()
         self._pool = ThreadPoolExecutor(1)
-        self._relays = []
+        self._relays, self._introduced = [], []
         client, server = self._sockets = list(socket.socketpair())
         if record or tamper:
             near = server
@@ -89,6 +89,12 @@ class Parties:
 
     def prepare(self, schedule, model):
         """Returns the client's stock and the server's."""
+        if schedule.replies.bytes and schedule not in self._introduced:
+            self._introduced.append(schedule)
+            self.together(
+                lambda: self.client.introduce(schedule, None),
+                lambda: self.server.introduce(schedule, model),
+            )
         results = self.together(
             lambda: self.client.prepare(schedule, None),
             lambda: self.server.prepare(schedule, model),

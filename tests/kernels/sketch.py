@@ -133,6 +133,13 @@ def quick_instructions(data, weights, size=64):
     mixed = s.emit("matmul", [dense, block], wide, **shape)
     norms = s.emit("squares", [x], (rows, 32), inner=8)
 
+    pool = {"bits": 40, "rows": rows, "tile": [4096, 64, 16, 4, 1, 2, 8], "shapes": [1, 8, 8]}
+    s.emit("pool", [], weights=[s.weight(weights(64))], **pool)
+    s.emit("pool", [], **pool)
+    member = {"member": 0, "rows": rows}
+    slotted = s.emit("pooled", [x], wide, pool=0, bits=[16], **member)
+    slotted = s.emit("pooled", [slotted, block], wide, pool=1, bits=[26, 16], **member)
+
     table = {"weight": s.weight(weights(300)), "rows": 100, "columns": 3}
     found, routing = s.emit("fable", [ids], (192, 32), (256, 32), groups=1, buckets=64, **table)
     words = s.emit("matmul", [routing, found], (12, 32), batch=1, rows=4, inner=64, columns=3)
@@ -141,7 +148,7 @@ def quick_instructions(data, weights, size=64):
     some = s.emit("take", [counts], (2, 32), outer=1, length=100, inner=1, indices=[0, 27])
     joined = s.emit("concat", [words, some], (14, 32), outer=1)
     all_zero = s.emit("is_zero", [s.emit("digest", [x], (1, 64), bits=12)], (1, 1), bits=64)
-    return s.reveal(product, curve, mixed, norms, joined, all_zero)
+    return s.reveal(product, curve, mixed, slotted, norms, joined, all_zero)
 
 
 def random_secrets(seed):

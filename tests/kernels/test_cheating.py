@@ -62,7 +62,7 @@ def test_each_altered_message_of_the_setup_ends_it(recorded):
         assert "inconsistent" in error or "invalid key" in error, place
 
 
-@pytest.mark.parametrize("few_bytes", [False, True], ids=["k=3", "k=4"])
+@pytest.mark.parametrize("few_bytes", [False, True], ids=["k=4", "k=8"])
 def test_an_altered_refill_ends_the_session_before_any_pad_is_used(recorded, few_bytes):
     """In this plan the client alone chooses, and all that the server sends is under those pads."""
     s = Sketch()
@@ -72,7 +72,7 @@ def test_an_altered_refill_ends_the_session_before_any_pad_is_used(recorded, few
     recorded.prepare(schedule, weights)
     setup, offline = recorded.transcripts
     start, length = next(frames(offline.to_server))
-    assert length > 5000 * 31 // 8 and any(offline.to_client[0])
+    assert length > 5000 * (15 if few_bytes else 31) // 8 and any(offline.to_client[0])
 
     for place in places_in(setup.lengths[0] + start, length):
         flip = Flip(place)

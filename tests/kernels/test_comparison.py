@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from obliq import _kernels
 
 from .sketch import HOLDERS, Sketch, draw, edges, signed
 
@@ -44,3 +45,33 @@ def test_carries_that_run_through_many_blocks(parties, bits):
 def test_any_width_and_size(evaluate, bits, size):
     rng = np.random.default_rng(size)
     check(evaluate, draw(rng, 64, size) << rng.integers(0, 64, size), bits)
+
+
+def signs(values, bits, shares, **attributes):
+    s = Sketch()
+    x = s.value(values, server_share=shares)
+    return s.reveal(s.emit("negative", [x], (len(values), 1), bits=bits, **attributes))
+
+
+@pytest.mark.parametrize("joined", [{}, *({"joined": n} for n in range(3, 8))], ids=str)
+@pytest.mark.parametrize("block", [1, 2, 3, 4])
+def test_any_blocks_pass_a_carry_through_all_of_them(parties, block, joined):
+    for bits in 1, 2, 6, 13, 26:
+        ends = edges(bits + 1)
+        values, shares = (grid.ravel() for grid in np.meshgrid(ends[::3], ends))
+        (found,) = parties.query(signs(values, bits, shares, block=block, **joined))
+        assert_array_equal(found != 0, signed(values, bits) < 0)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "rounds"),
+    [({}, 4), ({"joined": 3}, 3), ({"joined": 6}, 2), ({"block": 2}, 5), ({"block": 1}, 6)],
+)
+def test_the_rounds_of_25_bits(attributes, rounds):
+    assert signs([0], 25, 0, **attributes).schedule().costs[-2].rounds == rounds
+
+
+@pytest.mark.parametrize("attributes", [{"block": 0}, {"block": 5}, {"joined": 2}, {"joined": 8}])
+def test_other_blocks_are_refused(attributes):
+    with pytest.raises(_kernels.PlanError, match="must be a number from"):
+        signs([0], 25, 0, **attributes).schedule()

@@ -62,7 +62,7 @@ def range_bits_and_shares(parties, rounding, value, shift, queries):
     assembler, rng = Assembler(rounding), np.random.default_rng(0)
     for place in range(CHECKS):
         x = assembler.add(assembler.input(place, 1), assembler.weight(np.zeros(1, np.int64)))
-        checks = RangeChecks(assembler)
+        checks = RangeChecks(assembler, "lan")
         checks.require_narrow(assembler.rescale(x, shift, 30, 64), 20, NARROW_BITS)
         assembler.reveal(checks.range_bit(), 1, place)
     registers, instructions = assembler.finish()

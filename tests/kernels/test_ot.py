@@ -36,7 +36,7 @@ def test_the_check_finds_each_fault():
 def test_ferret_moves_less_than_softspoken():
     soft, ferret = (run_bench("cot", link=link) for link in ("lan", "wan"))
     assert (soft["backend"], ferret["backend"]) == ("softspoken", "ferret")
-    assert ferret["bits_each"] < 10 and 42 <= soft["bits_each"] < 43
+    assert ferret["bits_each"] < 10 and 31 <= soft["bits_each"] < 32
 
 
 def test_a_back_end_that_is_not_there(monkeypatch):

@@ -23,7 +23,9 @@ def test_flute_reads_every_entry(evaluate, index_bits, outputs):
     assert_array_equal(np.array(evaluate(s)) & 1, expected)
 
 
-def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hidden=0, **sharing):
+def check_spline(
+    evaluate, values, shift, cell_bits, top_bits, degree, ring, hidden=0, up_to_sign=0, **sharing
+):
     """The result is that of the value's own cell or, value and flags alike, of the one below."""
     s, size = Sketch(len(values)), len(values)
     pieces = draw(s.rng, 64, (degree + 1, 2**cell_bits))
@@ -31,6 +33,8 @@ def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hid
         "spline",
         [s.value(values, shift + cell_bits + top_bits, **sharing)],
         *[(size, ring), (size, 1), (size, 1)][: 3 if top_bits else 1],
+        *[(size, 1)] * up_to_sign,
+        up_to_sign=up_to_sign,
         shift=shift,
         cell_bits=cell_bits,
         top_bits=top_bits,
@@ -39,6 +43,8 @@ def check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hid
         hidden=hidden,
     )
     actual = evaluate(s.reveal(*np.atleast_1d(results).tolist()))
+    if up_to_sign:
+        actual[0] = signed(np.where(actual[-1], -actual[0], actual[0]), ring)
 
     def matches(cell):
         distance = values - (cell << shift)
@@ -83,7 +89,17 @@ def test_spline_in_any_format(evaluate, data, shift, cell_bits, top_bits, size):
     hidden = data.draw(st.integers(0, 1))
     ring = data.draw(st.integers(max(shift + hidden, 2), 64))
     values = draw(np.random.default_rng(size), shift + cell_bits + min(top_bits, 2), size)
-    check_spline(evaluate, values, shift, cell_bits, top_bits, degree, ring, hidden)
+    check_spline(
+        evaluate,
+        values,
+        shift,
+        cell_bits,
+        top_bits,
+        degree,
+        ring,
+        hidden,
+        data.draw(st.integers(0, min(degree, 1))),
+    )
 
 
 def read_tables(bits, rings, size):

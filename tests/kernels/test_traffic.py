@@ -51,8 +51,8 @@ def test_ferret(recorded, size):
 def test_few_bytes_keeps_softspoken_where_ferret_would_cost_more():
     s, _ = signs(10)
     compact, fast = s.schedule(few_bytes=True).offline, s.schedule().offline
-    # One unit of 2,048 OTs each way and 128 for the check, at 31 bits an OT and not 42.
-    saved = (2 * 2048 + 128) * 11 // 8
+    # One unit of 2,048 OTs each way and 128 for the check, at 15 bits an OT and not 31.
+    saved = (2 * 2048 + 128) * 16 // 8
     assert (fast.bytes - compact.bytes, fast.rounds) == (saved, compact.rounds)
 
 

@@ -5,12 +5,14 @@ import obliq
 import pytest
 import torch
 import transformers
+from obliq.cli.convert import convert
 from obliq.compiler.settings import Settings
 from obliq.models.calibration import calibration_tokens
 from obliq.models.text_model import TextModel
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.text import Vocabulary
 from support import tiny
+from support.servers import serving
 
 TEXT, IDS = "good bad film", torch.tensor([[2, 3, 4, 5]])
 
@@ -85,3 +87,14 @@ def test_a_bucket_beyond_the_model_is_refused(tmp_path):
 def test_calibration_fills_the_bucket_and_no_more(tokens):
     lengths = [len(x.ids) for x in calibration_tokens(Vocabulary(tiny.tokenizer_json(), 0), tokens)]
     assert (min(lengths), max(lengths)) == (1, tokens)
+
+
+def test_the_buckets_of_a_bundle_share_their_weights_and_one_reply(tmp_path):
+    model = save_bert(tmp_path / "model", transformers.BertForSequenceClassification)
+    convert(str(tmp_path / "model"), tmp_path / "bundle", tokens="4,16")
+    program = obliq.load(tmp_path / "bundle")
+    with serving(program) as server, obliq.connect(server.address) as session:
+        long, short = (session.run(**session.tokenize(x)) for x in (f"{TEXT} {TEXT}", TEXT))
+    np.testing.assert_allclose(short.outputs["logits"], model(IDS).logits.detach(), atol=0.01)
+    assert long.stats.setup.bytes > program.plan.schedule.replies.bytes > 100_000
+    assert 0 < short.stats.setup.bytes < 1000

@@ -59,7 +59,8 @@ def test_saving_it_again_keeps_its_fingerprint_and_weights(name, tmp_path):
         np.testing.assert_array_equal(saved, original, strict=True)
 
 
-def test_they_hold_every_instruction_that_the_compiler_emits():
+def test_they_hold_every_instruction_that_the_released_compiler_emits():
     plans = [plan for name in FINGERPRINTS for plan in obliq.load(FIXTURES / name).bundle.plans]
     held = {instruction.op for plan in plans for instruction in plan.instructions}
-    assert OPERATIONS.keys() - held == {"rotl", "vole"}, "only benchmarks use these two"
+    only_in_benchmarks, later = {"rotl", "vole"}, {"pool", "pooled"}
+    assert OPERATIONS.keys() - held == only_in_benchmarks | later

@@ -4,7 +4,10 @@ from support import tiny
 
 def test_predicted_costs_are_those_of_a_run(mlp_program):
     stats, report = mlp_program.run(tiny.rows()).stats, mlp_program.report().to_dict()
-    assert sum(node["offline_bytes"] for node in report["nodes"]) == stats.offline.bytes
+    totals, replies = report["totals"], mlp_program.plan.schedule.replies.bytes
+    assert sum(node["offline_bytes"] for node in report["nodes"]) == totals["offline_bytes"]
+    assert totals["offline_bytes"] - replies == totals["later_offline_bytes"] == stats.offline.bytes
+    assert 0 < replies < stats.setup.bytes
     assert sum(node["online_bytes"] for node in report["nodes"]) == stats.online.bytes
     assert report["totals"]["rounds"] == stats.online.rounds
     assert all(node["offline_bytes"] >= 0 <= node["online_bytes"] for node in report["nodes"])

@@ -266,7 +266,7 @@ def test_logs_and_metrics_hold_public_facts_alone(mlp_bundle, tmp_path):
         assert "\nobliq_queries_total 1.0\n" in get(probes, "/metrics")[1]
         assert get(probes, "/other")[0] == 404
     events = [event for event in server.events() if "connection" in event]
-    assert [event["event"] for event in events] == [*PHASES, "closed"]
+    assert [event["event"] for event in events] == ["setup", "replies", *PHASES[1:], "closed"]
     public = {"time", "level", "event", "connection", "peer", "seconds", "bytes", "rounds"}
     assert all(set(event) <= public for event in events)
 

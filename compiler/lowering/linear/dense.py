@@ -6,51 +6,105 @@ Their correlations come from RLWE, or from LPN for few weights and very many row
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import astuple
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq import _kernels
 from obliq.compiler.calibration import Seen
+from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, Wire
+from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.costs import price_of
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
-from obliq.compiler.lowering.linear.operands import fitted_to_ring, narrowed
+from obliq.compiler.lowering.linear import operands
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, weight_fraction
-from obliq.plan import Instruction, Link, Register, make_schedule
+from obliq.compiler.lowering.parameters import Quantised
+from obliq.compiler.lowering.pools import Request
+from obliq.compiler.lowering.tiles import Family, Matrices
+from obliq.plan import Instruction, Link, Register
 from obliq.plan import instructions as ops
 
-# The generator makes at least this many rows, whatever is asked of it.
-_LPN_STEP = _kernels.limits.LPN_ROW_STEP
 # Below this, RLWE moves fewer bytes than the generator's seed alone.
 _FEWEST_ROWS = 2**13
-# In nanoseconds: a byte on 3 Gbit/s and on 100 Mbit/s, and one party's work.
-_BYTE_ON_LINK: dict[Link, float] = {"lan": 2.7, "wan": 80}
-_RLWE_PER_BYTE = 2.2
-_LPN_PER_PRODUCT = 35.0
 
 
-def dense(context: Context, x: Fixed, weights: Constant, result: Seen) -> Fixed:
-    """Multiply x of [batch, rows, inner] by weights of [batch, inner, columns]."""
-    reals = weights.reals
-    column_norm = math.sqrt(float(np.square(reals).sum(-2).mean()))
-    narrow, fraction = narrowed(context, x, result, column_norm)
-    _, wanted = narrowed(context, weights, result, x.stats.typical * math.sqrt(x.shape[-1]))
+def dense(
+    context: Context, x: Fixed, weights: Constant, result: Seen, shifts: Sequence[int] = (0,)
+) -> Fixed:
+    """Multiply x of [batch, rows, inner] by weights of [batch, inner, columns].
+
+    For a convolution, the weights have a block of rows for each of the `shifts`, and that block
+    meets the rows of x from there on.
+    """
+    parameter = context.parameters.of(weights)
+    gain = math.sqrt(float(parameter.energies.mean()))
+    narrow, fraction = operands.narrowed(context, x, result, gain)
     assert isinstance(narrow, Fixed)
+    spread = x.stats.typical * math.sqrt(weights.shape[-2])
+    wanted = context.demand(parameter, operands.wanted_fraction(context, result, spread))
+    windows = _windows(narrow.bounds, shifts)
     reach = min(
-        narrow.bounds.magnitude * float(np.abs(reals).sum(-2).max()),
-        narrow.bounds.row_norm * float(np.linalg.norm(reals, axis=-2).max()),
+        windows.magnitude * float(parameter.sums.max()),
+        windows.row_norm * math.sqrt(float(parameter.energies.max())),
     )
-    operands: list[tuple[Value, int]] = [
+    pair: list[tuple[Value, int]] = [
         (narrow, fraction),
-        (weights, weight_fraction(weights, wanted)),
+        (weights, parameter.fraction_for(weight_fraction(weights, wanted))),
     ]
-    (narrow, fraction), (_, step) = fitted_to_ring(context, operands, reach, MAX_MATRIX_RING)
+    (narrow, fraction), (_, step) = operands.fitted_to_ring(context, pair, reach, MAX_MATRIX_RING)
     assert isinstance(narrow, Fixed)
-    integers = weights.integers(step)
-    bounds = narrow.bounds.times_matrix(np.ldexp(integers.astype(np.float64), -step))
-    wire = linear_wire(context, narrow.wire, integers)
+    matrix = parameter.quantised(weights, step)
+    scales = operands.may_scale(context, narrow, operands.wanted_fraction(context, result, gain))
+    entered = operands.after_scaling(narrow.bounds, fraction) if scales else narrow.bounds
+    bounds = _windows(entered, shifts).times_matrix(
+        matrix.reals, matrix.column_norms, matrix.spectral_norm
+    )
+    bounds = operands.after_scaling(bounds, fraction + step) if scales else bounds
+    bits = operands.result_bits(bounds, fraction + step)
+    wire = _product(context, narrow, matrix, tuple(shifts), bits, may_scale=scales)
     return Fixed(wire, bounds.low.shape, fraction + step, bounds, exact=x.exact and weights.exact)
+
+
+def _windows(bounds: Bounds, shifts: Sequence[int]) -> Bounds:
+    if len(shifts) == 1:
+        return bounds
+    rows = bounds.low.shape[1] - shifts[-1]
+    return bounds.moved(
+        lambda ends: np.concatenate([ends[:, shift : shift + rows] for shift in shifts], -1),
+        within_rows=False,
+    )
+
+
+def _product(
+    context: Context,
+    x: Fixed,
+    matrix: Quantised,
+    shifts: tuple[int, ...],
+    result_bits: int,
+    *,
+    may_scale: bool,
+) -> Wire:
+    (batch, rows, inner), columns = x.shape, matrix.shape[-1]
+    weight, weight_bits = context.assembler.add_stored(matrix.array), _stated_bits(matrix.bits)
+    lone = ops.Linear(batch, rows, inner, columns, weight, weight_bits)
+    request = Request(
+        Family(rows - shifts[-1], weight_bits or WEIGHT_BITS, shifts=shifts),
+        Matrices(batch, inner, columns),
+        weight,
+        (formats.readable_bits(x),),
+        result_bits,
+        may_scale,
+        partial(_cheapest, context.link, lone) if len(shifts) == 1 else lambda ring: None,
+    )
+    return context.pools.emit(request, [x.wire])
+
+
+def _stated_bits(bits: int) -> int | None:
+    """A width is public, so it is rounded up to a multiple of 4. None stands for 16 bits."""
+    return None if bits <= WEIGHT_BITS else bits + -bits % 4
 
 
 def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
@@ -58,44 +112,27 @@ def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
     bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1
-    narrow = bits <= WEIGHT_BITS
-    weight = context.assembler.add_weight(integers, narrow=narrow)
-    # The width is public, so it is rounded up to a multiple of 4.
-    weight_bits = None if narrow else bits + -bits % 4
-    return cheapest_linear(context, x, ops.Linear(batch, rows, inner, columns, weight, weight_bits))
+    weight = context.assembler.add_weight(integers, narrow=bits <= WEIGHT_BITS)
+    product = ops.Linear(batch, rows, inner, columns, weight, _stated_bits(bits))
+    return cheapest_linear(context, x, product)
 
 
 def cheapest_linear(context: Context, x: Wire, product: ops.Linear) -> Wire:
-    """Emit the product, as `lpn_linear` if that costs less."""
-
-    def form(ring: int) -> Form:
-        cheaper = _lpn_is_cheaper(context.link, product, ring)
-        return Form(_by_lpn(product) if cheaper else product, [ring])
-
+    """Emit the product outside any pool, as `lpn_linear` if that costs less."""
     result = Wire(product.batch * product.rows * product.columns)
-    context.assembler.emit([x], [result], form)
+    context.assembler.emit(
+        [x], [result], lambda ring: Form(_cheapest(context.link, product, ring), [ring])
+    )
     return result
 
 
-def _by_lpn(product: ops.Linear) -> ops.LpnLinear:
-    return ops.LpnLinear(*astuple(product))
+def _cheapest(link: Link, product: ops.Linear, ring: int) -> ops.Linear:
+    if product.batch > 1 or product.rows < _FEWEST_ROWS:
+        return product
+    registers = [Register(product.rows * width, ring) for width in (product.inner, product.columns)]
 
+    def price(operation: ops.Linear) -> float:
+        steps = [Instruction.of(ops.Input(0), [], [0]), Instruction.of(operation, [0], [1])]
+        return price_of(registers, steps, link)[0]
 
-def _lpn_is_cheaper(link: Link, product: ops.Linear, ring: int) -> bool:
-    """Compare the times of the offline phases. Online the two are the same."""
-    batch, rows, inner, columns = product.batch, product.rows, product.inner, product.columns
-    if batch > 1 or rows < _FEWEST_ROWS:
-        return False
-
-    def offline_bytes(operation: ops.Linear) -> float:
-        registers = [Register(rows * inner, ring), Register(rows * columns, ring)]
-        instructions = [Instruction.of(ops.Input(0), [], [0]), Instruction.of(operation, [0], [1])]
-        try:
-            return make_schedule(registers, instructions, link).offline.bytes
-        except _kernels.PlanError:
-            return math.inf
-
-    # Hashing the rows into buckets takes about as long as one more weight.
-    products = (inner * columns + 1) * -(-rows // _LPN_STEP) * _LPN_STEP
-    by_lpn = _LPN_PER_PRODUCT * products + _BYTE_ON_LINK[link] * offline_bytes(_by_lpn(product))
-    return by_lpn < (_RLWE_PER_BYTE + _BYTE_ON_LINK[link]) * offline_bytes(product)
+    return min(product, ops.LpnLinear(*astuple(product)), key=price)

@@ -12,9 +12,12 @@ from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.linear import operands
 from obliq.compiler.lowering.linear.dense import dense
 from obliq.compiler.lowering.linear.layout import broadcast, reshape, transpose
-from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS, fitted_to_ring, narrowed
+from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
+from obliq.compiler.lowering.pools import Request
+from obliq.compiler.lowering.tiles import Family, Matrices
 from obliq.ir.graph import Shape
 from obliq.plan import instructions as ops
 
@@ -29,20 +32,41 @@ def matmul_wire(context: Context, left: Wire, right: Wire, sizes: Shape) -> Wire
 
 
 def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
-    spread = math.sqrt(a.shape[-1])
-    operands = [
-        narrowed(context, a, result, b.stats.typical * spread, _SECRET_PRODUCT_HEADROOM),
-        narrowed(context, b, result, a.stats.typical * spread, _SECRET_PRODUCT_HEADROOM),
+    gains = [x.stats.typical * math.sqrt(a.shape[-1]) for x in (b, a)]
+    pair = [
+        operands.narrowed(context, x, result, gain, _SECRET_PRODUCT_HEADROOM)
+        for x, gain in zip((a, b), gains, strict=True)
     ]
-    a, b = (formats.materialise(context, value) for value, _ in operands)
+    a, b = (formats.materialise(context, value) for value, _ in pair)
     reach = a.bounds.times_secret_matrix(b.bounds).magnitude
     a, b = (
         formats.materialise(context, x)
-        for x, _ in fitted_to_ring(context, operands, reach, MAX_MATRIX_RING)
+        for x, _ in operands.fitted_to_ring(context, pair, reach, MAX_MATRIX_RING)
     )
-    bounds = a.bounds.times_secret_matrix(b.bounds)
-    wire = matmul_wire(context, a.wire, b.wire, (*a.shape, b.shape[-1]))
-    return Fixed(wire, bounds.low.shape, a.fraction + b.fraction, bounds, exact=a.exact and b.exact)
+    scales = all(
+        operands.may_scale(context, x, operands.wanted_fraction(context, result, gain))
+        for x, gain in zip((a, b), gains, strict=True)
+    )
+    left, right = (
+        operands.after_scaling(x.bounds, x.fraction) if scales else x.bounds for x in (a, b)
+    )
+    fraction, bounds = a.fraction + b.fraction, left.times_secret_matrix(right)
+    bounds = operands.after_scaling(bounds, fraction) if scales else bounds
+    (batch, rows, inner), columns = a.shape, b.shape[-1]
+    if a.wire.with_client or b.wire.with_client:  # Half of a pool's triple would go unused.
+        wire = matmul_wire(context, a.wire, b.wire, (batch, rows, inner, columns))
+    else:
+        request = Request(
+            Family(rows, weight_bits=0),
+            Matrices(batch, inner, columns),
+            None,
+            (formats.readable_bits(a), formats.readable_bits(b)),
+            operands.result_bits(bounds, fraction),
+            scales,
+            lambda ring: ops.Matmul(batch, rows, inner, columns),
+        )
+        wire = context.pools.emit(request, [a.wire, b.wire])
+    return Fixed(wire, bounds.low.shape, fraction, bounds, exact=a.exact and b.exact)
 
 
 def _swapped(context: Context, x: Fixed) -> Fixed:
@@ -77,11 +101,25 @@ def matmul(context: Context, a: Value, b: Value, result: Seen) -> Fixed:
     )
 
 
-def sum_of_squares(context: Context, x: Fixed) -> Fixed:
-    """Return each row's sum of squares, without rounding."""
-    shape, width = (*x.shape[:-1], 1), x.shape[-1]
-    wire = context.assembler.modular(ops.Squares(width), [x.wire], math.prod(shape), local=False)
-    bounds = Bounds.between(0, x.bounds.row_norm**2, shape)
-    return formats.widenable(
-        context, Fixed(wire, shape, 2 * x.fraction, bounds), SPARE_PRODUCT_BITS, MAX_MATRIX_RING
-    )
+def sum_of_squares(context: Context, x: Fixed, wanted: int) -> Fixed:
+    """Return each row's sum of squares. `wanted` is the fraction that x needs."""
+    shape, width, fraction = (*x.shape[:-1], 1), x.shape[-1], 2 * x.fraction
+    scales = operands.may_scale(context, x, wanted)
+    entered = operands.after_scaling(x.bounds, x.fraction) if scales else x.bounds
+    bounds = Bounds.between(0, entered.row_norm**2, shape)
+    bounds = operands.after_scaling(bounds, fraction).clipped(0, math.inf) if scales else bounds
+    if x.wire.with_client:
+        wire = context.assembler.modular(ops.Squares(width), [x.wire], bounds.low.size, local=False)
+    else:
+        request = Request(
+            Family(1, weight_bits=0, is_squares=True),
+            Matrices(bounds.low.size, width, 1),
+            None,
+            (formats.readable_bits(x),),
+            operands.result_bits(bounds, fraction),
+            scales,
+            lambda ring: ops.Squares(width),
+        )
+        wire = context.pools.emit(request, [x.wire])
+    sums = Fixed(wire, shape, fraction, bounds)
+    return formats.widenable(context, sums, SPARE_PRODUCT_BITS, MAX_MATRIX_RING)

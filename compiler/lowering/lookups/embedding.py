@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from obliq._kernels import failure, limits
 from obliq.compiler.calibration import Seen
 from obliq.compiler.lowering import formats
-from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, TooWideError, Wire
+from obliq.compiler.lowering.assembler import (
+    MAX_MATRIX_RING,
+    Form,
+    Stored,
+    TooWideError,
+    Wire,
+    stored,
+)
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed
@@ -24,7 +31,7 @@ from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limb
 from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.errors import UnsupportedModelError
-from obliq.ir.graph import Node
+from obliq.ir.graph import Node, Shape
 from obliq.plan import instructions as ops
 
 # Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
@@ -61,8 +68,11 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
     shape = (*ids.shape, columns)
     # Columns of raw features may differ widely in scale.
     scale = min(result.typical, 4 * result.fine)
-    fraction = table_fraction(table, context.fraction_for(scale) + 1)
-    integers = table.integers(fraction)
+    parameter = context.parameters.of(table)
+    wanted = context.demand(parameter, context.fraction_for(scale) + 1)
+    fraction = parameter.fraction_for(table_fraction(table, wanted))
+    entries = parameter.quantised(table, fraction)
+    integers = entries.integers
     ids = reshape(
         comparisons.require_between(context, ids, -rows, rows - 1, "index"), (ids.wire.size,)
     )
@@ -79,12 +89,13 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
         context.assembler.emit([ids.wire], [one_hot], lambda _: form)
         wire = linear_wire(context, one_hot, integers[None])
     else:
-        parts = list(limbs(integers))
+        is_narrow = entries.bits <= WEIGHT_BITS
+        parts = [entries.array] if is_narrow else [stored(x, narrow=True) for x in limbs(integers)]
         risk = context.lookup_risk / len(parts)
-        wire = join_limbs(context, [_fable(context, ids, limb, risk) for limb in parts])
-    reals = np.ldexp(integers.astype(np.float64), -fraction)
-    ball = Ball(np.zeros(shape), float(np.linalg.norm(reals, axis=1).max()))
-    bounds = replace(Bounds.between(reals.min(0), reals.max(0), shape), known_ball=ball)
+        wire = join_limbs(context, [_fable(context, ids, x, table.shape, risk) for x in parts])
+    ball = Ball(np.zeros(shape), entries.row_norm)
+    low, high = (end * 2.0**-fraction for end in (integers.min(0), integers.max(0)))
+    bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
     found = Fixed(wire, shape, fraction, bounds, exact=table.exact)
     return formats.widenable(context, found, SPARE_LOOKUP_BITS, MAX_MATRIX_RING)
 
@@ -122,8 +133,8 @@ def _shared_one_hot(context: Context, ids: Fixed, rows: int) -> Wire:
     return comparisons.as_number(context, comparisons.is_zero(context, distances)).wire
 
 
-def _fable(context: Context, ids: Fixed, table: NDArray[np.int64], risk: float) -> Wire:
-    (rows, columns), count = table.shape, ids.wire.size
+def _fable(context: Context, ids: Fixed, table: Stored, shape: Shape, risk: float) -> Wire:
+    (rows, columns), count = shape, ids.wire.size
     groups = -(-count // _IDS_PER_GROUP)
     per_group = -(-count // groups)
     padded = groups * per_group
@@ -131,7 +142,7 @@ def _fable(context: Context, ids: Fixed, table: NDArray[np.int64], risk: float) 
         ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
     buckets = bucket_count(per_group, groups, rows, columns, risk)
     found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
-    weight = context.assembler.add_weight(table, narrow=True)
+    weight = context.assembler.add_stored(table)
     form = Form(ops.Fable(groups, rows, columns, buckets, weight), [ids.bits])
     context.assembler.emit([ids.wire], [found, routing], lambda _: form)
     routed = matmul_wire(context, routing, found, (groups, per_group, buckets, columns))

@@ -7,6 +7,7 @@ of its own, and comparisons pick the right one.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,16 +18,12 @@ from obliq.compiler.lowering.assembler import TooWideError
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
-from obliq.compiler.lowering.nonlinear.comparisons import (
-    SPARE_SELECTION_BITS,
-    require_between,
-)
-from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline, fit, scan, tail
-from obliq.compiler.lowering.nonlinear.pieces import is_below, one_table, piecewise, top_bits_of
+from obliq.compiler.lowering.nonlinear import pieces
+from obliq.compiler.lowering.nonlinear.comparisons import require_between
+from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline, Usage, fit, scan, tail
+from obliq.compiler.lowering.nonlinear.pieces import Border, Reading, usage_of
 from obliq.ir.functions import Function, Reals
 
-# With more bits above a table than this, comparisons find its tails more cheaply than a table.
-_MAX_TOP_BITS = 8
 SEGMENT_RATIO = 16
 # A result may be this many times larger, where the function grows too fast for a proof.
 _GROWTH_MARGIN = 64
@@ -87,8 +84,13 @@ def smooth(
     domain: tuple[float, float],
     tolerance: float,
     tails: float,
+    *,
+    widens: bool = True,
 ) -> Fixed:
-    """Evaluate the curve to a few times `tolerance`, and to `tails` where it is straight."""
+    """Evaluate the curve to a few times `tolerance`, and to `tails` where it is straight.
+
+    Unless it `widens`, all is computed in the ring that the result's readers need.
+    """
     low, high = domain
     require_formats(tails, *(end for end in domain if end % 1))
     points = scan(low, high)
@@ -103,52 +105,62 @@ def smooth(
     tolerance = max(tolerance, 2.0 ** (reach + 8 - WORKING_BITS))
     fraction = min(1 - exponent_above(min(tolerance, 4 * tails)), WORKING_BITS - 4 - reach)
     tolerance *= 2**context.table_slack
-    spline = fit(curve, start, stop, tolerance)
+    spline = fit(curve, start, stop, tolerance, usage_of(context, x))
     accurate = spline.spread <= 4 * tolerance
-    # On `wan` OTs are nearly free, so one comparison beats the table's own flags a bit earlier.
-    most_top_bits = _MAX_TOP_BITS - (context.link == "wan" and not (left and right))
-    if accurate and top_bits_of(x, spline) <= most_top_bits:
-        value, error = one_table(context, x, spline, left, right, fraction), spline.error
+    steep = bool(np.abs(curve(np.array([start, stop]))).max() > 2 * max(-start, stop) + 2)
+    cuts = [start, stop] if accurate else _cuts(start, stop, even=steep)
+    # Neighbours overlap, so the comparisons need to be right only to within a margin.
+    ends = [Border(cut, min(_margin(cut, even=steep), (stop - start) / 32)) for cut in cuts]
+    borders = [Border(start - ends[0].margin, ends[0].margin)] if left else []
+    borders += ends[1:-1]
+    borders += [Border(stop + ends[-1].margin, ends[-1].margin)] if right else []
+    tables: Sequence[Spline | Reading]
+    if accurate and not borders:
+        tables, sides, error = [spline], [], spline.error
+    elif accurate and pieces.finds_its_own_tails(context, x, spline, borders):
+        reading = pieces.read(context, x, spline, with_sides=True)
+        sides = [side for side, line in zip(reading.sides, (left, right), strict=True) if line]
+        tables, error = [reading], spline.error
     else:
-        ends = np.abs(curve(np.array([start, stop])))
-        steep = bool(ends.max() > 2 * max(-start, stop) + 2)
-        cuts = [start, stop] if accurate else _cuts(start, stop, even=steep)
-        # Neighbours overlap, so the comparisons need to be right only to within a margin.
-        margins = [min(1 if steep else max(abs(cut), 1), stop - start) / 32 for cut in cuts]
-        splines = []
-        for (a, below), (b, above) in pairwise(zip(cuts, margins, strict=True)):
-            least = float(np.abs(curve(np.array([a, b]))).min()) if steep else 0.0
-            allowed = max(tolerance, 2.0 ** (exponent_above(least) - context.precision - 2))
-            splines.append(fit_or_refuse(curve, a - 2 * below, b + 2 * above, allowed))
-        error = max(piece.error for piece in splines)
-        pieces: list[Spline | Line] = [*filter(None, [left]), *splines, *filter(None, [right])]
-        edges = [(cuts[0] - margins[0], margins[0])] if left else []
-        edges += zip(cuts[1:-1], margins[1:-1], strict=True)
-        edges += [(cuts[-1] + margins[-1], margins[-1])] if right else []
-        sides = [is_below(context, x, *edge) for edge in edges]
-        value = piecewise(context, x, pieces, sides, fraction)
+        splines = _segments(context, x, curve, ends, tolerance, steep=steep)
+        sides = pieces.sides_of(context, x, splines, borders)
+        tables, error = splines, max(piece.error for piece in splines)
+    parts: list[Spline | Reading | Line] = [*filter(None, [left]), *tables, *filter(None, [right])]
+    value = pieces.piecewise(context, x, parts, sides, fraction, widens=widens)
     error = 2 * max(error, tails) + 2.0 ** (1 - fraction)
-    return finished(context, value, _image(curve, x.bounds, points).widened(error))
+    return replace(value, bounds=_image(curve, x.bounds, points).widened(error), exact=False)
 
 
-def fit_or_refuse(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
-    spline = fit(curve, low, high, tolerance)
+def _segments(
+    context: Context, x: Fixed, curve: Curve, ends: list[Border], tolerance: float, *, steep: bool
+) -> list[Spline]:
+    usage, splines = usage_of(context, x, len(ends) - 1), []
+    for (a, below), (b, above) in pairwise(ends):
+        least = float(np.abs(curve(np.array([a, b]))).min()) if steep else 0.0
+        allowed = max(tolerance, 2.0 ** (exponent_above(least) - context.precision - 2))
+        splines.append(fit_or_refuse(curve, a - 2 * below, b + 2 * above, allowed, usage))
+    return splines
+
+
+def fit_or_refuse(
+    curve: Curve, low: float, high: float, tolerance: float, usage: Usage, *, relative: bool = False
+) -> Spline:
+    spline = fit(curve, low, high, tolerance, usage, relative=relative)
     if not spline.spread <= 8 * tolerance:
         raise TooWideError("no table follows its function over so wide a range")
     return spline
 
 
+def _margin(cut: float, *, even: bool) -> float:
+    return (1 if even else max(abs(cut), 1)) / 32
+
+
 def _cuts(start: float, stop: float, *, even: bool) -> list[float]:
     """Cut into equal segments for a curve that grows exponentially, and else into growing ones."""
     sizes = [3.5 * (step + 0.5) if even else 4.0 * SEGMENT_RATIO**step for step in range(32)]
-    inner = [cut for cut in (*(-size for size in reversed(sizes)), *sizes) if start < cut < stop]
+    cuts = [*(-size for size in reversed(sizes)), *sizes]
+    inner = [cut for cut in cuts if min(cut - start, stop - cut) > _margin(cut, even=even)]
     return [start, *inner, stop]
-
-
-def finished(context: Context, value: Fixed, bounds: Bounds) -> Fixed:
-    return formats.widenable(
-        context, replace(value, bounds=bounds, exact=False), SPARE_SELECTION_BITS
-    )
 
 
 def _image(curve: Curve, bounds: Bounds, points: Reals) -> Bounds:

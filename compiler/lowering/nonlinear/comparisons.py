@@ -1,4 +1,4 @@
-"""Bits, and what is built on them: comparisons, choices, maxima."""
+"""Bits, and what is built on them: comparisons, choices, ReLU."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from itertools import takewhile
 
 import numpy as np
 from obliq.compiler.lowering import formats
-from obliq.compiler.lowering.assembler import Form, Wire
+from obliq.compiler.lowering.assembler import MAX_RING, Form, Wire
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.costs import UNHURRIED, cheapest_sign
 from obliq.compiler.lowering.fixed import Fixed
-from obliq.compiler.lowering.linear.layout import broadcast, concat, part
-from obliq.compiler.lowering.linear.sums import add, filled, offset, subtract
+from obliq.compiler.lowering.linear.layout import broadcast
+from obliq.compiler.lowering.linear.sums import add, filled, offset, subtract, times_integer
 from obliq.ir.graph import Shape
 from obliq.plan import Fault
 from obliq.plan import instructions as ops
@@ -26,8 +27,11 @@ def shared_bit(wire: Wire, shape: Shape) -> Fixed:
     return Fixed(wire, shape, 0, Bounds.between(0, 1, shape), exact=True, xor=True)
 
 
-def is_negative(context: Context, x: Fixed) -> Fixed:
-    return shared_bit(context.assembler.reading(ops.Negative(x.bits), x.wire, x.wire.size), x.shape)
+def is_negative(context: Context, x: Fixed, idle_rounds: int = 0, alongside: int = 1) -> Fixed:
+    """Its first `idle_rounds` delay nothing, and so many comparisons in all share its rounds."""
+    sign = cheapest_sign(min(x.bits, MAX_RING), alongside * x.wire.size, context.link, idle_rounds)
+    operation = replace(sign.operation, bits=x.bits)
+    return shared_bit(context.assembler.reading(operation, x.wire, x.wire.size), x.shape)
 
 
 def is_zero(context: Context, x: Fixed) -> Fixed:
@@ -60,10 +64,10 @@ def require_between(
 ) -> Fixed:
     """Check, where it is not proved, that x is within these public limits."""
     if x.bounds.low.min() < low:
-        require_unset(context, is_negative(context, offset(context, x, -low)), fault)
+        require_unset(context, is_negative(context, offset(context, x, -low), UNHURRIED), fault)
     if x.bounds.high.max() > high:
         room = subtract(context, filled(context, x, high, x.fraction), x)
-        require_unset(context, is_negative(context, room), fault)
+        require_unset(context, is_negative(context, room, UNHURRIED), fault)
     step = 2.0**-x.fraction
     return replace(x, bounds=x.bounds.clipped(*(np.rint(np.array([low, high]) / step) * step)))
 
@@ -91,10 +95,21 @@ def where(context: Context, bit: Fixed, a: Fixed, b: Fixed) -> Fixed:
     return replace(result, bounds=Bounds.between(either.low, either.high, result.shape))
 
 
-def relu(context: Context, x: Fixed) -> Fixed:
+def relu(context: Context, x: Fixed, skipped_bits: int = 0) -> Fixed:
+    """The lowest `skipped_bits` are not compared, so a value within them may come out as 0."""
     if x.bounds.low.min() >= 0:
         return x
-    positive = select(context, negation(context, is_negative(context, x)), x)
+    if skipped_bits:
+        coarse = formats.with_fraction(context, x, x.fraction - skipped_bits, locally=True)
+        is_positive = is_negative(context, times_integer(context, coarse, -1))
+        # No result is above its operand, and one that is dropped is below a coarse step.
+        low = np.where(x.bounds.low < 2.0**-coarse.fraction, 0, x.bounds.low)
+        x = replace(
+            x, bounds=replace(x.bounds.widened(2.0**-coarse.fraction), low=low, high=x.bounds.high)
+        )
+    else:
+        is_positive = negation(context, is_negative(context, x))
+    positive = select(context, is_positive, x)
     ball = x.bounds.known_ball
     bounds = Bounds(
         np.maximum(x.bounds.low, 0),
@@ -102,22 +117,6 @@ def relu(context: Context, x: Fixed) -> Fixed:
         ball and Ball(np.maximum(ball.center, 0), ball.radius),
     )
     return formats.widenable(context, replace(positive, bounds=bounds), SPARE_SELECTION_BITS)
-
-
-def maximum(context: Context, x: Fixed, axis: int) -> Fixed:
-    """Find the maximum in a tournament of pairs. The result is exactly one of the entries."""
-    while (length := x.shape[axis]) > 1:
-        half = length // 2
-        a, b = part(context, x, axis, 0, half), part(context, x, axis, half, 2 * half)
-        difference = subtract(context, a, b)
-        larger = subtract(context, a, select(context, is_negative(context, difference), difference))
-        bounds = Bounds(
-            np.maximum(a.bounds.low, b.bounds.low), np.maximum(a.bounds.high, b.bounds.high)
-        )
-        larger = replace(larger, bounds=bounds)
-        odd = [part(context, x, axis, length - 1, length)] if length % 2 else []
-        x = concat(context, [larger, *odd], axis) if odd else larger
-    return x
 
 
 def floor(context: Context, x: Fixed) -> Fixed:

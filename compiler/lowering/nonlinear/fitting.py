@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq._kernels import limits
 from obliq.compiler.calibration import exponent_above
+from obliq.compiler.lowering.costs import price_for_each, rates
 from obliq.compiler.lowering.fixed import require_formats
 from obliq.ir.functions import Reals
+from obliq.plan import Link
+from obliq.plan import instructions as ops
 
 Curve = Callable[[Reals], Reals]
 
@@ -27,7 +31,6 @@ _NODES = (1 - np.cos(np.linspace(0, np.pi, 17))) / 2
 # The offset in a cell is a sum of two random shares, so it is most often near the middle. A fit
 # with these weights has no bias, which a sum over thousands of results would gather.
 _LIKELIHOOD = np.gradient(_NODES) * np.minimum(_NODES, 1 - _NODES)
-_OT_BITS = 40  # what one OT costs, in traffic and time
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,37 @@ class Spline:
     error: float
     # The largest error before the table's bias was removed.
     spread: float
+    # No result is larger for an operand in the range that was fitted.
+    reach: float
 
     @property
     def degree(self) -> int:
         return len(self.coefficients) - 1
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a table's price depends on, besides its shape."""
+
+    link: Link
+    hidden: bool | None
+    # With those of the other tables that share its rounds.
+    values: int
+    # The operand's own. A table that reads all of its bits adds no error by rounding it.
+    fraction: int
+
+    def price(self, shift: int, cell_bits: int, degree: int, ring: int, top_bits: int = 0) -> float:
+        each, rounds = _price(self.link, self.hidden, shift, cell_bits, top_bits, degree, ring)
+        return self.values * each + rounds * rates(self.link).round
+
+
+@cache
+def _price(
+    link: Link, hidden: bool | None, shift: int, cell_bits: int, top: int, degree: int, ring: int
+) -> tuple[float, int]:
+    table = ops.Spline(shift, cell_bits, top, degree, [0] * ((degree + 1) << cell_bits), hidden)
+    results = [min(max(ring, shift + 2), limits.MAX_RING), *([1, 1] if top else [])]
+    return price_for_each(table, [shift + cell_bits + top], results, link)
 
 
 def scan(low: float, high: float) -> Reals:
@@ -78,22 +108,28 @@ def tail(curve: Curve, points: Reals, tolerance: float) -> tuple[Line, float] | 
     return None if best is None else (best[1], float(points[best[0]]))
 
 
-def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
-    """A table for low <= x <= high. If none is accurate enough, the most accurate one."""
+def fit(
+    curve: Curve, low: float, high: float, tolerance: float, usage: Usage, *, relative: bool = False
+) -> Spline:
+    """A table for low <= x <= high. If none is accurate enough, the most accurate one.
+
+    If `relative`, the tolerance and the errors are for the smallest value, and grow with it.
+    """
     require_formats(tolerance)
     points = np.linspace(low, high, _SCAN_POINTS)
     values = curve(points)
-    slope = float(np.abs(np.diff(values) / np.diff(points)).max())
+    smallest = float(np.abs(values).min()) if relative else math.inf
+    slope = float((np.abs(np.diff(values) / np.diff(points)) / _leeway(values[1:], smallest)).max())
     value_bits = exponent_above(float(np.abs(values).max()) / tolerance)
     span = exponent_above((high - low) * _SPAN_MARGIN)
-    index_bits = min(max(span + exponent_above(slope / tolerance / 1.2), 8), 36)
+    in_fraction = min(exponent_above(slope / tolerance / 1.2), usage.fraction)
+    index_bits = min(max(span + in_fraction, 8), 36)
+    rounding = 0.0 if index_bits - span >= usage.fraction else slope * 2.0 ** (span - index_bits)
 
     def cost(shape: tuple[int, int]) -> float:
         cell_bits, degree = shape
         shift = index_bits - cell_bits
-        ring = value_bits + degree * shift
-        one_hot = 2 * cell_bits * _OT_BITS + (3 << cell_bits)
-        return one_hot + 2 * degree * shift * (_OT_BITS + ring)
+        return usage.price(shift, cell_bits, degree, value_bits + degree * shift)
 
     shapes = [
         (cell_bits, degree)
@@ -105,11 +141,15 @@ def fit(curve: Curve, low: float, high: float, tolerance: float) -> Spline:
     tried = []
     for cell_bits, degree in sorted(shapes, key=cost):
         grid = _Grid(low, high, span, index_bits - span, index_bits - cell_bits, cell_bits)
-        spline = _fit_cells(curve, grid, degree, tolerance, slope)
+        spline = _fit_cells(curve, grid, degree, tolerance, rounding, smallest)
         if spline.spread <= 3 * tolerance:
             return spline
         tried.append(spline)
     return min(tried, key=lambda spline: spline.error)
+
+
+def _leeway(values: Reals, smallest: float) -> Reals:
+    return np.maximum(np.abs(values) / smallest, 1)
 
 
 @dataclass(frozen=True)
@@ -122,7 +162,9 @@ class _Grid:
     cell_bits: int
 
 
-def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: float) -> Spline:
+def _fit_cells(
+    curve: Curve, grid: _Grid, degree: int, tolerance: float, rounding: float, smallest: float
+) -> Spline:
     step, cell = 2.0**-grid.in_fraction, 2.0 ** (grid.span - grid.cell_bits)
     spare = 2.0**grid.span - (grid.high - grid.low) - cell
     origin = math.floor((grid.low - cell - spare / 2) / step) * step
@@ -134,7 +176,8 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
     out_fraction = degree * grid.shift - exponent_above(tolerance)
     # A cell outside [low, high] is fitted too, since it may be read before a tail starts.
     usable = np.isfinite(rest).all(1) & (np.abs(rest).max(1) < 2.0 ** (61 - out_fraction))
-    rest = np.ldexp(np.where(usable[:, None], rest, 0), out_fraction)
+    rest = np.where(usable[:, None], rest, 0)
+    leeway, rest = _leeway(rest, smallest), np.ldexp(rest, out_fraction)
 
     # Round the coefficients from the top power down, so that the lower ones absorb each rounding.
     coefficients = np.zeros((degree + 1, len(starts)), np.int64)
@@ -146,7 +189,7 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
     bias = np.rint(np.average(rest, 1, _LIKELIHOOD))
     coefficients[0] += bias.astype(np.int64)
     error, spread = (
-        math.ldexp(float(np.abs(errors[used]).max()), -out_fraction) + slope * step
+        math.ldexp(float(np.abs(errors / leeway)[used].max()), -out_fraction) + rounding
         if usable[used].all()
         else math.inf
         for errors in (rest - bias[:, None], rest)
@@ -160,4 +203,11 @@ def _fit_cells(curve: Curve, grid: _Grid, degree: int, tolerance: float, slope: 
         coefficients,
         error,
         spread,
+        largest_result(coefficients[:, used], grid.shift, out_fraction),
     )
+
+
+def largest_result(coefficients: NDArray[np.int64], shift: int, out_fraction: int) -> float:
+    powers = 2.0 ** ((shift + 1) * np.arange(len(coefficients)))
+    largest = min(float((powers @ np.abs(coefficients)).max()), 2.0 ** (limits.MAX_RING - 4))
+    return math.ldexp(largest, -out_fraction)

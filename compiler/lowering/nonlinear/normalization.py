@@ -82,7 +82,7 @@ def normalize(
     x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
     x = formats.with_fraction(context, x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
     x, gain = _centred(context, x) if center else (x, gain)
-    squares = sum_of_squares(context, x)
+    squares = sum_of_squares(context, x, fraction)
     # Epsilon may have been learned, so the server adds it as a weight.
     guard = Constant(np.array(width * epsilon * gain**2), public=False)
     energy = add(context, squares, formats.encode(context, guard, squares.fraction))

@@ -6,6 +6,7 @@ The domain is cut into segments that grow geometrically, each with a table of it
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,14 +14,10 @@ from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.costs import UNHURRIED
 from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
 from obliq.compiler.lowering.linear.sums import filled, subtract
-from obliq.compiler.lowering.nonlinear.activations import (
-    SEGMENT_RATIO,
-    finished,
-    fit_or_refuse,
-    public_range,
-)
+from obliq.compiler.lowering.nonlinear.activations import SEGMENT_RATIO, fit_or_refuse, public_range
 from obliq.compiler.lowering.nonlinear.comparisons import (
     require_between,
     require_unset,
@@ -28,7 +25,7 @@ from obliq.compiler.lowering.nonlinear.comparisons import (
 )
 from obliq.compiler.lowering.nonlinear.fitting import Curve, Line, Spline
 from obliq.compiler.lowering.nonlinear.guards import is_blank
-from obliq.compiler.lowering.nonlinear.pieces import is_below, piecewise
+from obliq.compiler.lowering.nonlinear.pieces import Border, is_below, piecewise, sides_of, usage_of
 from obliq.ir.functions import Function
 
 # A divisor may be this many times smaller than any that calibration saw.
@@ -112,26 +109,33 @@ def relative(
     tolerances = [max(2.0 ** (exponent_above(s) - context.precision - 2), finest) for s in scales]
     fraction = -exponent_above(min(tolerances))
     segments = list(zip(pairwise(cuts), tolerances, strict=True))
+    usage = usage_of(context, x, len(segments))
 
     def splines(sign: int) -> list[Spline]:
         fitted = []
         for (a, b), tolerance in segments:
             start, stop = sorted((sign * a * 7 / 8, sign * min(b * 17 / 16, top)))
-            fitted.append(fit_or_refuse(curve, start, stop, tolerance))
+            fitted.append(
+                fit_or_refuse(curve, start, stop, tolerance, usage, relative=not logarithmic)
+            )
         return fitted
 
     pieces: list[Spline | Line] = list(splines(1))
-    sides = [is_below(context, x, cut, cut / 16) for cut in cuts[1:-1]]
-    if x.bounds.low.min() < least:
-        small = is_below(context, x, least, least / 16)
-        if vanishing:
-            pieces, sides = [Line(0, 0.0), *pieces], [small, *sides]
-        elif signed and x.bounds.low.min() < -least:
-            mirrored = [is_below(context, x, -cut, cut / 16) for cut in reversed(cuts[:-1])]
-            require_unset(context, subtract(context, small, mirrored[-1]), "small")
-            pieces, sides = [*reversed(splines(-1)), *pieces], [*mirrored, *sides]
-        else:
-            require_unset(context, subtract(context, small, exempt) if exempt else small, "small")
+    borders = [Border(cut, cut / 16) for cut in cuts[:-1]]
+    may_be_small = x.bounds.low.min() < least
+    is_mirrored = signed and not vanishing and x.bounds.low.min() < -least
+    if may_be_small and vanishing:
+        pieces, inner = [Line(0, 0.0), *pieces], borders
+    elif is_mirrored:
+        mirrored = [Border(-edge, margin) for edge, margin in reversed(borders)]
+        pieces, inner = [*reversed(splines(-1)), *pieces], [*mirrored, *borders[1:]]
+    else:
+        inner = borders[1:]
+    sides = sides_of(context, x, pieces, inner)
+    if may_be_small and not vanishing:
+        small = is_below(context, x, borders[0], UNHURRIED)
+        allowed = sides[len(borders) - 1] if is_mirrored else exempt
+        require_unset(context, subtract(context, small, allowed) if allowed else small, "small")
     value = piecewise(context, x, pieces, sides, fraction)
-    either_sign = logarithmic or (signed and low < 0)
-    return finished(context, value, Bounds.between(-reach if either_sign else 0, reach, x.shape))
+    lowest = -reach if logarithmic or (signed and low < 0) else 0
+    return replace(value, bounds=Bounds.between(lowest, reach, x.shape), exact=False)

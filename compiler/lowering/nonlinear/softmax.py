@@ -10,6 +10,7 @@ from obliq.compiler.calibration import exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.costs import bits_worth_a_widening
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
 from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
 from obliq.compiler.lowering.linear.products import by_rows
@@ -22,6 +23,7 @@ from obliq.compiler.lowering.linear.sums import (
 )
 from obliq.compiler.lowering.nonlinear import activations, comparisons
 from obliq.compiler.lowering.nonlinear.assumptions import assume
+from obliq.compiler.lowering.nonlinear.maximum import maximum
 from obliq.compiler.lowering.nonlinear.powers import relative
 
 # The maximum only keeps the exponentials in range, so it is found to a quarter.
@@ -33,6 +35,8 @@ _MASK_GAP = 32
 _SCORE_HEADROOM = 7
 # The exponentials keep this many bits beyond the precision, since their roundings add up in a sum.
 _POWER_GUARD_BITS = 2
+# What one more bit of their ring adds to the traffic of an exponential.
+_TABLE_BITS_FOR_EACH = 16
 
 # Assumed. Rounding moves each score by less than one step, and so their maximum too.
 _LARGEST_SHIFTED_SCORE = 2.0**-_MAXIMUM_FRACTION
@@ -50,9 +54,12 @@ def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> 
     width_bits = (width - 1).bit_length()
     x = formats.narrow(context, x, context.precision, headroom=_SCORE_HEADROOM)
     x = formats.with_fraction(context, x, context.precision)
-    powers = _exponentials(context, x if keep is None else _masked(context, x, keep), width_bits)
+    narrow = _exponentials(context, x if keep is None else _masked(context, x, keep), width_bits)
+    powers = formats.widenable(context, narrow, comparisons.SPARE_SELECTION_BITS)
 
-    summed = total(context, powers, axis)
+    # For few values, a table with room for the sum costs less than waiting for the extension.
+    spare = bits_worth_a_widening(x.wire.size, _TABLE_BITS_FOR_EACH, context.link, delays=True)
+    summed = total(context, narrow if spare > width_bits else powers, axis)
     sum_bounds = Bounds.between(_LEAST_SUM, _MOST_FOR_EACH_TERM * width, summed.shape)
     scale = relative(context, assume(context, summed, sum_bounds), np.reciprocal, _LEAST_SUM)
     # The scale may be as small as 1 / width, and keeps its precision there.
@@ -80,12 +87,12 @@ def _masked(context: Context, x: Fixed, keep: Value) -> Fixed:
 def _exponentials(context: Context, x: Fixed, width_bits: int) -> Fixed:
     """Return exp(x - m), where m is close to the maximum of x's row."""
     coarse = formats.with_fraction(context, x, _MAXIMUM_FRACTION, locally=True)
-    shifted = subtract(context, x, comparisons.maximum(context, coarse, len(x.shape) - 1))
+    shifted = subtract(context, x, maximum(context, coarse, len(x.shape) - 1))
     shifted = assume(context, shifted, shifted.bounds.clipped(-math.inf, _LARGEST_SHIFTED_SCORE))
     tolerance = 2.0**-context.precision
     # All the terms that the tail sets to 0 must sum to less than the tolerance.
     tail = tolerance / 2**width_bits
     domain = activations.public_range(shifted)
-    powers = activations.smooth(context, shifted, np.exp, domain, tolerance, tail)
+    powers = activations.smooth(context, shifted, np.exp, domain, tolerance, tail, widens=False)
     fraction = min(powers.fraction, context.precision + _POWER_GUARD_BITS)
     return formats.with_fraction(context, powers, fraction, locally=True)

@@ -55,7 +55,7 @@ class ReadOnlyCopy:
     key: Wire
     # The indices, [batch, entries], and the rows, [batch, entries, width].
     stash: tuple[Wire, Wire] | None = None
-    # The bytes that scans of the stash have cost so far.
+    # What scans of the stash have cost so far.
     spent: float = 0.0
 
 
@@ -213,7 +213,8 @@ def _scan(context: Context, access: Access, indices: Wire, stashed: Wire, rows: 
     return context.assembler.total(chosen, entries, access.width)
 
 
-# Costs, in bytes. They are the kernels' own, for a plan that does nothing else.
+# Prices by the cost model, for a plan that does nothing else. How many accesses share their
+# rounds is not known here, so those are left out.
 
 
 def _copy_of(context: Context, access: Access, arrays: Wire, indices: Wire) -> Wire:
@@ -225,7 +226,7 @@ def _scan_of(context: Context, access: Access, arrays: Wire, indices: Wire) -> W
 
 
 def _entry_cost(access: Access, link: Link) -> float:
-    """Return the bytes that each entry of the stash adds to one scan."""
+    """Return the price that each entry of the stash adds to one scan."""
     probe = replace(access, batch=max(_PROBED_VALUES // access.width, 1), count=1)
     return _cost(_scan_of, probe, link) / probe.batch * access.batch * access.count
 
@@ -253,7 +254,7 @@ def _cost(method: Method, access: Access, link: Link) -> float:
         schedule = make_schedule(*context.assembler.finish(), link)
     except (_kernels.PlanError, TooWideError):
         return math.inf
-    return schedule.offline.bytes + schedule.online.bytes
+    return schedule.price
 
 
 def _cheapest(costs: dict[Method, float]) -> Method:

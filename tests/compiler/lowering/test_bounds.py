@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from obliq import RangeError
-from obliq.compiler.lowering.bounds import Ball, Bounds
+from obliq.compiler.lowering.bounds import Ball, Bounds, spectral_norm
 from support.graphs import Compiled, secret, shared
 
 
@@ -12,7 +12,8 @@ from support.graphs import Compiled, secret, shared
 def test_a_product_with_a_matrix_stays_within_its_bounds(seed, inner, columns):
     random = np.random.default_rng(seed)
     weights, center = random.normal(size=(1, inner, columns)), random.normal(size=(1, 1, inner))
-    bounds = Bounds(center - 2, center + 2, Ball(center, 2.0)).times_matrix(weights)
+    norms = np.linalg.norm(weights, axis=-2, keepdims=True), spectral_norm(weights)
+    bounds = Bounds(center - 2, center + 2, Ball(center, 2.0)).times_matrix(weights, *norms)
     # The directions in which each column, and the whole matrix, stretch most.
     directions = np.vstack([weights[0].T, np.linalg.svd(weights[0])[0][:, 0]])
     worst = center + 2 * directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -14,8 +14,10 @@
 #include "base/parameters.h"
 #include "correlations/matrix_packing.h"
 #include "rlwe/modular.h"
+#include "rlwe/polynomials.h"
 #include "rlwe/product.h"
 #include "rlwe/sampling.h"
+#include "rlwe/standing.h"
 #include "simd/packing.h"
 #include "support.h"
 
@@ -486,6 +488,95 @@ TEST_CASE("each output is blinded by a fresh ternary factor and by noise") {
   CHECK(plausible(tipped, static_cast<double>(sent.size()) * mean_noise / kDropped));
 }
 
+Layout layout_with_own_reply_primes(size_t inputs, size_t outputs) {
+  Layout layout = full_layout(inputs, outputs);
+  layout.moduli = rlwe::Moduli::choose({kDegree, u64{1} << kRing, 32768, inputs * kDegree, true});
+  REQUIRE(layout.moduli.kept == 0);
+  return layout;
+}
+
+TEST_CASE("a standing reply is uniform, and shows no more of the weights to any later query") {
+  const Layout layout = layout_with_own_reply_primes(2, 4);
+  for (const i64 weight : {i64{0}, kLargestWeight}) {
+    CAPTURE(weight);
+    const rlwe::StandingProduct product(layout, 1,
+                                        [&](size_t) { return constant_matrix(layout, weight); });
+    std::set<Wire> zeros;
+    for (int query = 0; query < 4; ++query) {
+      Wire zero(layout.zero_bytes());
+      Wire ciphertexts(layout.query_bytes());
+      rlwe::Querier querier(layout, product.reply().seed, zero.data());
+      querier.write_query([](size_t, i64*) {}, ciphertexts.data());
+      CHECK(zeros.insert(zero).second);
+
+      const Words read = querier.read_reply(product.reply().pages.data());
+      const Words kept =
+          product.evaluate(layout, 0, product.read_zero(zero.data()), ciphertexts.data());
+      Residues fractions(read.data(), read.data() + read.size());
+      for (size_t i = 0; i < fractions.size(); ++i) {
+        constexpr u64 kQuarter = kOne >> (kRing + 2);
+        REQUIRE(fractions[i] + kept[i] + kQuarter < 2 * kQuarter);
+      }
+      CHECK(evenly_spread(fractions, kOne));
+      for (u64& fraction : fractions) fraction <<= kRing;  // where the noise would show
+      CHECK(evenly_spread(fractions, kOne));
+    }
+  }
+}
+
+// With equal primes the switch changes nothing, so what is left of c1 = 0 is the noise.
+TEST_CASE("a reply with primes of its own has fresh noise") {
+  constexpr u32 kPrime = 1073692673;
+  const rlwe::Moduli moduli{kDegree, 2, {kPrime}, 0, {kPrime}};
+  std::set<Wire> replies;
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    Buffer<u32> c1(kDegree, 0);
+    Wire reply(moduli.reply_bytes());
+    rlwe::write_reply(moduli, c1.data(), kDegree, reply.data());
+    CHECK(replies.insert(reply).second);
+    const u8* in = reply.data();
+    double energy = 0;
+    for (const u64 value : seal_inverse_ntt(read_polynomial(in, moduli, 1)[0], kPrime)) {
+      energy += std::pow(static_cast<double>(std::min(value, kPrime - value)), 2);
+    }
+    CHECK(energy / kDegree == doctest::Approx(parameters::kNoiseCoins / 2.0).epsilon(0.2));
+  }
+}
+
+TEST_CASE("each output of a standing reply has a ternary factor of its own") {
+  const Layout layout = layout_with_own_reply_primes(1, 8);
+  const rlwe::StandingProduct product(layout, 2,
+                                      [&](size_t) { return constant_matrix(layout, 0); });
+  // An encryption of zero whose c0 is q / 4 makes the evaluator's share a quarter of the factor.
+  u128 modulus = 1;
+  for (const u32 prime : layout.moduli.primes) modulus *= prime;
+  Wire zero;
+  for (const u32 prime : layout.moduli.primes) {
+    append_residues(zero, std::vector(kDegree, static_cast<u32>(modulus / 4 % prime)), prime);
+  }
+  std::set<std::vector<i64>> factors;
+  for (size_t page = 0; page < 2; ++page) {
+    const Words kept = product.evaluate(layout, page, product.read_zero(zero.data()),
+                                        Wire(layout.query_bytes()).data());
+    for (size_t output = 0; output < layout.outputs; ++output) {
+      const auto factor = Query::quarters(&kept[output * kDegree], kDegree);
+      REQUIRE(balanced_ternary(factor));
+      REQUIRE(factors.insert(factor).second);
+    }
+  }
+}
+
+TEST_CASE("a secret never meets one public polynomial twice") {
+  const Layout layout = layout_with_own_reply_primes(1, 1);
+  Wire zero(layout.zero_bytes());
+  Wire query(layout.query_bytes());
+  rlwe::Querier querier(layout, Block{}, zero.data());
+  querier.skip_to(3);
+  querier.write_query([](size_t, i64*) {}, query.data());
+  CHECK_THROWS_AS(querier.skip_to(3), std::logic_error);
+  querier.skip_to(4);
+}
+
 TEST_CASE("a coefficient outside its modulus is refused") {
   const Layout layout = full_layout(1, 1);
   const Query query(layout);
@@ -506,10 +597,10 @@ TEST_CASE("no key is made for a modulus beyond the limit") {
 
 TEST_CASE("every ring gets moduli within the 128-bit limits of the guidelines") {
   const std::map<size_t, double> limits{{2048, 53}, {4096, 106}, {8192, 214}};
-  for (unsigned ring = 1; ring <= MatrixPacking::kMaxRing; ++ring) {
+  for (unsigned ring = 1; ring <= Products::kMaxBits; ++ring) {
     for (const size_t inner : {1, 64, 3072, 1 << 16}) {
       for (const unsigned weight_bits : {16U, ring}) {
-        const MatrixPacking packing({1, 32, inner, 768, ring}, weight_bits);
+        const MatrixPacking packing({{{1, inner, 768}}, 32, ring, weight_bits}, kFastLink);
         const rlwe::Moduli& moduli = packing.layout().moduli;
         double bits = 0;
         for (const u32 prime : moduli.primes) bits += std::log2(prime);

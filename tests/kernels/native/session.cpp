@@ -34,7 +34,7 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
   });
   const std::vector<u64>& words = seeds_used.client;
   CHECK(words == seeds_used.server);
-  CHECK(std::set(words.begin(), words.end()).size() == 2 * (43 + 32) + 2 * 3 * 6);
+  CHECK(std::set(words.begin(), words.end()).size() == 2 * (32 + 16) + 2 * 3 * 6);
 }
 
 TEST_CASE("pads for one way, pads for both ways and trees each hash a COT under their own key") {

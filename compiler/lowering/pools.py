@@ -218,6 +218,8 @@ class Pools:
             if not price(a + b) < price(a) + price(b):
                 break
             clusters = [cluster for cluster in clusters if cluster not in (a, b)] + [a + b]
+        # One merger at a time may miss that all together fill their slots.
+        clusters = min(clusters, [members], key=lambda x: sum(map(price, x))) if members else []
         # A few wide members can cost all the others one more prime.
         parts = [
             part

@@ -4,6 +4,7 @@
 
 #include "base/threads.h"
 #include "primitives/random.h"
+#include "simd/dispatch.h"
 
 namespace obliq {
 namespace {
@@ -109,37 +110,56 @@ std::vector<MatrixPacking::Block> MatrixPacking::blocks_of(size_t page) const {
 }
 
 rlwe::EncodedMatrix MatrixPacking::encode(size_t page, std::span<const RightFactor> rights) const {
-  const std::vector<Block> blocks = blocks_of(page);
+  // What is left of a member's matrix from a block's first entry on.
+  struct Corner {
+    RightFactor right;
+    size_t first;
+    size_t inner;
+    size_t columns;
+    size_t row_stride;
+    size_t tap_stride;
+  };
   const size_t taps = products_.shifts.size();
-  const size_t width = tile_.inner * tile_.columns;
+  std::vector<Corner> corners;
+  for (const Block& block : blocks_of(page)) {
+    const auto [batch, inner, columns] = products_.members[block.member];
+    const size_t row = block.matrix * taps * inner + block.first_inner;
+    corners.push_back({rights[block.member], row * columns + block.first_column,
+                       inner - block.first_inner, columns - block.first_column, columns,
+                       inner * columns});
+  }
   const unsigned bits = products_.has_weights() ? products_.weight_bits
                         : modulus_.is_prime()   ? 64
                                                 : products_.bits;
-  return {layout_, [&](size_t output, size_t term, i64* coefficients) {
-            for (size_t slot = 0; slot < blocks.size(); ++slot) {
-              const Block& block = blocks[slot];
-              const Matrices& own = products_.members[block.member];
-              const RightFactor right = rights[block.member];
-              const size_t first = block.first_inner + term / taps * tile_.inner;
-              const size_t column = block.first_column + output * tile_.columns;
-              const size_t columns = clipped(column, tile_.columns, own.columns);
-              const size_t row = (block.matrix * taps + term % taps) * own.inner + first;
-              for (size_t k = 0; k < clipped(first, tile_.inner, own.inner); ++k) {
-                for (size_t c = 0; c < columns; ++c) {
-                  const size_t at = (row + k) * own.columns + column + c;
-                  coefficients[slot * width + (c + 1) * tile_.inner - 1 - k] =
-                      right.narrow != nullptr ? right.narrow[at]
-                                              : sign_extend(right.wide[at], bits);
-                }
-              }
-            }
-            if (!modulus_.is_prime()) return;
+  const auto fill = [&](size_t output, size_t term, i64* out) {
+    const Tile tile = tile_;
+    const size_t row = term / taps * tile.inner;
+    const size_t tap = term % taps;
+    const size_t column = output * tile.columns;
+    for (const Corner corner : corners) {
+      const size_t rows = clipped(row, tile.inner, corner.inner);
+      const size_t columns = clipped(column, tile.columns, corner.columns);
+      const size_t first =
+          corner.first + tap * corner.tap_stride + row * corner.row_stride + column;
+      for (size_t c = 0; c < columns; ++c) {
+        i64* last = out + (c + 1) * tile.inner - 1;
+        for (size_t k = 0, at = first + c; k < rows; ++k, at += corner.row_stride) {
+          *(last - k) = corner.right.narrow != nullptr ? corner.right.narrow[at]
+                                                       : sign_extend(corner.right.wide[at], bits);
+        }
+      }
+      out += tile.inner * tile.columns;
+    }
+  };
+  if (!modulus_.is_prime()) return {layout_, fill};
+  return {layout_, fill, [&](i64* values, size_t polynomials) {
             const PlainModulus modulus = modulus_;
-            auto* residues = reinterpret_cast<u64*>(coefficients);
+            const size_t width = tile_.inner * tile_.columns * polynomials;
             const size_t count = tile_.slots * width;
-            for (size_t i = 0; i < count; ++i) residues[i] = modulus.from_signed(coefficients[i]);
+            auto* residues = reinterpret_cast<u64*>(values);
+            simd::for_each(count, [=](size_t i) { residues[i] = modulus.from_signed(values[i]); });
             transform_.to_coefficients(residues, width, width);
-            for (size_t i = 0; i < count; ++i) coefficients[i] = modulus.centred(residues[i]);
+            simd::for_each(count, [=](size_t i) { values[i] = modulus.centred(residues[i]); });
           }};
 }
 

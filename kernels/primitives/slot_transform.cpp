@@ -2,8 +2,20 @@
 
 #include <bit>
 
+#include "simd/dispatch.h"
+
 namespace obliq {
 namespace {
+
+// As Factor::lazy, from products of 32 bits, which vectorise.
+u64 lazy_product(u64 x, PlainModulus::Factor by, u64 prime) {
+  const auto product = [](u64 a, u64 b) { return u64{static_cast<u32>(a)} * static_cast<u32>(b); };
+  const u64 estimate = product(x >> 32, by.quotient >> 32) + (product(x >> 32, by.quotient) >> 32) +
+                       (product(x, by.quotient >> 32) >> 32);
+  // The estimate is up to 2 below that of the whole product.
+  const u64 less = x * by.value - estimate * prime - 2 * prime;
+  return less + (2 * prime & spread(less >> 63));
+}
 
 // Calls butterfly(x, y, root) on the pairs of one stage.
 template <class Butterfly>
@@ -13,14 +25,16 @@ void stage(u64* values, size_t slots, size_t groups, size_t width, size_t stride
   // Rows without gaps between them make one long run.
   const size_t runs = width == stride ? 1 : half;
   const size_t length = width == stride ? half * width : width;
-  for (size_t group = 0; group < groups; ++group) {
-    const PlainModulus::Factor root = roots[groups + group];
-    for (size_t run = 0; run < runs; ++run) {
-      u64* x = values + (2 * group * half + run) * stride;
-      u64* y = x + half * stride;
-      for (size_t i = 0; i < length; ++i) butterfly(x[i], y[i], root);
+  simd::vectorised([=] {
+    for (size_t group = 0; group < groups; ++group) {
+      const PlainModulus::Factor root = roots[groups + group];
+      for (size_t run = 0; run < runs; ++run) {
+        u64* __restrict x = values + (2 * group * half + run) * stride;
+        u64* __restrict y = x + half * stride;
+        for (size_t i = 0; i < length; ++i) butterfly(x[i], y[i], root);
+      }
     }
-  }
+  });
 }
 
 }  // namespace
@@ -54,7 +68,7 @@ void SlotTransform::to_slots(u64* values, size_t width, size_t stride) const {
   for (size_t groups = 1; groups < slots_; groups *= 2) {
     stage(values, slots_, groups, width, stride, roots_.data(),
           [prime](u64& x, u64& y, PlainModulus::Factor root) {
-            const u64 product = root.lazy(y, prime);
+            const u64 product = lazy_product(y, root, prime);
             y = x + 2 * prime - product;
             x += product;
           });
@@ -77,12 +91,12 @@ void SlotTransform::to_coefficients(u64* values, size_t width, size_t stride) co
             const u64 difference = x + 2 * prime - y;
             const u64 less = x + y - 2 * prime;
             x = less + (2 * prime & spread(less >> 63));
-            y = root.lazy(difference, prime);
+            y = lazy_product(difference, root, prime);
           });
   }
   for (size_t slot = 0; slot < slots_; ++slot) {
-    u64* row = values + slot * stride;
-    for (size_t i = 0; i < width; ++i) row[i] = modulus.fold(row[i]);
+    simd::for_each(width,
+                   [=, row = values + slot * stride](size_t i) { row[i] = modulus.fold(row[i]); });
   }
 }
 

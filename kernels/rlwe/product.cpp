@@ -1,5 +1,7 @@
 #include "rlwe/product.h"
 
+#include <emmintrin.h>
+
 #include <cstring>
 
 #include "base/threads.h"
@@ -25,11 +27,27 @@ void spaced_ntt(simd::NttTables tables, u32* values, size_t spacing) {
   }
 }
 
+// Copies the first `used` values of each chunk to places that are `stride` apart.
+void scatter_chunks(const Buffer<u32>& chunks, size_t used, u32* target, size_t stride) {
+  // Whole cache lines go past the cache, which spares reading each of them first.
+  const bool are_lines = used == kChunk && stride % kChunk == 0;
+  for (size_t i = 0; i < chunks.size() / kChunk; ++i) {
+    const auto* in = reinterpret_cast<const __m128i*>(&chunks[i * kChunk]);
+    auto* out = reinterpret_cast<__m128i*>(target + i * stride);
+    if (!are_lines) std::copy_n(&chunks[i * kChunk], used, target + i * stride);
+    for (size_t part = 0; are_lines && part < kChunk * sizeof(u32) / sizeof *in; ++part) {
+      _mm_stream_si128(out + part, in[part]);
+    }
+  }
+  _mm_sfence();
+}
+
 }  // namespace
 
 // Stored as [prime][slot][output][input]. A slot is one weight, or a whole chunk of them.
 EncodedMatrix::EncodedMatrix(const Layout& layout,
-                             const std::function<void(size_t, size_t, i64*)>& fill)
+                             const std::function<void(size_t, size_t, i64*)>& fill,
+                             const std::function<void(i64*, size_t)>& mix)
     : chunks_per_slot_(ceil_div(layout.spacing, kChunk)),
       slot_words_(layout.terms() * layout.outputs * (layout.shares_weights() ? 1 : kChunk)),
       prime_words_(slot_words_ * layout.moduli.degree / (kChunk * chunks_per_slot_)),
@@ -53,10 +71,13 @@ EncodedMatrix::EncodedMatrix(const Layout& layout,
     for (size_t i = 0; i < used; ++i) {
       fill((first + i) / layout.terms(), (first + i) % layout.terms(), &polynomials[i * length]);
     }
-    for (size_t i = 0; i < columns.size(); ++i) {
-      columns[i] = polynomials[i % kChunk * length + i / kChunk];
+    i64* const transposed = columns.data();
+    for (size_t row = 0, rows = group > 1 ? length : 0; row < rows; ++row) {
+      const i64* in = polynomials.data() + row;
+      for (size_t i = 0; i < kChunk; ++i) transposed[row * kChunk + i] = in[i * length];
     }
-    const Buffer<i64>& weights = group > 1 ? columns : polynomials;
+    Buffer<i64>& weights = group > 1 ? columns : polynomials;
+    if (mix) mix(weights.data(), group);
     Buffer<u32> strip(group > 1 ? weights.size() : moduli.degree);
     for (size_t index = 0; index < moduli.primes.size(); ++index) {
       const auto& tables = ntt_tables(moduli.degree, moduli.primes[index]);
@@ -68,9 +89,7 @@ EncodedMatrix::EncodedMatrix(const Layout& layout,
         spaced_ntt(tables, strip.data(), layout.spacing);
       }
       u32* target = values_.data() + index * prime_words_ + task * kChunk;
-      for (size_t slot = 0; slot < strip.size() / kChunk; ++slot) {
-        std::copy_n(&strip[slot * kChunk], group > 1 ? used : kChunk, target + slot * slot_words_);
-      }
+      scatter_chunks(strip, group > 1 ? used : kChunk, target, slot_words_);
     }
   });
 }

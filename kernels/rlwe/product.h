@@ -44,8 +44,10 @@ struct Layout {
 
 class EncodedMatrix {
  public:
-  // fill(output, term, coefficients) sets the non-zero ones of degree / spacing coefficients.
-  EncodedMatrix(const Layout& layout, const std::function<void(size_t, size_t, i64*)>& fill);
+  // fill(output, term, coefficients) sets the non-zero ones of degree / spacing coefficients. Then
+  // mix(coefficients, count) may change those of `count` polynomials, as [coefficient][count].
+  EncodedMatrix(const Layout& layout, const std::function<void(size_t, size_t, i64*)>& fill,
+                const std::function<void(i64*, size_t)>& mix = {});
   // The weights that meet one chunk of coefficients.
   const u32* chunk(size_t prime, size_t index) const;
 

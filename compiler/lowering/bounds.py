@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Bounds:
 
     @cached_property
     def magnitude(self) -> float:
-        return max(-float(self.low.min()), float(self.high.max()), 0.0)
+        return max(-float(_distinct(self.low).min()), float(_distinct(self.high).max()), 0.0)
 
     @cached_property
     def ball(self) -> Ball:
@@ -65,6 +66,10 @@ class Bounds:
 
     def moved(self, move: Callable[[Reals], Reals], *, within_rows: bool) -> Bounds:
         """Follow a change of layout. With `within_rows`, each new row is part of one old row."""
+        if self.known_ball is None and _distinct(self.low).size == _distinct(self.high).size == 1:
+            shape = move(np.broadcast_to(np.int8(0), self.low.shape)).shape
+            same = Bounds.between(self.low.flat[0], self.high.flat[0], shape)
+            return replace(same, row_sum=self.row_sum if within_rows else math.inf)
         if not within_rows:
             return Bounds(move(self.low), move(self.high))
         ball = self.known_ball and Ball(move(self.known_ball.center), self.known_ball.radius)
@@ -74,30 +79,39 @@ class Bounds:
         ball = self.known_ball and replace(
             self.known_ball, radius=self.known_ball.radius + error * math.sqrt(self._width)
         )
-        return Bounds(self.low - error, self.high + error, ball, self.row_sum + error * self._width)
+        low, high = _each(np.subtract, self.low, error), _each(np.add, self.high, error)
+        return Bounds(low, high, ball, self.row_sum + error * self._width)
 
     def rounded(self, step: float) -> Bounds:
         """Bound the values after each was rounded to a neighbouring multiple of `step`."""
-        low, high = np.floor(self.low / step) * step, np.ceil(self.high / step) * step
+        low = _each(lambda ends: np.floor(ends / step) * step, self.low)
+        high = _each(lambda ends: np.ceil(ends / step) * step, self.high)
         return replace(self.widened(step), low=low, high=high)
 
     def clipped(self, low: float, high: float) -> Bounds:
         """Tighten the bounds, given that no value is outside these limits."""
-        return replace(self, low=self.low.clip(low, high), high=self.high.clip(low, high))
+        return replace(
+            self, low=_each(np.clip, self.low, low, high), high=_each(np.clip, self.high, low, high)
+        )
 
     def __add__(self, other: Bounds) -> Bounds:
         ball = None
         if self.known_ball or other.known_ball:
             ball = Ball(self.ball.center + other.ball.center, self.ball.radius + other.ball.radius)
-        return Bounds(self.low + other.low, self.high + other.high, ball)
+        return Bounds(
+            _each(np.add, self.low, other.low), _each(np.add, self.high, other.high), ball
+        )
 
     def __neg__(self) -> Bounds:
         ball = self.known_ball and Ball(-self.known_ball.center, self.known_ball.radius)
-        return Bounds(-self.high, -self.low, ball, self.row_sum)
+        return Bounds(
+            _each(np.negative, self.high), _each(np.negative, self.low), ball, self.row_sum
+        )
 
     def __mul__(self, other: Bounds) -> Bounds:
-        corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
-        return Bounds(np.minimum.reduce(corners), np.maximum.reduce(corners))
+        ends = product((self.low, self.high), (other.low, other.high))
+        corners = [_each(np.multiply, a, b) for a, b in ends]
+        return Bounds(*(reduce(partial(_each, pick), corners) for pick in (np.minimum, np.maximum)))
 
     def scaled(self, factors: Reals) -> Bounds:
         ends = self.low * factors, self.high * factors
@@ -105,6 +119,10 @@ class Bounds:
             self.known_ball.center * factors, self.known_ball.radius * float(np.abs(factors).max())
         )
         return Bounds(np.minimum(*ends), np.maximum(*ends), ball)
+
+    def largest(self, axis: int) -> Bounds:
+        shape = self.low.shape[:axis] + self.low.shape[axis + 1 :]
+        return Bounds.between(_distinct(self.low).max(axis), _distinct(self.high).max(axis), shape)
 
     def either(self, other: Bounds) -> Bounds:
         return Bounds(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -130,6 +148,18 @@ class Bounds:
         if math.isfinite(self.row_sum):
             reach = np.minimum(reach, self.row_sum * right.max(-2, keepdims=True))
         return Bounds(-reach, reach)
+
+
+def _distinct(values: ArrayLike) -> Reals:
+    """Keep one entry of each axis along which an array is only broadcast."""
+    array = np.asarray(values)
+    return np.asarray(array[tuple(slice(None if stride else 1) for stride in array.strides)])
+
+
+def _each(operation: Callable[..., Any], *operands: ArrayLike) -> Reals:
+    """Work entry by entry, but only once on those that repeat."""
+    shape = np.broadcast_shapes(*map(np.shape, operands))
+    return np.broadcast_to(operation(*map(_distinct, operands)), shape)
 
 
 def _row_norm(values: Reals) -> float:

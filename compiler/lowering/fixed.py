@@ -105,7 +105,9 @@ class Constant:
             raise TooWideError("a constant is too large beside the values that it meets")
         if self.exact and fraction >= 0:
             return np.asarray(self.value.astype(np.int64) << fraction)
-        return np.asarray(np.rint(np.ldexp(self.reals, fraction)), np.int64)
+        # Both steps are exact in the value's own type.
+        value = self.value if self.value.dtype == np.float32 else self.reals
+        return np.asarray(np.rint(np.ldexp(value, fraction)), np.int64)
 
 
 Value = Fixed | Constant

@@ -5,13 +5,13 @@ Plans that hold the very same array, in the same pool, share one encoding of it 
 
 from __future__ import annotations
 
-import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from obliq._kernels import limits
 from obliq.compiler.lowering.assembler import Stored, stored
@@ -89,6 +89,8 @@ class Parameters:
     """Lives as long as more plans of the model may be compiled."""
 
     precedents: list[Precedent] = field(default_factory=list)
+    # The buckets in which those plans hash each table, by the `id` of its array.
+    buckets: dict[int, int] = field(default_factory=dict)
     _known: dict[object, Parameter] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[type[Parameters], tuple[()]]:
@@ -97,11 +99,10 @@ class Parameters:
 
     def of(self, constant: Constant) -> Parameter:
         value = np.ascontiguousarray(constant.value)
-        key = value.shape, value.dtype.name, hashlib.sha256(value.data).digest()
+        key = value.shape, value.dtype.name, xxhash.xxh3_128_digest(value.data.cast("B"))
         if key not in self._known:
-            reals = constant.reals
-            energies = np.einsum("...ij,...ij->...j", reals, reals)
-            self._known[key] = Parameter(np.abs(reals).sum(-2), energies)
+            energies = np.einsum("...ij,...ij->...j", value, value, dtype=np.float64)
+            self._known[key] = Parameter(np.abs(value).sum(-2, np.float64), energies)
         return self._known[key]
 
     def settle(self, plan: Plan, weights: Weights) -> None:
@@ -112,6 +113,10 @@ class Parameters:
             kept += [] if parameter.settled is None else [parameter.settled]
             parameter.settled = max(kept, default=None)
             parameter.versions = {fraction: parameter.versions[fraction] for fraction in kept}
+        for step in plan.instructions:
+            if step.op == ops.Fable.name:
+                lookup: Any = step.attributes
+                self.buckets.setdefault(id(weights[lookup["weight"]]), lookup["buckets"])
         for operation in weight_pools(plan).values():
             arrays = tuple(id(weights[index]) for index in operation.weights or ())
             if all(arrays != precedent.arrays for precedent in self.precedents):

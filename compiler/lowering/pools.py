@@ -22,8 +22,8 @@ from obliq.plan import instructions as ops
 _NARROW = _kernels.limits.NARROW_WEIGHT_BITS
 # Fewer multiplications than this fill no polynomial, however they are packed.
 _LEAST_POOLED = 2**13
-# Sharing an earlier plan's encoding is worth this many times the price of a tile of its own.
-_PRECEDENT_WORTH = 2
+# Sharing an earlier plan's encoding is worth this many times the price without it.
+PRECEDENT_WORTH = 2
 
 
 @dataclass(eq=False)
@@ -196,7 +196,7 @@ class Pools:
         same = replace(own, bits=earlier.bits, tiling=Tiling(0, tuple(earlier.tile)))
         fits = own.bits <= earlier.bits and price_of_pool(
             same.operation, self.link
-        ) <= _PRECEDENT_WORTH * price_of_pool(own.operation, self.link)
+        ) <= PRECEDENT_WORTH * price_of_pool(own.operation, self.link)
         return same if fits else own
 
     def _clusters(self, family: Family, members: list[Member]) -> list[list[Member]]:

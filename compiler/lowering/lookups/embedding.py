@@ -30,6 +30,7 @@ from obliq.compiler.lowering.linear.sums import add, subtract, times_integer
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, table_fraction
 from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.pools import PRECEDENT_WORTH
 from obliq.errors import UnsupportedModelError
 from obliq.ir.graph import Node, Shape
 from obliq.plan import instructions as ops
@@ -51,11 +52,17 @@ def is_hashed(lookup: Node) -> bool:
 
 
 @cache
-def bucket_count(ids: int, groups: int, rows: int, columns: int, risk: float) -> int:
-    """The cheapest number that fills a ciphertext's slots and fails rarely enough."""
+def bucket_count(
+    ids: int, groups: int, rows: int, columns: int, risk: float, precedent: int | None = None
+) -> int:
+    """The cheapest number that fills a ciphertext's slots and fails rarely enough.
+
+    With the `precedent` of another plan, the server would encode the table only once.
+    """
 
     def traffic(buckets: int) -> float:
-        return 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
+        own = 3 * rows / buckets + _REPLY_COST * math.ceil(columns / (_SLOTS // buckets))
+        return own / (PRECEDENT_WORTH if buckets == precedent else 1)
 
     for buckets in sorted({_SLOTS // width for width in range(1, _SLOTS // 3)}, key=traffic):
         if groups * failure.distinct_homes(ids, buckets) < risk:
@@ -140,7 +147,9 @@ def _fable(context: Context, ids: Fixed, table: Stored, shape: Shape, risk: floa
     padded = groups * per_group
     if padded > count:
         ids = take(context, ids, 0, [min(index, count - 1) for index in range(padded)])
-    buckets = bucket_count(per_group, groups, rows, columns, risk)
+    buckets = bucket_count(
+        per_group, groups, rows, columns, risk, context.parameters.buckets.get(id(table))
+    )
     found, routing = Wire(groups * buckets * columns), Wire(padded * buckets, with_client=True)
     weight = context.assembler.add_stored(table)
     form = Form(ops.Fable(groups, rows, columns, buckets, weight), [ids.bits])

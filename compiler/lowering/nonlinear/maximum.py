@@ -12,7 +12,6 @@ from functools import cache
 from itertools import combinations
 
 from obliq.compiler.lowering.assembler import MAX_RING
-from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.costs import cheapest_sign, price_for_each, rates
 from obliq.compiler.lowering.fixed import Fixed
@@ -67,8 +66,7 @@ def _largest(context: Context, x: Fixed, axis: int, size: int) -> Fixed:
     lead = select(context, wins, leads)
     lead = total(context, lead, axis) if size > 2 else lead
     result = add(context, picked(entries, [size - 1]), lead)
-    low, high = (ends.max(axis) for ends in (entries.bounds.low, entries.bounds.high))
-    return replace(reshape(result, (*before, *after)), bounds=Bounds(low, high))
+    return replace(reshape(result, (*before, *after)), bounds=entries.bounds.largest(axis))
 
 
 @cache

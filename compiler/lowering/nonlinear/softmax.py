@@ -33,6 +33,8 @@ _MASK_GAP = 32
 # Each bit of the scores is compared in the tournament for the maximum. So a range check replaces
 # their proved bound once that lies this many bits above the typical score.
 _SCORE_HEADROOM = 7
+# For so many scores, a bound for each would take most of the time of compiling.
+_FEWEST_BOUNDED_ALIKE = 2**20
 # The exponentials keep this many bits beyond the precision, since their roundings add up in a sum.
 _POWER_GUARD_BITS = 2
 # What one more bit of their ring adds to the traffic of an exponential.
@@ -53,6 +55,8 @@ def softmax(context: Context, x: Fixed, keep: Value | None, empty_rows: str) -> 
     axis, width = len(x.shape) - 1, x.shape[-1]
     width_bits = (width - 1).bit_length()
     x = formats.narrow(context, x, context.precision, headroom=_SCORE_HEADROOM)
+    if x.wire.size >= _FEWEST_BOUNDED_ALIKE:
+        x = replace(x, bounds=Bounds.between(x.bounds.low.min(), x.bounds.high.max(), x.shape))
     x = formats.with_fraction(context, x, context.precision)
     narrow = _exponentials(context, x if keep is None else _masked(context, x, keep), width_bits)
     powers = formats.widenable(context, narrow, comparisons.SPARE_SELECTION_BITS)

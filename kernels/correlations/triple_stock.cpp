@@ -12,6 +12,28 @@ constexpr size_t kUnitsPerJob = 16;
 // Its OT and pads, its fraction, and its messages.
 constexpr size_t kBytesForEachCarry = 64;
 
+// Lanes share one stream. While a long request fills one direction, the other lanes would all wait
+// for it and leave the other direction empty. In pieces, it takes turns with them.
+constexpr size_t kLongestWholeRequest = size_t{8} << 20;
+constexpr size_t kPiecesOfALongRequest = 24;
+
+size_t pieces_of(size_t bytes) { return bytes > kLongestWholeRequest ? kPiecesOfALongRequest : 1; }
+
+void move_request(Flight& flight, Role role, Bytes& request) {
+  const size_t pieces = pieces_of(request.size());
+  for (size_t piece = 0; piece < pieces; ++piece) {
+    const size_t first = request.size() * piece / pieces;
+    const size_t bytes = request.size() * (piece + 1) / pieces - first;
+    if (role == Role::kClient) {
+      std::copy_n(&request[first], bytes, flight.append(bytes));
+    } else {
+      flight.expect_bytes(bytes);
+    }
+    flight.exchange();
+    if (role == Role::kServer) std::copy_n(flight.next(bytes), bytes, &request[first]);
+  }
+}
+
 // `count` rows from `first` on, of each matrix of [batch][rows][width].
 Words rows_of(Words& all, size_t rows, size_t width, size_t first, size_t count) {
   if (count == rows || all.size() == 0) return std::move(all);
@@ -60,9 +82,10 @@ JobCost TripleStock::job_cost(size_t first, size_t count) const {
   const ModularOr carry(job.back().offset, packing_.modulus());
   const size_t queriers = count_of(products().queriers);
   const size_t replies = products().has_weights() ? 0 : count * layout.reply_bytes();
-  const size_t bytes =
-      carry.online_bytes() + queriers * (request_bytes(std::span(job).first(count)) + replies);
-  return {carry.job_cost(0, carry.units()).ots, bytes, products().has_weights() ? 2U : 3U,
+  const size_t request = request_bytes(std::span(job).first(count));
+  const size_t bytes = carry.online_bytes() + queriers * (request + replies);
+  return {carry.job_cost(0, carry.units()).ots, bytes,
+          products().has_weights() ? 1 + pieces_of(request) : 3,
           queriers * count * packing_.tile().work(products(), layout.moduli.primes.size()),
           bytes + carry.units() * kBytesForEachCarry + product_bytes()};
 }
@@ -105,7 +128,8 @@ void TripleStock::allocate(Role role) {
 
 void TripleStock::query_weights(Flight& flight, std::span<const Query> job, u64* fractions) const {
   const rlwe::Layout& layout = packing_.layout();
-  u8* request = flight.append(request_bytes(job));
+  Bytes whole(request_bytes(job));
+  u8* request = whole.data();
   std::vector<rlwe::Querier> queriers;
   for (const Query& query : job) {
     if (queriers.empty() || query.page == 0) {
@@ -116,7 +140,7 @@ void TripleStock::query_weights(Flight& flight, std::span<const Query> job, u64*
     packing_.write_query(queriers.back(), query.page, query.strip, left_masks_,
                          std::exchange(request, request + layout.query_bytes()));
   }
-  flight.exchange();
+  move_request(flight, role_, whole);
   for (const Query& query : job) {
     const rlwe::Querier& querier = queriers[query.strip - job.front().strip];
     packing_.add_fractions(query.strip,
@@ -128,16 +152,18 @@ void TripleStock::query_weights(Flight& flight, std::span<const Query> job, u64*
 void TripleStock::evaluate_weights(Flight& flight, std::span<const Query> job,
                                    u64* fractions) const {
   const rlwe::Layout& layout = packing_.layout();
-  flight.expect_bytes(request_bytes(job));
-  flight.exchange();
+  Bytes whole(request_bytes(job));
+  move_request(flight, role_, whole);
+  const u8* request = whole.data();
   Buffer<u32> zero;
   for (const Query& query : job) {
     if (zero.size() == 0 || query.page == 0) {
-      zero = product_->read_zero(flight.next(layout.zero_bytes()));
+      zero = product_->read_zero(std::exchange(request, request + layout.zero_bytes()));
     }
     packing_.add_fractions(
         query.strip,
-        product_->evaluate(layout, query.page, zero, flight.next(layout.query_bytes())),
+        product_->evaluate(layout, query.page, zero,
+                           std::exchange(request, request + layout.query_bytes())),
         fractions + query.offset);
   }
 }

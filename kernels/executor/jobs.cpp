@@ -5,6 +5,8 @@ namespace {
 
 constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
 constexpr size_t kLanesPerQuery = 16;
+// A lane has one message under way, and it takes more of those to fill a distant link.
+constexpr size_t kLanesOnASlowLink = 48;
 constexpr size_t kMaxJobs = size_t{1} << 22;
 constexpr size_t kMaxEffort = size_t{1} << 56;  // so that no sum wraps, even for many queries
 
@@ -51,10 +53,13 @@ std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_by
   return jobs;
 }
 
-size_t lanes_for(std::span<const Job> jobs) {
+size_t lanes_for(std::span<const Job> jobs, bool few_bytes) {
   size_t effort = 0;
   for (const Job& job : jobs) effort += job.effort;
-  return std::min(kLanesPerQuery, ceil_div(effort, kEffortPerLane));
+  const size_t busy = ceil_div(effort, kEffortPerLane);
+  // Each further lane costs some bytes, which only a large query makes up for.
+  const size_t more = few_bytes ? std::min(kLanesOnASlowLink, busy / kLanesPerQuery) : 0;
+  return std::max(std::min(kLanesPerQuery, busy), more);
 }
 
 // The largest job goes first, and each to the lane with the least work.

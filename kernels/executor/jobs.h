@@ -27,7 +27,7 @@ struct LanePlan {
 std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_bytes);
 
 // The lanes that one query with these jobs is worth.
-size_t lanes_for(std::span<const Job> jobs);
+size_t lanes_for(std::span<const Job> jobs, bool few_bytes);
 
 std::vector<LanePlan> deal(std::vector<Job> jobs, size_t lanes);
 

@@ -44,7 +44,7 @@ void run_side_by_side(size_t lanes, transport::Channel& channel, Body body) {
 OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_bytes)
     : instructions_(needed.size()), few_bytes_(few_bytes) {
   std::vector<Job> jobs = cut_into_jobs(needed, few_bytes);
-  const size_t lanes = lanes_for(jobs);
+  const size_t lanes = lanes_for(jobs, few_bytes);
   lanes_ = deal(std::move(jobs), lanes);
   supply_ = OtSupply::choose(lanes_, ot::Backend::kAutomatic, few_bytes);
 }

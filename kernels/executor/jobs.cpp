@@ -15,6 +15,16 @@ size_t effort_of(const JobCost& cost) {
          50'000 * (cost.exchanges + 1);
 }
 
+// Larger jobs take fewer rounds and fewer RLWE keys, and more memory.
+size_t job_units(const Correlation& item, bool few_bytes) {
+  constexpr size_t kMostTimes = 8;
+  constexpr size_t kMostScratch = size_t{64} << 20;
+  const size_t least = item.units_per_job();
+  if (!few_bytes || item.units() <= least) return least;
+  const size_t scratch = item.job_cost(0, least).scratch_bytes + 1;
+  return least * std::clamp<size_t>(kMostScratch / scratch, 1, kMostTimes);
+}
+
 // The largest jobs are RLWE products, which load the server most. Lanes that start at different
 // points keep both parties busy, and fewer large buffers alive.
 void stagger(std::span<LanePlan> lanes) {
@@ -37,8 +47,7 @@ std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_by
     const auto& items = needed[instruction].items();
     for (size_t index = 0; index < items.size(); ++index) {
       const size_t units = items[index]->units();
-      // Larger jobs take fewer rounds and fewer RLWE keys.
-      const size_t parts = ceil_div(units, items[index]->units_per_job() * (few_bytes ? 8 : 1));
+      const size_t parts = ceil_div(units, job_units(*items[index], few_bytes));
       if (jobs.size() + parts > kMaxJobs) throw PlanError("the plan is too large to prepare");
       for (size_t part = 0; part < parts; ++part) {
         const size_t first = units * part / parts;

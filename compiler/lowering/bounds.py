@@ -111,7 +111,8 @@ class Bounds:
     def __mul__(self, other: Bounds) -> Bounds:
         ends = product((self.low, self.high), (other.low, other.high))
         corners = [_each(np.multiply, a, b) for a, b in ends]
-        return Bounds(*(reduce(partial(_each, pick), corners) for pick in (np.minimum, np.maximum)))
+        low, high = (reduce(partial(_each, pick), corners) for pick in (np.minimum, np.maximum))
+        return Bounds(low, high)
 
     def scaled(self, factors: Reals) -> Bounds:
         ends = self.low * factors, self.high * factors

@@ -29,6 +29,7 @@ SEGMENT_RATIO = 16
 _GROWTH_MARGIN = 64
 # Tails make a wide operand cheap, so its proved bound may lie this many bits above a typical one.
 _TABLE_HEADROOM = 14
+_WIDEST_UNROUNDED = 40
 
 
 def activation(context: Context, x: Fixed, function: Function, result: Seen) -> Fixed:
@@ -39,6 +40,9 @@ def activation(context: Context, x: Fixed, function: Function, result: Seen) -> 
         scale = min(scale, max(result.fine, result.largest / 2**30))
     tolerance = 2.0 ** round(math.log2(scale) - context.precision)
     fraction = context.precision + 12 - min(exponent_above(x.stats.largest), 0)
+
+    if context.assembler.hidden and x.bits <= _WIDEST_UNROUNDED:
+        fraction = x.fraction  # A rounding is dear then, and the table makes one anyway.
 
     def within(headroom: int) -> Fixed:
         operand = formats.narrow(context, x, fraction, headroom=headroom)
@@ -114,6 +118,11 @@ def smooth(
     borders = [Border(start - ends[0].margin, ends[0].margin)] if left else []
     borders += ends[1:-1]
     borders += [Border(stop + ends[-1].margin, ends[-1].margin)] if right else []
+    if context.assembler.hidden and accurate and any(line and line.slope for line in (left, right)):
+        # Each hidden bit of a rounding costs an OT, so the table and the line share most of theirs.
+        x = formats.with_fraction(
+            context, x, min(max(fraction, spline.in_fraction + 1), x.fraction), locally=True
+        )
     tables: Sequence[Spline | Reading]
     if accurate and not borders:
         tables, sides, error = [spline], [], spline.error

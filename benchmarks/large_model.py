@@ -7,6 +7,7 @@ import time
 import obliq
 import torch
 import transformers
+from obliq.plan import Link
 from sklearn.datasets import load_sample_image
 
 TOLERANCE = 0.02
@@ -32,7 +33,8 @@ def load(name: str) -> tuple[torch.nn.Module, list[dict[str, torch.Tensor]]]:
 
 
 def main() -> None:
-    name, link = sys.argv[1:]
+    name = sys.argv[1]
+    link: Link = "wan" if sys.argv[2] == "wan" else "lan"
     model, (example, *samples, query) = load(name)
     started = time.perf_counter()
     program = obliq.compile(
@@ -40,6 +42,7 @@ def main() -> None:
     )
     seconds = time.perf_counter() - started
     result = program.run(**query)
+    assert result.stats is not None
     private, plain = next(iter(result.outputs.values())), model(**query)[0].detach().numpy()
     figures = {
         "compile_seconds": seconds,

@@ -4,6 +4,7 @@ namespace obliq {
 namespace {
 
 constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
+constexpr size_t kRoundsPerLane = 16;         // more waits than this are worth one, however small
 constexpr size_t kLanesPerQuery = 16;
 // A lane has one message under way, and it takes more of those to fill a distant link.
 constexpr size_t kLanesOnASlowLink = 48;
@@ -64,11 +65,16 @@ std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_by
 
 size_t lanes_for(std::span<const Job> jobs, bool few_bytes) {
   size_t effort = 0;
-  for (const Job& job : jobs) effort += job.effort;
+  size_t rounds = 0;
+  for (const Job& job : jobs) {
+    effort += job.effort;
+    rounds += job.cost.exchanges + 1;
+  }
   const size_t busy = ceil_div(effort, kEffortPerLane);
+  const size_t waiting = ceil_div(rounds, kRoundsPerLane);
   // Each further lane costs some bytes, which only a large query makes up for.
   const size_t more = few_bytes ? std::min(kLanesOnASlowLink, busy / kLanesPerQuery) : 0;
-  return std::max(std::min(kLanesPerQuery, busy), more);
+  return std::max(std::min(kLanesPerQuery, std::max(busy, waiting)), more);
 }
 
 // The largest job goes first, and each to the lane with the least work.

@@ -4,7 +4,8 @@ namespace obliq {
 namespace {
 
 constexpr size_t kEffortPerLane = 2'000'000;  // less work than this is not worth a thread
-constexpr size_t kRoundsPerLane = 16;         // more waits than this are worth one, however small
+// Lanes that wait more often are worth one more, however little they compute.
+constexpr size_t kRoundsPerLane = 16;
 constexpr size_t kLanesPerQuery = 16;
 // A lane has one message under way, and it takes more of those to fill a distant link.
 constexpr size_t kLanesOnASlowLink = 48;
@@ -71,10 +72,10 @@ size_t lanes_for(std::span<const Job> jobs, bool few_bytes) {
     rounds += job.cost.exchanges + 1;
   }
   const size_t busy = ceil_div(effort, kEffortPerLane);
-  const size_t waiting = ceil_div(rounds, kRoundsPerLane);
+  const size_t spare = rounds > kRoundsPerLane * busy ? 1 : 0;
   // Each further lane costs some bytes, which only a large query makes up for.
   const size_t more = few_bytes ? std::min(kLanesOnASlowLink, busy / kLanesPerQuery) : 0;
-  return std::max(std::min(kLanesPerQuery, std::max(busy, waiting)), more);
+  return std::max(std::min(kLanesPerQuery, busy + spare), more);
 }
 
 // The largest job goes first, and each to the lane with the least work.

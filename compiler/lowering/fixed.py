@@ -120,6 +120,11 @@ def signed_bits(magnitude: float, fraction: int) -> int:
     return int(math.ldexp(magnitude * (1 + 1e-9), fraction)).bit_length() + 1
 
 
+def integer_bits(integers: NDArray[np.int64]) -> int:
+    """The width in two's complement that holds all of them."""
+    return max(int(integers.max()), ~int(integers.min())).bit_length() + 1
+
+
 def trailing_zeros(integers: NDArray[np.int64]) -> int:
     """How many low bits are unset in all of them, or 0 if they are all 0."""
     common = int(np.bitwise_or.reduce(integers, axis=None))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from obliq._kernels import limits
 from obliq.compiler.lowering.assembler import Stored, stored
 from obliq.compiler.lowering.bounds import spectral_norm
-from obliq.compiler.lowering.fixed import Constant
+from obliq.compiler.lowering.fixed import Constant, integer_bits
 from obliq.compiler.lowering.pools import Precedent
 from obliq.ir.functions import Reals
 from obliq.plan import Plan, Weights
@@ -78,7 +78,7 @@ class Parameter:
     def quantised(self, constant: Constant, fraction: int) -> Quantised:
         if fraction not in self.versions:
             integers = constant.integers(fraction)
-            bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1
+            bits = integer_bits(integers)
             array = stored(integers, narrow=bits <= limits.NARROW_WEIGHT_BITS)
             self.versions[fraction] = Quantised(array, constant.shape, fraction, bits)
         return self.versions[fraction]

@@ -46,6 +46,17 @@ struct PairPanel {
   }
 }
 
+// A whole panel gets a loop of a known length.
+[[gnu::always_inline]] inline void load_panel(PairPanel& panel, const i16* right, size_t stride,
+                                              size_t columns_left) {
+  panel.columns = smaller(columns_left, kPairColumns);
+  if (panel.columns == kPairColumns) {
+    fill_pairs(panel, right, stride, kPairColumns);
+  } else {
+    fill_pairs(panel, right, stride, panel.columns);
+  }
+}
+
 template <size_t kShort>
 struct Limbs {
   static constexpr unsigned kTopShift = kShort * kShortLimbBits;
@@ -107,13 +118,8 @@ void multiply_limbs(const Gemm<i16>& product) {
         limbs[row].cut(product.left + (first + row) * product.inner + k, panel.depth);
       }
       for (size_t column = 0; column < product.columns; column += kPairColumns) {
-        panel.columns = smaller(product.columns - column, kPairColumns);
-        const i16* right = product.right + k * product.stride + column;
-        if (panel.columns == kPairColumns) {
-          fill_pairs(panel, right, product.stride, kPairColumns);
-        } else {
-          fill_pairs(panel, right, product.stride, panel.columns);
-        }
+        load_panel(panel, product.right + k * product.stride + column, product.stride,
+                   product.columns - column);
         for (size_t row = 0; row < rows; ++row) {
           limbs[row].multiply(panel, product.result + (first + row) * product.stride + column);
         }
@@ -183,13 +189,8 @@ inline void gemm_limbs(const LimbGemm& product) {
   for (size_t k = 0; k < product.inner; k += kLimbDepth) {
     panel.depth = smaller(product.inner - k, kLimbDepth);
     for (size_t column = 0; column < product.columns; column += kPairColumns) {
-      panel.columns = smaller(product.columns - column, kPairColumns);
-      const i16* right = product.right + k * product.stride + column;
-      if (panel.columns == kPairColumns) {
-        fill_pairs(panel, right, product.stride, kPairColumns);
-      } else {
-        fill_pairs(panel, right, product.stride, panel.columns);
-      }
+      load_panel(panel, product.right + k * product.stride + column, product.stride,
+                 product.columns - column);
       if (column % kLineColumns == 0) prefetch_next_line(product, k, column);
       for (size_t row = 0; row < product.rows; row += LimbGemm::kRowUnit) {
         multiply_limb_rows(product.left + row * left_stride + k, left_stride, panel,

@@ -18,7 +18,7 @@ from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Form, Wire
 from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.costs import price_of
-from obliq.compiler.lowering.fixed import Constant, Fixed, Value
+from obliq.compiler.lowering.fixed import Constant, Fixed, Value, integer_bits
 from obliq.compiler.lowering.linear import operands
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, weight_fraction
 from obliq.compiler.lowering.parameters import Quantised
@@ -111,7 +111,7 @@ def linear_wire(context: Context, x: Wire, integers: NDArray[np.int64]) -> Wire:
     """Multiply x by the server's integers, which have the shape [batch, inner, columns]."""
     batch, inner, columns = integers.shape
     rows = x.size // (batch * inner)
-    bits = max(int(integers.max()), ~int(integers.min())).bit_length() + 1
+    bits = integer_bits(integers)
     weight = context.assembler.add_weight(integers, narrow=bits <= WEIGHT_BITS)
     product = ops.Linear(batch, rows, inner, columns, weight, _stated_bits(bits))
     return cheapest_linear(context, x, product)

@@ -21,7 +21,7 @@ from obliq.compiler.lowering.assembler import (
 )
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
-from obliq.compiler.lowering.fixed import Constant, Fixed
+from obliq.compiler.lowering.fixed import Constant, Fixed, integer_bits
 from obliq.compiler.lowering.linear.dense import linear_wire
 from obliq.compiler.lowering.linear.layout import reshape, take
 from obliq.compiler.lowering.linear.matmul import matmul_wire
@@ -123,7 +123,7 @@ def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wir
             f"such lookup takes at most {shared_layout.MAX_IDS:,} ids and "
             f"{shared_layout.MAX_ROWS:,} rows; split the batch or the table."
         )
-    bits = max(int(table.max()), ~int(table.min())).bit_length() + 1
+    bits = integer_bits(table)
     weight = context.assembler.add_weight(table, narrow=bits <= WEIGHT_BITS)
     found = Wire(count * columns)
     operation = shared_layout.operation(

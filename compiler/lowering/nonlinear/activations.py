@@ -29,6 +29,7 @@ SEGMENT_RATIO = 16
 _GROWTH_MARGIN = 64
 # Tails make a wide operand cheap, so its proved bound may lie this many bits above a typical one.
 _TABLE_HEADROOM = 14
+# Under hidden rounding, an operand of up to this many bits reaches its table as it is.
 _WIDEST_UNROUNDED = 40
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,19 +114,37 @@ Outputs = Value | tuple[Value | None, ...]
 Convert = Callable[[Builder, Operator], Outputs]
 
 
+# The reasons to refuse a node that its attributes and the names of its operands show. They are
+# found even where an operand could not be converted.
+Obstacles = Callable[[onnx.NodeProto], Iterable[str]]
+
+
 @dataclass(frozen=True)
 class Rule:
     convert: Convert
     # What a user should know, for docs/reference/operators.md.
     note: str
+    obstacles: Obstacles
 
 
+# An operator of another domain has that in its name, as `com.microsoft.Gelu` has.
+STANDARD_DOMAINS = ("obliq", "", "ai.onnx", "ai.onnx.ml")
 RULES: dict[str, Rule] = {}
 
 
-def rule(*op_types: str, note: str = "") -> Callable[[Convert], Convert]:
+def rule_name(proto: onnx.NodeProto) -> str:
+    return proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
+
+
+def rule(
+    *op_types: str, note: str = "", obstacles: Obstacles = lambda proto: ()
+) -> Callable[[Convert], Convert]:
     def register(convert: Convert) -> Convert:
-        RULES.update(dict.fromkeys(op_types, Rule(convert, note)))
+        RULES.update(dict.fromkeys(op_types, Rule(convert, note, obstacles)))
         return convert
 
     return register
+
+
+def attributes_of(proto: onnx.NodeProto) -> dict[str, Any]:
+    return {x.name: _plain(onnx.helper.get_attribute_value(x)) for x in proto.attribute}

@@ -14,12 +14,13 @@ import numpy as np
 import onnx
 from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
 from obliq.converters.algebra import wrapped
-from obliq.converters.functions import instantiated
+from obliq.converters.faults import Faults
+from obliq.converters.functions import instantiated, subgraphs
 from obliq.converters.liveness import live_nodes
-from obliq.converters.registry import RULES, Operator, Outputs, Value
+from obliq.converters.registry import RULES, STANDARD_DOMAINS, Operator, Outputs, Value, rule_name
+from obliq.converters.stand_ins import result_types
 from obliq.converters.tensors import read_tensor
 from obliq.errors import UnsupportedModelError
-from obliq.formatting import printable
 from obliq.ir.builder import Builder, GraphError, is_constant, value_of
 from obliq.ir.graph import Disclosure, Node, Origin
 
@@ -36,7 +37,6 @@ _DEFAULT_TYPES = {"float": _TYPES.FLOAT, "int": _TYPES.INT64, "bool": _TYPES.BOO
 _SHAPE_ROLES = frozenset(
     {"shape", "axes", "axis", "repeats", "split", "sizes", "depth", "block_shape", "image_shape"}
 )
-_KNOWN_DOMAINS = ("obliq", "", "ai.onnx", "ai.onnx.ml")
 
 
 class _AlreadyReportedError(Exception):
@@ -54,7 +54,7 @@ class Scope:
     """The values that one graph can see. A subgraph gets a scope of its own."""
 
     def __init__(self, model: onnx.ModelProto, has_literals: bool) -> None:
-        self.faults: dict[str, None] = {}
+        self.faults = Faults()
         self.disclosures: list[Disclosure] = []
         self._has_literals = has_literals
         self._opsets = _opsets(model.opset_import)
@@ -85,7 +85,7 @@ class Scope:
         except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError) as error:
             # Rules trust their node to be valid ONNX, so anything else means that it is not.
             reason = error if isinstance(error, GraphError) else f"it is not valid ONNX ({error!r})"
-            self.faults[printable(f"{origin}: {reason}")] = None
+            self.faults.add(origin, str(reason))
             self._values.update(dict.fromkeys(outputs))
 
     def convert_graph(self, graph: onnx.GraphProto, outputs: Sequence[onnx.ValueInfoProto]) -> None:
@@ -98,43 +98,54 @@ class Scope:
                     read_tensor(stored), public=False, sources=[tensor.name]
                 )
                 self.define(tensor.name, weight, tensor.data_type)
-        declared = {info.name: info.type.tensor_type for info in graph.value_info}
+        described = (*graph.input, *graph.value_info, *graph.output)
+        declared = {info.name: info.type.tensor_type for info in described}
         for proto in live_nodes(graph, (info.name for info in outputs)):
             origin = _origin(proto)
             with self.reporting(origin, proto.output):
                 self._convert_node(Builder(origin), proto)
-            if self.faults:
+            if self.faults and not all(map(self._values.get, filter(None, proto.output))):
+                self._look_inside(proto, set())
                 self._stand_in(Builder(origin), proto, declared)
 
     def _stand_in(
         self, b: Builder, proto: onnx.NodeProto, declared: Mapping[str, onnx.TypeProto.Tensor]
     ) -> None:
-        """Give a failed node the results that the model declares, to check the nodes after it."""
-        operands = [found[0] for name in proto.input if (found := self._values.get(name))]
-        if not any(isinstance(x, Node) and not is_constant(x) for x in operands):
+        """Give a failed node results of the right types, to check the nodes after it."""
+        known = ((name, self._values.get(name)) for name in proto.input)
+        operands = {name: (x[0], x[1]) for name, x in known if x and isinstance(x[0], Node)}
+        if all(is_constant(x) for x, _ in operands.values()):
             return  # Its results might have been constants.
-        for name in declared.keys() & set(proto.output):
-            tensor = declared[name]
-            shape = [axis.dim_value for axis in tensor.shape.dim]
-            if self._values.get(name) is None and tensor.HasField("shape") and all(shape):
-                with suppress(GraphError, KeyError):
-                    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-                    self.define(name, b.input(name, shape, dtype.name), tensor.elem_type)
+        types = result_types(proto, operands, declared, self._opsets.get("", 0))
+        for name, (shape, element) in types.items():
+            with suppress(GraphError, KeyError):
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(element)
+                self.define(name, b.input(name, shape, dtype.name), element)
+
+    def _look_inside(self, proto: onnx.NodeProto, entered: set[tuple[str, str, str]]) -> None:
+        """Report the obstacles that the bodies of a failed node show without their operands."""
+        bodies, key = list(subgraphs([proto])), (proto.domain, proto.op_type, proto.overload)
+        if key in self._functions and key not in entered:
+            entered.add(key)
+            bodies.append(instantiated(self._functions[key], proto))
+        for body in bodies:
+            for node in live_nodes(body, (info.name for info in body.output)):
+                if (node.domain, node.op_type, node.overload) not in self._functions:
+                    for reason in _obstacles(node):
+                        self.faults.add(_origin(node), reason)
+                self._look_inside(node, entered)
 
     def _convert_node(self, b: Builder, proto: onnx.NodeProto) -> None:
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             self._call(function, proto)
             return
-        if proto.domain not in _KNOWN_DOMAINS:
-            raise GraphError(
-                f"the domain {proto.domain!r} is not supported; export with standard operators"
-            )
-        try:
-            found = [self.look_up(name) if name else (None, 0) for name in proto.input]
-        except _AlreadyReportedError:
-            if proto.op_type in RULES:
-                raise
-            raise _no_rule(proto) from None
+        rule, obstacles = RULES.get(rule_name(proto)), _obstacles(proto)
+        may_fold = not rule and proto.domain in STANDARD_DOMAINS
+        if obstacles and not (may_fold and all(self._values.get(x, True) for x in proto.input)):
+            for reason in obstacles:
+                self.faults.add(b.origin, reason)
+            raise _AlreadyReportedError
+        found = [self.look_up(name) if name else (None, 0) for name in proto.input]
         self._count_operator()
         inputs, types = [value for value, _ in found], [element for _, element in found]
         body_types: list[int] = []
@@ -142,7 +153,6 @@ class Scope:
         expand = partial(inline, has_literals=True)
         opset = self._opsets.get("", 0)
         op = Operator(proto, opset, inputs, types, inline, expand, self._has_literals)
-        rule = RULES.get(proto.op_type)
         results = rule.convert(b, op) if rule else self._fold(b, op)
         results = results if isinstance(results, tuple) else (results,)
         results = self._account_for(b, op, results)
@@ -177,7 +187,8 @@ class Scope:
 
     def _require_room(self, operators: int) -> None:
         if operators > self._budget.left:
-            self.faults[f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"] = None
+            reason = f"it has more than {MAX_OPERATORS:,} operators; use a smaller model"
+            self.faults.add(None, reason)
             self._budget.left = 0
             raise _AlreadyReportedError
 
@@ -275,7 +286,18 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return opsets
 
 
+def _obstacles(proto: onnx.NodeProto) -> list[str]:
+    """Why the node cannot be converted, as far as that shows without its operands."""
+    rule = RULES.get(rule_name(proto))
+    return list(rule.obstacles(proto)) if rule else [str(_no_rule(proto))]
+
+
 def _no_rule(proto: onnx.NodeProto) -> GraphError:
+    if proto.domain not in STANDARD_DOMAINS:
+        return GraphError(
+            f"this operator of the domain {proto.domain!r} is not supported; export with standard "
+            "operators"
+        )
     if proto.op_type in ("NonZero", "Unique", "NonMaxSuppression"):
         return GraphError(
             "its result's shape would reveal the input, which is secret; keep the shape fixed, "

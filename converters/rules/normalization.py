@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
+import onnx
 from obliq.converters import algebra
 from obliq.converters.algebra import per_channel
-from obliq.converters.registry import Operator, Outputs, rule
-from obliq.ir.builder import Builder, GraphError, positive_axis
+from obliq.converters.registry import Operator, Outputs, attributes_of, rule
+from obliq.ir.builder import Builder, positive_axis
 from obliq.ir.graph import Node
 
 # Stands in for the zero that LpNormalization adds, so that a zero vector stays zero.
@@ -41,11 +43,15 @@ def group_normalization(b: Builder, op: Operator) -> Node:
     return b.add(b.mul(normalized, gain), bias)
 
 
-@rule("BatchNormalization", note="Not in training mode")
+def _training_mode(proto: onnx.NodeProto) -> Iterator[str]:
+    given = attributes_of(proto)
+    if given.get("training_mode", 0) or not given.get("spatial", 1):
+        yield "it is in training mode; call eval() on the model before exporting it"
+
+
+@rule("BatchNormalization", note="Not in training mode", obstacles=_training_mode)
 def batch_normalization(b: Builder, op: Operator) -> Node:
     x = op[0]
-    if op.attribute("training_mode", 0) or not op.attribute("spatial", 1):
-        raise GraphError("it is in training mode; call eval() on the model before exporting it")
     gain, bias, mean, variance = (per_channel(b, op[index], x) for index in range(1, 5))
     factor = b.mul(gain, b.function("rsqrt", b.add(variance, op.attribute("epsilon", 1e-5))))
     # The mean goes first: scaled apart, a large mean would cost the difference its precision.

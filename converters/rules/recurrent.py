@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import onnx
 from obliq.converters import algebra
-from obliq.converters.registry import Operator, Outputs, rule
+from obliq.converters.registry import Operator, Outputs, attributes_of, rule
 from obliq.converters.rules.activations import ACTIVATIONS
 from obliq.ir.builder import Builder, GraphError
 from obliq.ir.graph import Node
@@ -75,14 +76,21 @@ _LAYERS: dict[str, tuple[Callable[..., list[Node]], list[int], list[str]]] = {
 }
 
 
-@rule(*_LAYERS, note=f"At most {MAX_STEPS} steps. The sequence lengths may be secret")
+def _clipping(proto: onnx.NodeProto) -> Iterator[str]:
+    if "clip" in attributes_of(proto):
+        yield "its attribute 'clip' is not supported; export it without"
+
+
+@rule(
+    *_LAYERS,
+    note=f"At most {MAX_STEPS} steps. The sequence lengths may be secret",
+    obstacles=_clipping,
+)
 def recurrent(b: Builder, op: Operator) -> Outputs:
     batch_first = op.attribute("layout", 0)
     x = b.move_axis(op[0], batch_first, 0)
     if x.shape[0] > MAX_STEPS:
         raise GraphError(f"it has {x.shape[0]} steps, past the limit of {MAX_STEPS}; use fewer")
-    if op.attribute("clip", None) is not None:
-        raise GraphError("its attribute 'clip' is not supported; export it without")
     runs = [_unrolled(b, op, x, direction) for direction in range(op[1].shape[0])]
     history = algebra.stack(b, [run[0] for run in runs], 1)
     states = zip(*(run[1:] for run in runs), strict=True)

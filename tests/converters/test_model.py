@@ -31,6 +31,48 @@ def test_a_fault_behind_another_is_found_where_the_model_declares_its_shapes():
         convert(proto)
 
 
+def refusal(proto, shapes=None):
+    with pytest.raises(UnsupportedModelError) as caught:
+        convert(proto, shapes)
+    return [line.strip() for line in str(caught.value).splitlines() if line.startswith(" ")]
+
+
+def test_a_refusal_has_one_line_for_each_kind():
+    chain = " ".join(f"[n{i}] x{i + 1} = com.example.Custom(x{i})" for i in range(12))
+    proto = model(f"(float[2] x0) => (int64 y) {{ {chain} [last] y = NonZero(x12) }}")
+    custom, last = refusal(proto)
+    assert custom.startswith("n0, n1, n2, ... (Custom, 12 nodes): this operator of the domain")
+    assert last.startswith("last (NonZero): ")
+
+
+def test_faults_that_differ_in_their_shapes_are_of_one_kind():
+    text = "(float[2] x) => (float y, float z) { [a] y = Add(x, v) [b] z = Add(x, w) }"
+    (line,) = refusal(model(text, v=normal(3), w=normal(2, 5)))
+    assert line.startswith("a, b (Add, 2 nodes): the shapes (2,), (3,) do not broadcast")
+
+
+def test_a_fault_behind_another_is_found_from_inferred_shapes_and_named_axes():
+    proto = model(
+        """(float[N,2,2] x) => (float y, float z) <float[N] e> {
+        [first] d = Det(x) [second] y = Add(d, w)
+        [third] e = com.example.Custom(x) [fourth] z = Mul(e, w) }""",
+        w=normal(3),
+    )
+    lines = refusal(proto, {"x": (5, 2, 2)})
+    assert [line.split()[0] for line in lines] == ["first", "second", "third", "fourth"]
+
+
+def test_attributes_and_bodies_are_checked_behind_a_result_of_unknown_shape():
+    proto = model(
+        """(float[2] x) => (float y) { [first] c = com.example.Custom(x)
+        [second] n = BatchNormalization<training_mode=1>(c, w, w, w, w)
+        y = If<then_branch = yes () => (float a) { [third] a = Det(n) },
+               else_branch = no () => (float b) { b = Relu(n) }>(c) }""",
+        w=normal(2),
+    )
+    assert [line.split()[0] for line in refusal(proto)] == ["first", "second", "third"]
+
+
 @pytest.mark.parametrize(
     ("body", "weights", "message"),
     [

@@ -7,17 +7,17 @@ steps are followed: two such formulas that agree on a grid agree in between.
 from __future__ import annotations
 
 import numpy as np
-from obliq.compiler.passes.rewriting import (
+from obliq.ir.builder import Builder, is_constant
+from obliq.ir.evaluate import Array, compute
+from obliq.ir.functions import FUNCTIONS
+from obliq.ir.graph import Graph, Node
+from obliq.ir.rewriting import (
     Replacements,
     is_function,
     rewrite,
     scalar,
     with_constant,
 )
-from obliq.ir.builder import Builder, is_constant
-from obliq.ir.evaluate import Array, compute
-from obliq.ir.functions import FUNCTIONS
-from obliq.ir.graph import Graph, Node
 
 _ACTIVATIONS = ("gelu", "gelu_tanh", "silu", "mish")
 _SMOOTH_FUNCTIONS = ("erf", "tanh", "sigmoid", "softplus")

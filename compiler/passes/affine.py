@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
-from obliq.compiler.passes.rewriting import Replacements, rewrite, with_constant
 from obliq.ir.builder import Builder, broadcast_shape, compact, is_constant, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Graph, Node, count_readers
+from obliq.ir.rewriting import Replacements, rewrite, with_constant
 
 _LONGEST_PATH = 16
 

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from obliq.compiler.passes.rewriting import ELEMENTWISE
 from obliq.ir.builder import Builder, is_constant
 from obliq.ir.graph import Graph, Node, Shape
+from obliq.ir.rewriting import ELEMENTWISE
 
 
 @dataclass(frozen=True)

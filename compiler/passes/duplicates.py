@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 import numpy as np
-from obliq.compiler.passes.rewriting import Replacements, rebuilt, rewrite
 from obliq.ir.builder import Builder, is_constant, is_public
 from obliq.ir.graph import Graph, Node
+from obliq.ir.rewriting import Replacements, rebuilt, rewrite
 
 
 def merge_duplicates(graph: Graph) -> Graph:

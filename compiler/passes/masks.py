@@ -8,16 +8,16 @@ from functools import reduce
 from operator import and_, or_
 
 import numpy as np
-from obliq.compiler.passes.rewriting import (
+from obliq.ir.builder import Builder, compact, is_constant, is_public, public_scalar, value_of
+from obliq.ir.evaluate import compute
+from obliq.ir.graph import HUGE, LAYOUT, Graph, Node
+from obliq.ir.rewriting import (
     ELEMENTWISE,
     Replacements,
     rewrite,
     scalar,
     with_constant,
 )
-from obliq.ir.builder import Builder, compact, is_constant, is_public, public_scalar, value_of
-from obliq.ir.evaluate import compute
-from obliq.ir.graph import HUGE, LAYOUT, Graph, Node
 
 # Just above -1e4 as bfloat16 rounds it.
 _MASK_THRESHOLD = -9900.0

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 
-from obliq.compiler.passes.rewriting import (
+from obliq.ir.builder import Builder
+from obliq.ir.graph import Graph, Node
+from obliq.ir.rewriting import (
     Replacements,
     is_function,
     rewrite,
     scalar,
     with_constant,
 )
-from obliq.ir.builder import Builder
-from obliq.ir.graph import Graph, Node
 
 # A lower bound on a norm that is this small only guards against dividing by zero.
 _LARGEST_GUARD = 1e-8

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-from obliq.compiler.passes.rewriting import Replacements, rewrite
 from obliq.ir.builder import Builder
 from obliq.ir.graph import Graph, Node, count_readers
+from obliq.ir.rewriting import Replacements, rewrite
 
 # Each entry of their result is an entry of their operand, and the same one after a ReLU.
 _PICKS = frozenset({"reshape", "transpose", "slice", "take", "windows", "max"})

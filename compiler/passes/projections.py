@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from obliq.compiler.passes.rewriting import Replacements, rewrite
 from obliq.ir.builder import Builder, is_constant, is_public
 from obliq.ir.graph import Graph, Node, Origin
+from obliq.ir.rewriting import Replacements, rewrite
 
 _MOST_NAMES = 4
 

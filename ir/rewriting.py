@@ -1,4 +1,4 @@
-"""What the passes share."""
+"""Rewrites a graph node by node, and matches common patterns."""
 
 from __future__ import annotations
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import onnx
-from obliq.compiler.settings import DEFAULT_TOLERANCE
+from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.errors import InputError
 from obliq.frontend.compiling import Progress, compile_source
 from obliq.frontend.onnx_source import OnnxSource
-from obliq.frontend.ranges import Ranges
+from obliq.frontend.ranges import Ranges, finite_ranges
 from obliq.frontend.samples import Shapes
 from obliq.frontend.source import Source
+from obliq.models.pretrained import bundle_of, is_pretrained, open_pretrained
 from obliq.plan import Link, Rounding
 from obliq.runtime.program import Program
+from obliq.runtime.task import Task
 
 if TYPE_CHECKING:
     import torch
@@ -29,6 +31,8 @@ def compile(
     calibration: Iterable[Any] | None = None,
     input_ranges: Ranges | None = None,
     shapes: Shapes | None = None,
+    tokens: Sequence[int] | None = None,
+    task: Task | None = None,
     link: Link = "lan",
     rounding: Rounding = "hidden",
     tolerance: float = DEFAULT_TOLERANCE,
@@ -39,12 +43,18 @@ def compile(
     """Compile a model for private inference.
 
     Args:
-        source: A torch module, an ONNX model, or the path of an ONNX file.
+        source: A torch module, an ONNX model, the path of an ONNX file, or a Hugging Face model's
+            name or folder.
         example_inputs: An array, a tuple of them, or a dict by input name. It fixes the shapes
             and is the first calibration sample.
-        calibration: More inputs in that form. Together they set each value's range.
+        calibration: More inputs in that form. Together they set each value's range. A Hugging
+            Face model needs none, and takes texts, pairs of texts or images here.
         input_ranges: `{name: (low, high)}`, in place of the ranges that the samples suggest.
         shapes: `{name: shape}`, for an ONNX model with dynamic axes.
+        tokens: A text model's length buckets. The default is `[16, 32, 64, 128]`.
+        task: What `predict` answers for a Hugging Face model: `"text-classification"`,
+            `"token-classification"`, `"question-answering"`, `"embedding"` or
+            `"image-classification"`. By default the model's configuration decides.
         link: `"lan"` for the least time on a fast link, `"wan"` for the fewest bytes.
         rounding: `"hidden"` keeps the weights from a client that studies the rounding errors.
             `"fast"` is cheaper, and is for weights that are public anyway.
@@ -62,6 +72,19 @@ def compile(
         AccuracyWarning: The tolerance is missed or a label changes on the samples, or those look
             unfit.
     """
+    if is_pretrained(source):
+        settings = Settings(link, rounding, tolerance, outputs, labels_only)
+        samples = _raw_samples(example_inputs, calibration)
+        ranges = finite_ranges(input_ranges or {})
+        model = open_pretrained(os.fsdecode(cast(str, source)), task)
+        return Program.from_bundle(
+            bundle_of(model, samples, tokens, shapes or {}, ranges, settings, progress)
+        )
+    if tokens is not None or task is not None:
+        raise InputError(
+            "tokens and task are for a Hugging Face model that is given by its name or folder. "
+            "Leave them out."
+        )
     return compile_source(
         _open(source, example_inputs),
         example_inputs,
@@ -77,6 +100,12 @@ def compile(
     )
 
 
+def _raw_samples(example: Any, calibration: Iterable[Any] | None) -> list[Any]:
+    if isinstance(calibration, str | Mapping) or not isinstance(calibration, Iterable | None):
+        raise InputError("calibration must be a list of samples, such as texts or images.")
+    return [*([] if example is None else [example]), *([] if calibration is None else calibration)]
+
+
 def _open(source: Any, example_inputs: Any) -> Source:
     if isinstance(source, Source):
         return source
@@ -87,6 +116,6 @@ def _open(source: Any, example_inputs: Any) -> Source:
 
         return ModuleSource(source, example_inputs)
     raise InputError(
-        f"A {type(source).__name__} cannot be compiled. Give a torch module, an onnx.ModelProto "
-        "or the path of an ONNX file."
+        f"A {type(source).__name__} cannot be compiled. Give a torch module, an onnx.ModelProto, "
+        "the path of an ONNX file, or a Hugging Face model's name or folder."
     )

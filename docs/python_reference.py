@@ -52,7 +52,9 @@ def _entry(name: str) -> Iterator[str]:
     if not inspect.isclass(thing):
         yield _call(name, thing)
     yield _text(thing)
-    for member, value in vars(thing).items() if inspect.isclass(thing) else ():
+    owners = thing.__mro__ if inspect.isclass(thing) else ()
+    own = [owner for owner in owners if owner.__module__.startswith("obliq.")]
+    for member, value in (item for owner in own for item in vars(owner).items()):
         if isinstance(value, property) and not member.startswith("_"):
             yield from (f"### {name}.{member}", _text(value))
         elif inspect.isfunction(value) and not member.startswith("_"):

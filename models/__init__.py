@@ -1,1 +1,1 @@
-"""Ready text models from Hugging Face, compiled by the general route."""
+"""Ready text and image models from Hugging Face, compiled by the general route."""

@@ -60,7 +60,7 @@ class CachedModel:
             except InputError:
                 with self._step(f"Compiling for {tokens} tokens (once)") as progress:
                     variant = self._model.compile(tokens, settings, progress)
-                    write_bundle(folder, Bundle([variant], vocabulary))
+                    write_bundle(folder, Bundle([variant], vocabulary, self._model.task))
         return folder
 
     @cached_property

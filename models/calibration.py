@@ -58,10 +58,12 @@ def calibration_tokens(vocabulary: Vocabulary, length: int) -> list[Tokens]:
     if vocabulary.takes_pairs:
         texts += [*_PAIRS, (_PAIRS[0][0], texts[-1][0])]
     samples = [vocabulary.tokens(*sample) for sample in texts]
-    # The last token stays, since it may be the end marker.
-    return [
-        Tokens(*(x[:-1][: length - 1] + x[-1:] for x in sample)) for sample in samples if sample.ids
-    ]
+    return [shortened(sample, length) for sample in samples if sample.ids]
+
+
+def shortened(tokens: Tokens, length: int) -> Tokens:
+    """The last token stays, since it may be the end marker."""
+    return Tokens(*(x[:-1][: length - 1] + x[-1:] for x in tokens))
 
 
 def texts_to_check(vocabulary: Vocabulary, length: int) -> list[Texts]:

@@ -9,30 +9,29 @@ import torch
 import transformers
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.formatting import format_list
+from obliq.models.heads import HEADS, class_name, task_of
 from obliq.models.hub import Repository
+from obliq.runtime.task import Task
 
 # For a checkpoint of a class that transformers lacks, such as the user's own subclass.
-_HEADS = (
-    "ForSequenceClassification",
-    "ForTokenClassification",
-    "ForQuestionAnswering",
-    "ForMaskedLM",
-    "ForCausalLM",
-    "",
-)
+_HEADS = (*HEADS.values(), "ForMaskedLM", "ForCausalLM", "")
 
 
-def load_model(repository: Repository, *, hidden_states_only: bool) -> Any:
-    """With `hidden_states_only`, any head is left off, and the pooler may be missing."""
-    name = str((repository.config.get("architectures") or [""])[0])
-    loader = transformers.AutoModel if hidden_states_only else getattr(transformers, name, None)
+def load_model(repository: Repository, task: Task | None, *, needs_pooler: bool = True) -> Any:
+    """With the head of `task`, or else with the checkpoint's own. For embeddings, with none."""
+    name = class_name(repository)
+    loader = getattr(transformers, name, None)
+    if task == "embedding":
+        loader = transformers.AutoModel
+    elif task and not (loader and task_of(name) == task):
+        loader = getattr(transformers, f"AutoModel{HEADS[task]}")
     model, missing, _ = _loaded(loader, repository) if loader else _by_its_tensors(repository, name)
-    missing = [key for key in missing if not (hidden_states_only and key.startswith("pooler."))]
+    missing = [key for key in missing if needs_pooler or not key.startswith("pooler.")]
     if missing:
         raise UnsupportedModelError(
             f"The checkpoint {repository.name} lacks the weights {format_list(missing)}, which "
-            f"{type(model).__name__} would fill at random. Save the whole model again with "
-            "save_pretrained."
+            f"{type(model).__name__} would fill at random. Choose a model that was trained for "
+            "this task, or save the whole model again with save_pretrained."
         )
     return model.eval()
 

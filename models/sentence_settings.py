@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from obliq.errors import InputError, UnsupportedModelError
+from obliq.models.heads import class_name
 from obliq.models.hub import Repository
 
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -45,6 +46,13 @@ def sentence_settings(repository: Repository) -> SentenceSettings | None:
             f"The sentence-transformers settings of {repository.name} are malformed ({error!r}). "
             "Save the model again with that library."
         ) from error
+
+
+def default_settings(repository: Repository) -> SentenceSettings:
+    """How sentence-transformers embeds with a model that declares nothing."""
+    if class_name(repository).endswith("ForCausalLM"):
+        raise _refusal(repository, "a decoder, whose embedding is that of its last token")
+    return SentenceSettings("mean", False, "", False, None, None)
 
 
 def _parsed(repository: Repository, stages: Any) -> SentenceSettings | None:

@@ -11,9 +11,11 @@ import torch
 import transformers
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.models.checkpoint import load_model, pretrained
+from obliq.models.heads import task_of
 from obliq.models.hub import Repository
-from obliq.models.sentence_settings import SentenceSettings, sentence_settings
+from obliq.models.sentence_settings import SentenceSettings, default_settings, sentence_settings
 from obliq.plan.encoding import Arrays
+from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 from obliq.torch_plugin.flat_module import to_array
 from obliq.torch_plugin.source import ModuleSource
@@ -47,9 +49,21 @@ class _Outputs(torch.nn.Module):
 
 
 class TorchText:
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: Repository, task: Task | None = None) -> None:
         self._repository = repository
         self._sentence = sentence_settings(repository)
+        if task == "embedding":
+            self._sentence = self._sentence or default_settings(repository)
+        elif task and self._sentence:
+            raise InputError(
+                f"{repository.name} is a sentence-transformers model, so its task is embedding, "
+                f"not {task}. Leave out the task."
+            )
+        self._task: Task | None = "embedding" if self._sentence else task
+
+    @property
+    def task(self) -> Task | None:
+        return self._task or task_of(type(self._loaded).__name__)
 
     def vocabulary(self) -> Vocabulary:
         tokenizer, sentence = self._tokenizer, self._sentence
@@ -111,7 +125,7 @@ class TorchText:
 
     @cached_property
     def _loaded(self) -> Any:
-        model = load_model(self._repository, hidden_states_only=self._sentence is not None)
+        model = load_model(self._repository, self._task, needs_pooler=self._sentence is None)
         arguments = inspect.signature(model.forward).parameters
         if "input_ids" not in arguments or model.config.is_encoder_decoder:
             raise UnsupportedModelError(

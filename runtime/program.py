@@ -12,16 +12,17 @@ from obliq.plan import Plan, Weights
 from obliq.plan.encoding import Arrays, Integers, bind_inputs
 from obliq.plan.simulator import first_failed_check
 from obliq.plan.variant import Variant
+from obliq.runtime.asking import Asking
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import read_bundle, write_bundle
+from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.batch import Batch, choose_plan, fits, fits_in_pieces
 from obliq.runtime.local import run_locally
 from obliq.runtime.report.costs import Report, build_report
 from obliq.runtime.stats import Result
-from obliq.runtime.text import tokenize
 
 
-class Program:
+class Program(Asking):
     """A compiled model, with its weights. `obliq.compile` and `obliq.load` make one."""
 
     def __init__(
@@ -61,16 +62,6 @@ class Program:
         """By output name: the largest difference from the float model on the calibration data."""
         return self.bundle.variants[0].error
 
-    @property
-    def input_names(self) -> list[str]:
-        """The names of the model's inputs, in their order."""
-        return [spec.name for spec in self.plan.inputs]
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """A text classifier's names for its logits."""
-        return self.bundle.vocabulary.labels if self.bundle.vocabulary else ()
-
     def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """Run both parties on this machine, over the real protocols."""
         return run_locally(*self.bind(inputs, named_inputs))
@@ -91,10 +82,6 @@ class Program:
             return revealed
 
         return Result(Batch(variant.plan, arrays).evaluate(ask), None)
-
-    def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
-        """The inputs of a text model for a text or a pair, padded to the smallest bucket."""
-        return tokenize(self.bundle.vocabulary, self.bundle.plans, text, text_pair)
 
     def report(self) -> Report:
         """Return each layer's protocol, format and cost, and what is public.
@@ -119,6 +106,13 @@ class Program:
                     raise
             variants = [*self.bundle.variants, *self._recompiled]
         return variants[choose_plan([variant.plan for variant in variants], arrays)], arrays
+
+    @property
+    def _public(self) -> PublicPart:
+        return self.bundle.public_part
+
+    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
+        return self.simulate(**inputs) if simulate else self.run(**inputs)
 
 
 def load(folder: str | os.PathLike[str]) -> Program:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq.errors import InputError
+from obliq.formatting import printable
 from obliq.plan import Plan
 from obliq.plan.encoding import Arrays
+from obliq.runtime.task import Problem
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+    from tokenizers import Encoding, Tokenizer
 
 
 # A longer text is refused before the tokenizer spends time and memory on it.
 MAX_CHARACTERS = 200_000
-
-Problem = Literal["single_label", "multi_label", "regression"]
 
 
 class Tokens(NamedTuple):
@@ -45,6 +47,10 @@ class Vocabulary:
     tokens_read: int | None = None
 
     def tokens(self, text: str, text_pair: str | None = None, *, cut: bool = False) -> Tokens:
+        encoding = self.encode(text, text_pair, cut=cut)
+        return Tokens(encoding.ids, encoding.type_ids)
+
+    def encode(self, text: str, text_pair: str | None = None, *, cut: bool = False) -> Encoding:
         """With `cut`, the text ends where the model's own library stops reading."""
         _check_text(text)
         if text_pair is not None:
@@ -54,15 +60,20 @@ class Vocabulary:
                     "This bundle takes one text, and no pair. If the model is made for pairs, "
                     "convert it again."
                 )
-        try:
+        with _tokenizing():
             tokenizer = self._cutting_tokenizer if cut else self._tokenizer
             # transformers takes an empty second text for none.
-            encoding = tokenizer.encode(self.prompt + text, text_pair or None)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A panic in tokenizers is no Exception.
-            raise InputError(f"The model's tokenizer is unusable: {error}") from error
-        return Tokens(encoding.ids, encoding.type_ids)
+            return tokenizer.encode(self.prompt + text, text_pair or None)
+
+    def spelled(self, tokens: Sequence[tuple[int, str]]) -> str:
+        """Join tokens into text. Each is an id, and its own characters in case that is unknown."""
+        with _tokenizing():
+            tokenizer = self._tokenizer
+            pieces = [
+                characters if number == self._unknown_id else str(tokenizer.id_to_token(number))
+                for number, characters in tokens
+            ]
+            return str(tokenizer.decoder.decode(pieces)) if tokenizer.decoder else " ".join(pieces)
 
     def pad(self, tokens: Tokens, length: int) -> Arrays:
         """Every input that a text model may ask for, as a batch of one."""
@@ -78,8 +89,15 @@ class Vocabulary:
         """The labels that one row of logits stands for. None where they are plain numbers."""
         if self.problem == "multi_label":
             return [label for label, logit in zip(self.labels, logits, strict=True) if logit > 0]
-        is_choice = self.problem == "single_label" and len(self.labels) > 1
+        is_choice = self.problem != "regression" and len(self.labels) > 1
         return [self.labels[int(logits.argmax())]] if is_choice else None
+
+    @cached_property
+    def _unknown_id(self) -> int | None:
+        model = json.loads(self.tokenizer_json)["model"]
+        name = model.get("unk_token")
+        unknown: int | None = self._tokenizer.token_to_id(name) if name else model.get("unk_id")
+        return unknown
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -100,6 +118,16 @@ class Vocabulary:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer
+
+
+@contextmanager
+def _tokenizing() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in tokenizers is no Exception.
+        raise InputError(f"The model's tokenizer is unusable: {printable(str(error))}") from error
 
 
 def _check_text(text: str) -> None:
@@ -127,7 +155,8 @@ def choose_bucket(buckets: Sequence[int], tokens: int) -> int:
         raise InputError("The text has no tokens, and this model needs at least 1.")
     if tokens > max(buckets):
         raise InputError(
-            f"The text has {tokens} tokens, and the limit is {max(buckets)}. Shorten or split it."
+            f"The text has {tokens} tokens, and the limit is {max(buckets)}. Shorten or split it, "
+            "or compile the model for more tokens (--tokens)."
         )
     return min(bucket for bucket in buckets if bucket >= tokens)
 
@@ -145,15 +174,22 @@ def plan_for_tokens(plans: Sequence[Plan], tokens: int | None) -> int:
 def tokenize(
     vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str, text_pair: str | None
 ) -> Arrays:
+    return encode_for_plans(vocabulary, plans, text, text_pair)[2]
+
+
+def encode_for_plans(
+    vocabulary: Vocabulary | None, plans: Sequence[Plan], text: str, text_pair: str | None
+) -> tuple[Encoding, Plan, Arrays]:
+    """The text's tokens, the plan of the smallest bucket for them, and that plan's inputs."""
     if vocabulary is None:
         raise InputError(
-            "This model has no tokenizer, so give it arrays (--input). To query with text, "
-            "convert a Hugging Face model by its name or folder."
+            "This model has no tokenizer, so give it arrays (--input) or an image. To query with "
+            "text, convert a Hugging Face model by its name or folder."
         )
     # A text past the largest bucket is an error. It is cut only where the model stops reading.
     cut = vocabulary.tokens_read is not None and vocabulary.tokens_read < max(map(bucket_of, plans))
-    tokens = vocabulary.tokens(text, text_pair, cut=cut)
-    plan = plans[plan_for_tokens(plans, len(tokens.ids))]
-    arrays = vocabulary.pad(tokens, bucket_of(plan))
+    encoding = vocabulary.encode(text, text_pair, cut=cut)
+    plan = plans[plan_for_tokens(plans, len(encoding))]
+    arrays = vocabulary.pad(Tokens(encoding.ids, encoding.type_ids), bucket_of(plan))
     names = {spec.name for spec in plan.inputs}
-    return {name: array for name, array in arrays.items() if name in names}
+    return encoding, plan, {name: array for name, array in arrays.items() if name in names}

@@ -7,23 +7,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 import typer
 from obliq.cli import options
-from obliq.cli.files import read_arrays
+from obliq.cli.files import holds_arrays, read_arrays, read_texts
 from obliq.cli.terminal import say, step
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.errors import InputError
+from obliq.models.pretrained import bundle_of, is_pretrained, open_pretrained
 from obliq.models.text_model import TextModel
 from obliq.plan.encoding import Arrays
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import write_bundle
 from obliq.runtime.report.costs import build_report
 from obliq.runtime.report.privacy import other_rounding_fact
+from obliq.runtime.task import Task
 
-DEFAULT_BUCKETS = (16, 32, 64, 128)
+if TYPE_CHECKING:
+    from obliq.models.image_model import ImageModel
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
 _Number = TypeVar("_Number", int, float)
 _Shapes = Mapping[str, tuple[int, ...]]
@@ -39,7 +44,10 @@ def convert(
     calibration_files: Annotated[
         list[Path] | None,
         typer.Option(
-            "--calibration", metavar="X.npz", help="Typical inputs. The first axis counts samples."
+            "--calibration",
+            metavar="FILE",
+            help="Typical inputs: an .npz whose first axis counts samples, a file of texts, or "
+            "images or their folder.",
         ),
     ] = None,
     shape: Annotated[
@@ -52,6 +60,9 @@ def convert(
     tokens: Annotated[
         str | None,
         typer.Option(metavar="N,N", help="A text model's length buckets. Default: 16,32,64,128."),
+    ] = None,
+    task: Annotated[
+        Task | None, typer.Option(help="Of a Hugging Face model. Default: its configuration's.")
     ] = None,
     link: options.LinkChoice = "lan",
     rounding: options.RoundingChoice = "hidden",
@@ -66,7 +77,6 @@ def convert(
     ] = False,
 ) -> None:
     """Compile a model into a bundle."""
-    calibration = options.only_one("--calibration", calibration_files, "Join the files' arrays.")
     chosen = None if outputs is None else [name.strip() for name in outputs.split(",")]
     settings = Settings(link, rounding, tolerance, chosen, labels_only)
     shapes = _named(shape, _length, "--shape", "x=1,32")
@@ -77,12 +87,21 @@ def convert(
         ranges[name] = (bounds[0], bounds[1])
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give -o a folder for the bundle.")
-    if Path(model).is_file() or model.endswith(".onnx"):
+    if is_pretrained(model):
+        buckets = None if tokens is None else _numbers(tokens, _length, "--tokens", "32,128")
+        with step(f"Loading {model}"):
+            opened = open_pretrained(model, task)
+            samples = [x for path in calibration_files or [] for x in _raw_samples(path, opened)]
+        with step("Compiling") as progress:
+            bundle = bundle_of(opened, samples, buckets, shapes, ranges, settings, progress)
+    else:
         if tokens:
             raise InputError("--tokens is for Hugging Face models. For an ONNX file use --shape.")
+        if task:
+            raise InputError("--task is for Hugging Face models. For an ONNX file leave it out.")
+        hint = "Join the files' arrays."
+        calibration = options.only_one("--calibration", calibration_files, hint)
         bundle = _from_onnx(Path(model), calibration, shapes, ranges, settings)
-    else:
-        bundle = _from_hugging_face(model, calibration, shapes, ranges, tokens, settings)
     write_bundle(output, bundle)
     report = build_report(bundle)
     say("\n".join([f"Wrote {output}.", *report.facts(), other_rounding_fact(bundle.plans[0])]))
@@ -115,41 +134,20 @@ def _from_onnx(
         ).bundle
 
 
-def _from_hugging_face(
-    name: str,
-    calibration: Path | None,
-    shapes: _Shapes,
-    ranges: Mapping[str, tuple[float, float]],
-    tokens: str | None,
-    settings: Settings,
-) -> Bundle:
-    from obliq.compiler.lowering.parameters import Parameters
-    from obliq.compiler.shared_encodings import with_shared_encodings
-
-    with step(f"Loading {name}"):
-        model = TextModel(name)
-        vocabulary, names = model.vocabulary, model.input_names
-    if unknown := sorted({*shapes, *ranges} - set(names)):
-        raise InputError(f"{name} has no input {unknown[0]!r}. Its inputs are {names}.")
-    if any(len(shape) != 2 or shape[0] != 1 for shape in shapes.values()):
-        raise InputError("A text model's inputs have the shape 1,TOKENS; larger batches fit it.")
-    own = (
-        _samples(calibration, dict.fromkeys(names, (1, None)), {"token_type_ids"})
-        if calibration
-        else []
-    )
-    lengths = [shape[1] for shape in shapes.values()]
-    lengths += [array.shape[-1] for sample in own[:1] for array in sample.values()]
-    if tokens is not None:
-        lengths += _numbers(tokens, _length, "--tokens", "32,128")
-    defaults = [n for n in DEFAULT_BUCKETS if n <= (model.max_tokens or n)]
-    variants, parameters = [], Parameters()
-    # The longest bucket is the most demanding, so the others can take its weights as they are.
-    for length in sorted(set(lengths or defaults or [model.max_tokens or 1]), reverse=True):
-        extra = [sample for sample in own if sample["input_ids"].shape[-1] == length]
-        with step(f"Compiling for {length} tokens") as progress:
-            variants.append(model.compile(length, settings, progress, extra, ranges, parameters))
-    return Bundle(with_shared_encodings(variants[::-1]), vocabulary)
+def _raw_samples(path: Path, model: TextModel | ImageModel) -> Sequence[Any]:
+    if isinstance(model, TextModel):
+        if holds_arrays(path):
+            return _samples(path, dict.fromkeys(model.input_names, (1, None)), {"token_type_ids"})
+        # A tab parts the texts of a pair.
+        return [line.split("\t", 1) if "\t" in line else line for line in read_texts(path)]
+    if holds_arrays(path):
+        return _samples(path, dict.fromkeys(model.input_names, model.image.shape))
+    if not path.is_dir():
+        return [path]
+    files = [file for file in path.rglob("[!.]*") if file.suffix.lower() in _IMAGE_SUFFIXES]
+    if not files:
+        raise InputError(f"{path} holds no PNG or JPEG file. Give a folder of typical images.")
+    return sorted(files)
 
 
 def _samples(

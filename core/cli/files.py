@@ -52,6 +52,13 @@ def read_texts(path: Path) -> list[str]:
     return texts
 
 
+def holds_arrays(path: Path) -> bool:
+    """By its name, or else by its content. Standard input counts as arrays."""
+    if path.suffix.lower() in (".npz", ".npy") or str(path) == "-":
+        return True
+    return path.is_file() and zipfile.is_zipfile(path)
+
+
 def read_arrays(
     path: Path,
     names: Sequence[str],

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -20,13 +20,17 @@ from obliq.errors import InputError
 from obliq.formatting import printable
 from obliq.plan import Plan
 from obliq.plan.encoding import Arrays, bind_inputs
+from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.batch import choose_plan
 from obliq.runtime.client.session import connect
+from obliq.runtime.image import PIXELS
 from obliq.runtime.local import run_locally
 from obliq.runtime.network.ot import Backend
 from obliq.runtime.network.wire import PHASE_TIMEOUT
 from obliq.runtime.program import load
+from obliq.runtime.questions import Question, pose, why_no_predictions
 from obliq.runtime.stats import Result
+from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary, tokenize
 
 # These are lists so that a repeat is refused, where the last one would win in silence.
@@ -38,6 +42,9 @@ _Text = Annotated[list[str] | None, typer.Option(help="A text, for a model that 
 _TextPair = Annotated[
     list[str] | None, typer.Option(help="A second text, such as the passage for a question.")
 ]
+_Image = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A PNG or JPEG, for an image model.")
+]
 _Output = Annotated[Path | None, typer.Option(metavar="Y.npz", help="Save the outputs here.")]
 
 
@@ -46,23 +53,24 @@ def run(
     input_file: _Input = None,
     text: _Text = None,
     text_pair: _TextPair = None,
+    image: _Image = None,
     output: _Output = None,
     simulate: options.Simulate = False,
     threads: options.Threads = None,
     json: options.Json = False,
 ) -> None:
     """Run a bundle with both parties on this machine."""
-    request = _Request.of(input_file, text, text_pair)
+    request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
     with _saving(output) as save, step("Running") as progress:
         program = load(folder)
-        inputs = request.inputs(program.bundle.plans, program.bundle.vocabulary)
+        question = request.question(program.bundle.public_part)
         if simulate:
-            result = program.simulate(**inputs)
+            result = program.simulate(**question.inputs)
         else:
-            result = run_locally(*program.bind((), inputs), progress=progress)
+            result = run_locally(*program.bind((), question.inputs), progress=progress)
         save(result.outputs)
-    _print(result, program.bundle.vocabulary, json)
+    _print(result, question, program.bundle.vocabulary, json)
 
 
 def query(
@@ -70,6 +78,7 @@ def query(
     input_file: _Input = None,
     text: _Text = None,
     text_pair: _TextPair = None,
+    image: _Image = None,
     output: _Output = None,
     ca: options.Ca = None,
     cert: options.Certificate = None,
@@ -88,7 +97,7 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Ask a server, which sees neither the input nor the result."""
-    request = _Request.of(input_file, text, text_pair)
+    request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
     limit = None if max_memory is None else options.parse_size(max_memory)
     with _saving(output) as save, step("Querying") as progress:
@@ -105,9 +114,10 @@ def query(
             ot=ot,
         ) as session:
             session.progress = progress
-            result = session.run(**request.inputs(session.plans, session.vocabulary))
+            question = request.question(session._public)
+            result = session.run(**question.inputs)
         save(result.outputs)
-    _print(result, session.vocabulary, json)
+    _print(result, question, session.vocabulary, json)
 
 
 @dataclass(frozen=True)
@@ -115,33 +125,65 @@ class _Request:
     input_file: Path | None
     text: str | None
     text_pair: str | None
+    image: Path | None
 
     @staticmethod
-    def of(files: list[Path] | None, texts: list[str] | None, pairs: list[str] | None) -> _Request:
+    def of(
+        files: list[Path] | None,
+        texts: list[str] | None,
+        pairs: list[str] | None,
+        images: list[Path] | None,
+    ) -> _Request:
         request = _Request(
             options.only_one("--input", files),
             options.only_one("--text", texts, "For a pair, give the second as --text-pair."),
             options.only_one("--text-pair", pairs),
+            options.only_one("--image", images),
         )
-        if (request.input_file is None) == (request.text is None):
-            raise InputError("Give either --input X.npz or --text TEXT.")
+        if sum(map(bool, (files, texts, images))) != 1:
+            raise InputError("Give either --input X.npz or --text TEXT or --image FILE.")
         if pairs and request.text is None:
             raise InputError("--text-pair is the second text. Give the first with --text.")
         return request
 
-    def inputs(self, plans: Sequence[Plan], vocabulary: Vocabulary | None) -> Arrays:
-        if self.input_file is None:
-            return tokenize(vocabulary, plans, self.text or "", self.text_pair)
+    def question(self, public: PublicPart) -> Question:
+        """Where `predict` has no answer, the question reads None, and the outputs still come."""
+        if self.input_file:
+            return Question(_read_inputs(self.input_file, public.plans), lambda outputs: None)
+        has_answer = not why_no_predictions(public)
+        if self.image:
+            if public.image is None:
+                raise InputError(
+                    "This model has no image settings, so give it --text or --input. To query with "
+                    "--image, convert a Hugging Face image model by its name or folder."
+                )
+            if has_answer:
+                return pose(public, self.image)
+            return Question({PIXELS: public.image.pixel_values(self.image)}, lambda outputs: None)
+        if public.vocabulary and has_answer and self._suits(public.task):
+            return pose(public, self.text, self.text_pair)
+        inputs = tokenize(public.vocabulary, public.plans, self.text or "", self.text_pair)
+        return Question(inputs, lambda outputs: None)
 
-        def check(shapes: Mapping[str, tuple[int, ...]]) -> None:
-            if max(map(math.prod, shapes.values())) >= sys.maxsize:
-                raise InputError(f"{self.input_file} is damaged: an array has an impossible size.")
-            blanks = {name: np.broadcast_to(False, shape) for name, shape in shapes.items()}
-            choose_plan(plans, bind_inputs(plans[0], (), blanks))
+    def _suits(self, task: Task | None) -> bool:
+        """The model also runs on texts that its task has no answer for."""
+        if task == "question-answering":
+            if not self.text_pair:
+                say("For an answer, give the question as --text and its context as --text-pair.")
+            return bool(self.text_pair)
+        return self.text_pair is None or task == "text-classification"
 
-        specs = plans[0].inputs
-        optional = {spec.name for spec in specs if spec.is_optional}
-        return read_arrays(self.input_file, [spec.name for spec in specs], optional, check)
+
+def _read_inputs(path: Path, plans: Sequence[Plan]) -> Arrays:
+    def check(shapes: Mapping[str, tuple[int, ...]]) -> None:
+        if max(map(math.prod, shapes.values())) >= sys.maxsize:
+            raise InputError(f"{path} is damaged: an array has an impossible size.")
+        blanks = {name: np.broadcast_to(False, shape) for name, shape in shapes.items()}
+        choose_plan(plans, bind_inputs(plans[0], (), blanks))
+
+    specs = plans[0].inputs
+    optional = {spec.name for spec in specs if spec.is_optional}
+    return read_arrays(path, [spec.name for spec in specs], optional, check)
 
 
 @contextmanager
@@ -154,19 +196,38 @@ def _saving(output: Path | None) -> Iterator[Callable[[Arrays], None]]:
         yield partial(write_arrays, file)
 
 
-def _print(result: Result, vocabulary: Vocabulary | None, json: bool) -> None:
+def _print(result: Result, question: Question, vocabulary: Vocabulary | None, json: bool) -> None:
+    predictions = question.read(result.outputs)
     if json:
-        outputs = {name: array.tolist() for name, array in result.outputs.items()}
-        print_json({"outputs": outputs, "stats": result.stats and result.stats.to_dict()})
+        print_json(
+            {
+                "outputs": {name: array.tolist() for name, array in result.outputs.items()},
+                "predictions": (
+                    predictions.tolist() if isinstance(predictions, np.ndarray) else predictions
+                ),
+                "stats": result.stats and result.stats.to_dict(),
+            }
+        )
         return
     for name, array in result.outputs.items():
         print(f"{printable(name)} {array.shape}:")
         print(np.array2string(array, precision=4, suppress_small=True, threshold=200))
-        if name == "logits" and vocabulary and array.shape[1:] == (len(vocabulary.labels),):
-            for chosen in map(vocabulary.chosen_labels, array):
-                if chosen is not None:
-                    print(
-                        f"label: {printable(', '.join(chosen))}" if chosen else "no label applies"
-                    )
+    if isinstance(predictions, list | dict):
+        for answer in predictions if isinstance(predictions, list) else [predictions]:
+            print(_line(answer))
+        if not predictions:
+            print("no entities")
+    logits = result.outputs.get("logits", np.empty(0))
+    if vocabulary and logits.shape[1:] == (len(vocabulary.labels),) and logits.dtype.kind == "f":
+        for chosen in map(vocabulary.chosen_labels, logits):
+            if chosen is not None:
+                print(f"label: {printable(', '.join(chosen))}" if chosen else "no label applies")
     if result.stats:
         say(format_stats(result.stats))
+
+
+def _line(answer: Mapping[str, Any]) -> str:
+    parts = [] if answer["score"] is None else [f"{answer['score']:.4f}"]
+    parts += [answer[key] for key in ("label", "entity_group", "word", "answer") if key in answer]
+    parts += [f"[{answer['start']}:{answer['end']}]"] if "start" in answer else []
+    return printable("  ".join(parts))

@@ -1,4 +1,4 @@
-"""A bundle: the variants of one model and its tokenizer, as they are saved and served."""
+"""A bundle: one model's variants and what reads its raw input, as they are saved and served."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from obliq.runtime.bundle.public import (
     PublicPart,
     encode_public,
 )
+from obliq.runtime.image import ImageSettings
+from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 
 
@@ -19,6 +21,8 @@ from obliq.runtime.text import Vocabulary
 class Bundle:
     variants: Sequence[Variant]
     vocabulary: Vocabulary | None = None
+    task: Task | None = None
+    image: ImageSettings | None = None
     # The public part as it was read: encoding it again might change its fingerprint.
     stored_public: bytes | None = None
 
@@ -26,7 +30,11 @@ class Bundle:
     def plans(self) -> tuple[Plan, ...]:
         return tuple(variant.plan for variant in self.variants)
 
+    @property
+    def public_part(self) -> PublicPart:
+        return PublicPart(self.plans, self.vocabulary, self.task, self.image)
+
     @cached_property
     def public(self) -> bytes:
         """What a server sends to its clients."""
-        return self.stored_public or encode_public(PublicPart(self.plans, self.vocabulary))
+        return self.stored_public or encode_public(self.public_part)

@@ -17,6 +17,8 @@ from obliq import _kernels
 from obliq.errors import UnsupportedModelError
 from obliq.plan import InputSpec, OutputSpec, Plan
 from obliq.runtime.bundle.upgrades import VERSION, upgraded
+from obliq.runtime.image import PIXELS, ImageSettings
+from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
@@ -41,6 +43,8 @@ class PublicPart:
     # One for each set of input shapes.
     plans: tuple[Plan, ...]
     vocabulary: Vocabulary | None
+    task: Task | None = None
+    image: ImageSettings | None = None
     version: int = VERSION
 
 
@@ -81,6 +85,7 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
         raise FormatError("its padding token is out of range")
     if public.vocabulary and not 0 < (public.vocabulary.tokens_read or 1) < 2**31:
         raise FormatError("its limit on tokens is out of range")
+    _check_task(public)
     deadline = time.thread_time() + seconds
     for plan in public.plans:
         _check_plan(plan, deadline - time.thread_time())
@@ -88,7 +93,7 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
 
 
 def fingerprint(data: bytes) -> str:
-    """Names an encoded public part: its plans and its tokenizer."""
+    """Names an encoded public part: its plans, and its tokenizer or image settings."""
     return hashlib.sha256(data).hexdigest()
 
 
@@ -120,6 +125,20 @@ def _to_json(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _check_task(public: PublicPart) -> None:
+    if image := public.image:
+        inputs = [[(spec.name, spec.shape) for spec in plan.inputs] for plan in public.plans]
+        if not image.is_possible or inputs != [[(PIXELS, image.shape)]]:
+            raise FormatError("its image settings are out of range, or do not fit its plan")
+        is_fit = public.task in ("image-classification", "embedding") and not public.vocabulary
+    elif public.vocabulary:
+        is_fit = public.task != "image-classification"
+    else:
+        is_fit = public.task is None
+    if not is_fit:
+        raise FormatError("its task does not fit its tokenizer or its image settings")
 
 
 def _check_plan(plan: Plan, seconds: float) -> None:

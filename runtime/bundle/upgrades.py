@@ -20,8 +20,29 @@ def _from_version_1(document: Document) -> None:
         plan["public_values"] = None
 
 
+def _from_version_2(document: Document) -> None:
+    """Tell a text model's task from its outputs, where they leave no doubt."""
+    vocabulary = document["vocabulary"]
+    if not vocabulary:
+        return
+    vocabulary.setdefault("problem", "unrecorded")
+    outputs = document["plans"][0]["outputs"]
+    scores = {spec["name"]: spec["shape"] for spec in outputs if "float" in spec["dtype"]}
+    numbers = {spec["name"]: spec["shape"] for spec in outputs if "int" in spec["dtype"]}
+    # A configuration without labels has two. A language model has a logit for each word instead.
+    labels = len(vocabulary.get("labels", ())) or 2
+    if len(scores.get("logits", ())) == 2 or len(numbers.get("logits", ())) == 1:
+        document["task"] = "text-classification"
+    elif scores.get("logits", [])[2:] == [labels]:
+        document["task"] = "token-classification"
+    elif {"start_logits", "end_logits"} <= scores.keys():
+        document["task"] = "question-answering"
+    elif {"embedding", "last_hidden_state"} & scores.keys():
+        document["task"] = "embedding"
+
+
 # By the version that each step reads.
-_STEPS: dict[int, Callable[[Document], None]] = {1: _from_version_1}
+_STEPS: dict[int, Callable[[Document], None]] = {1: _from_version_1, 2: _from_version_2}
 
 VERSION = max(_STEPS) + 1
 

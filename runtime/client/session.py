@@ -14,6 +14,8 @@ from obliq.errors import InputError
 from obliq.plan import Plan
 from obliq.plan.encoding import Arrays, Integers, bind_inputs
 from obliq.runtime import budget
+from obliq.runtime.asking import Asking
+from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.batch import Batch, choose_plan
 from obliq.runtime.client.connection import Route, ServerConnection
 from obliq.runtime.client.stockroom import Stockroom
@@ -22,7 +24,7 @@ from obliq.runtime.network.address import Address
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.stats import Phase, Result, Stats
-from obliq.runtime.text import Vocabulary, plan_for_tokens, tokenize
+from obliq.runtime.text import Vocabulary, plan_for_tokens
 
 MAX_TIMEOUT = 1_000_000
 
@@ -74,7 +76,7 @@ def connect(
     return Session(ServerConnection(route), memory)
 
 
-class Session:
+class Session(Asking):
     """A connection that serves many queries. `obliq.connect` makes one, and `with` closes it.
 
     The server cannot tell a `RangeError` from a result, unless the caller then acts otherwise.
@@ -91,7 +93,6 @@ class Session:
         self.ot = connection.ot
         self.progress: Callable[[float], Any] | None = None
         self._connection = connection
-        self._public = connection.public
         self._stock = Stockroom(self.plans, max_memory)
         self._lock = threading.RLock()
 
@@ -101,23 +102,9 @@ class Session:
         return self._public.plans
 
     @property
-    def input_names(self) -> list[str]:
-        """The names of the model's inputs, in their order."""
-        return [spec.name for spec in self.plans[0].inputs]
-
-    @property
     def vocabulary(self) -> Vocabulary | None:
         """A text model's tokenizer and labels."""
         return self._public.vocabulary
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """A text classifier's names for its logits."""
-        return self._public.vocabulary.labels if self._public.vocabulary else ()
-
-    def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
-        """Return the inputs of a text model for a text or a pair, padded to the smallest bucket."""
-        return tokenize(self._public.vocabulary, self.plans, text, text_pair)
 
     def prepare(self, count: int = 1, *, tokens: int | None = None) -> None:
         """Run the offline phase of `count` more queries together, before any input exists.
@@ -187,6 +174,15 @@ class Session:
         traceback: TracebackType | None,
     ) -> None:
         self.close()
+
+    @property
+    def _public(self) -> PublicPart:
+        return self._connection.public
+
+    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
+        if simulate:
+            raise InputError("A session cannot simulate, as it has no weights. Use obliq.load.")
+        return self.run(**inputs)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

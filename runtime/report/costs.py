@@ -142,8 +142,8 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         stock_bytes=schedule.stock_bytes,
         error={name: float(value) for name, value in variant.error.items()},
         accuracy=variant.accuracy,
-        public=privacy.public_facts(plan, bundle.vocabulary),
-        public_values=privacy.public_values(plan, bundle.vocabulary),
+        public=privacy.public_facts(plan, bundle.public_part),
+        public_values=privacy.public_values(plan, bundle.public_part),
         rounding=plan.rounding,
         # The client chooses among the plans.
         revealed_bits=max(map(privacy.revealed_bits, bundle.plans)),

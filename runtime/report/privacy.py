@@ -17,7 +17,7 @@ from obliq.plan import (
     make_schedule,
 )
 from obliq.plan import instructions as ops
-from obliq.runtime.text import Vocabulary
+from obliq.runtime.bundle.public import PublicPart
 
 _MEANINGS: dict[Rounding, str] = {
     "hidden": "the client's shares tell it nothing about how hidden values were rounded",
@@ -26,7 +26,7 @@ _MEANINGS: dict[Rounding, str] = {
 }
 
 
-def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
+def public_facts(plan: Plan, public: PublicPart) -> list[str]:
     facts = [
         "the graph: its layers' names, operators and shapes",
         "each tensor's number format, a coarse bound from the weights and the calibration data",
@@ -56,9 +56,9 @@ def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
     ]
     if len(set(uses)) < len(uses):
         facts.append("which layers have the same weights")
-    if vocabulary:
+    if public.vocabulary:
         facts.append("the length bucket of each text")
-    for item in public_values(plan, vocabulary):
+    for item in public_values(plan, public):
         shown = format_list(item.value) if isinstance(item.value, list) else item.value
         facts.append(printable(f"{item.name}: {shown}"))
     if plan.public_values is None:
@@ -69,9 +69,13 @@ def public_facts(plan: Plan, vocabulary: Vocabulary | None) -> list[str]:
     return facts
 
 
-def public_values(plan: Plan, vocabulary: Vocabulary | None) -> list[PublicValue]:
+def public_values(plan: Plan, public: PublicPart) -> list[PublicValue]:
     values = list(plan.public_values or ())
-    if vocabulary:
+    values += [PublicValue("task", public.task)] if public.task else []
+    if image := public.image:
+        values.append(PublicValue("image settings", "its sizes, filter and scales of colours"))
+        values += [PublicValue("labels", list(image.labels))] if image.labels else []
+    if vocabulary := public.vocabulary:
         size = format_bytes(len(vocabulary.tokenizer_json.encode()))
         values.append(PublicValue("tokenizer", f"its whole definition, {size}"))
         values += [PublicValue("labels", list(vocabulary.labels))] if vocabulary.labels else []

@@ -58,8 +58,8 @@ def test_a_damaged_file_is_named(folder, pattern, damage):
 
 
 def test_a_later_format_asks_for_an_upgrade(folder):
-    (folder / MANIFEST).write_text(json.dumps({"version": 3}))
-    with pytest.raises(obliq.InputError, match=r"version 3.*Upgrade"):
+    (folder / MANIFEST).write_text(json.dumps({"version": 4}))
+    with pytest.raises(obliq.InputError, match=r"version 4.*Upgrade"):
         obliq.load(folder)
 
 

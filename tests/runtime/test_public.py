@@ -19,7 +19,7 @@ def test_encoding_is_stable(mlp_program):
     [
         ("version", 0),
         ("version", 1),
-        ("version", 3),
+        ("version", 4),
         ("plans", []),
         ("plans.0.link", "other"),
         ("plans.0.has_range_bit", "yes"),
@@ -37,6 +37,8 @@ def test_encoding_is_stable(mlp_program):
         ("plans.0.outputs.0.dtype", "object"),
         ("plans.0.outputs.0.shape", [3, 1]),
         ("vocabulary", {"tokenizer_json": "", "pad_id": 2**70}),
+        ("task", "other"),
+        ("task", "embedding"),
     ],
 )
 def test_a_hostile_field_is_refused(mlp_program, path, value):

@@ -1,0 +1,66 @@
+"""The calls that a program and a session share: raw input in, the library's answer out."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from obliq.plan.encoding import Arrays
+from obliq.runtime.bundle.public import PublicPart
+from obliq.runtime.questions import Question, pose
+from obliq.runtime.stats import Result, Stats
+from obliq.runtime.text import tokenize
+
+
+class Asking(ABC):
+    _stats: Stats | None = None
+
+    @property
+    @abstractmethod
+    def _public(self) -> PublicPart: ...
+
+    @abstractmethod
+    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result: ...
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names of the model's inputs, in their order."""
+        return [spec.name for spec in self._public.plans[0].inputs]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """A text or image classifier's names for its logits."""
+        side = self._public.image or self._public.vocabulary
+        return side.labels if side else ()
+
+    @property
+    def stats(self) -> Stats | None:
+        """What the last `predict` cost. None before the first, and after a simulated one."""
+        return self._stats
+
+    def predict(self, data: Any, /, text_pair: str | None = None, *, simulate: bool = False) -> Any:
+        """Ask one private query, and return what the model's own library would answer.
+
+        | task | returns |
+        |---|---|
+        | `text-classification` | `[{"label", "score"}]`, best first |
+        | `token-classification` | `[{"entity_group", "score", "word", "start", "end"}]` |
+        | `question-answering` | `{"answer", "score", "start", "end"}` |
+        | `embedding` | an array |
+        | `image-classification` | `[{"label", "score"}]`, the best five |
+
+        Args:
+            data: A text, or for an image model a PIL image or the path of a PNG or JPEG file.
+            text_pair: The second text of a pair: a passage to rank, or a question's context.
+            simulate: On a `Program`, compute in the clear as `simulate` does.
+        """
+        return self._answer(pose(self._public, data, text_pair), simulate)
+
+    def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
+        """Return the inputs of a text model for a text or a pair, padded to the smallest bucket."""
+        return tokenize(self._public.vocabulary, self._public.plans, text, text_pair)
+
+    def _answer(self, question: Question, simulate: bool) -> Any:
+        result = self._evaluate(question.inputs, simulate)
+        self._stats = result.stats
+        return question.read(result.outputs)

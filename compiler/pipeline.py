@@ -12,6 +12,7 @@ from obliq.compiler.accuracy import Trial, Yardstick, differences, largest_error
 from obliq.compiler.balancing import Balanced, balance
 from obliq.compiler.calibration import Calibration, Sample, calibrate
 from obliq.compiler.lowering import lower
+from obliq.compiler.lowering.context import MOST_TABLE_BITS
 from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.parameters import Parameters
 from obliq.compiler.passes import simplify
@@ -19,6 +20,7 @@ from obliq.compiler.public_values import public_values
 from obliq.compiler.settings import Settings
 from obliq.compiler.small_inputs import Limits, Prober, amplified_inputs
 from obliq.errors import RangeError, UnsupportedModelError
+from obliq.ir.formulas import quantizes_inexact_values
 from obliq.ir.graph import Graph
 from obliq.plan import Link, Plan, Weights
 from obliq.plan.encoding import encode_inputs
@@ -31,6 +33,10 @@ _PRECISIONS: dict[Link, list[tuple[int, int]]] = {
     "lan": [(10, 0), (12, 0), (15, 0), (19, 0)],
     "wan": [(10, 0), (11, 1), (12, 0), (15, 0), (19, 0)],
 }
+# An activation that errs by 2^-p of a level is quantised to the wrong level about once in 2^p.
+# Samples seldom show that, so such a model starts with float32's digits, and gets fewer only if
+# those do not fit.
+_PRECISIONS_TO_QUANTIZE = (24, MOST_TABLE_BITS)
 # A margin for small inputs is worth no more bits than this.
 _MOST_BITS_FOR_A_MARGIN = 15
 # Past this many times the tolerance, scaling the columns is tried before more bits are.
@@ -131,6 +137,8 @@ class _Search:
 
     def best_attempt(self) -> _Attempt:
         plain, first = _Form(Balanced(self._graph, {}, {}), self._calibration), self._precisions[0]
+        if quantizes_inexact_values(self._graph):
+            return self._chosen([self._finest(plain)])
         climbs = [[self._attempt(plain, *first)]]
         start = climbs[0][0]
         if start.worst <= _FAR_OFF * self._goal and not start.changed:
@@ -145,6 +153,13 @@ class _Search:
         else:
             self._climb(plain, climbs[0])
         return self._chosen([attempt for climb in climbs for attempt in climb])
+
+    def _finest(self, form: _Form) -> _Attempt:
+        for precision in _PRECISIONS_TO_QUANTIZE:
+            attempt = self._attempt(form, precision, precision - MOST_TABLE_BITS)
+            if attempt.trials:
+                break
+        return attempt
 
     def _scaled(self) -> _Form | None:
         balanced = balance(self._graph, self._calibration, () if self._samples else self._ranges)

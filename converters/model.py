@@ -29,16 +29,18 @@ def convert(
     *,
     has_literals: bool = False,
     outputs: Sequence[str] | None = None,
+    rounds_activations: bool = True,
 ) -> Graph:
     """`shapes` fixes the inputs' dynamic axes. An open first axis defaults to 1.
 
     `has_literals` says that obliq has exported the model itself, so that no Constant is a weight.
-    `outputs` names those to keep.
+    `outputs` names those to keep. Without `rounds_activations`, a quantised model's activations
+    keep their fractions.
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
     wanted = _wanted_outputs(model, outputs)
-    scope = Scope(model, has_literals)
+    scope = Scope(model, has_literals, rounds_activations)
     inputs = []
     for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
         origin = Origin(info.name, "Input")

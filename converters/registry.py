@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
+from obliq.converters.quantizer import Quantizer
 from obliq.ir.builder import Builder, GraphError, compact, is_constant, is_public, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node
@@ -35,6 +36,7 @@ class Operator:
     # Whether a Constant node is known to be a literal of the code. In a foreign file it may be a
     # weight that the exporter has frozen.
     has_literals: bool
+    quantizer: Quantizer
     # The secret constants that `fixed` has read, each with its role.
     disclosed: list[tuple[Node, str]] = field(default_factory=list)
 
@@ -112,11 +114,14 @@ def _plain(value: Any) -> Any:
 # A tuple holds several outputs, with None for one that is not wanted.
 Outputs = Value | tuple[Value | None, ...]
 Convert = Callable[[Builder, Operator], Outputs]
+AnyConvert = TypeVar("AnyConvert", bound=Convert)
 
 
 # The reasons to refuse a node that its attributes and the names of its operands show. They are
 # found even where an operand could not be converted.
 Obstacles = Callable[[onnx.NodeProto], Iterable[str]]
+# ONNX's element type of the output with this index, where the operator's schema does not tell it.
+ElementType = Callable[[Operator, int], int]
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,7 @@ class Rule:
     # What a user should know, for docs/reference/operators.md.
     note: str
     obstacles: Obstacles
+    element: ElementType | None
 
 
 # An operator of another domain has that in its name, as `com.microsoft.Gelu` has.
@@ -137,10 +143,13 @@ def rule_name(proto: onnx.NodeProto) -> str:
 
 
 def rule(
-    *op_types: str, note: str = "", obstacles: Obstacles = lambda proto: ()
-) -> Callable[[Convert], Convert]:
-    def register(convert: Convert) -> Convert:
-        RULES.update(dict.fromkeys(op_types, Rule(convert, note, obstacles)))
+    *op_types: str,
+    note: str = "",
+    obstacles: Obstacles = lambda proto: (),
+    element: ElementType | None = None,
+) -> Callable[[AnyConvert], AnyConvert]:
+    def register(convert: AnyConvert) -> AnyConvert:
+        RULES.update(dict.fromkeys(op_types, Rule(convert, note, obstacles, element)))
         return convert
 
     return register

@@ -17,6 +17,7 @@ from obliq.converters.algebra import wrapped
 from obliq.converters.faults import Faults
 from obliq.converters.functions import instantiated, subgraphs
 from obliq.converters.liveness import live_nodes
+from obliq.converters.quantizer import Quantizer
 from obliq.converters.registry import RULES, STANDARD_DOMAINS, Operator, Outputs, Value, rule_name
 from obliq.converters.stand_ins import result_types
 from obliq.converters.tensors import read_tensor
@@ -53,10 +54,13 @@ class _Budget:
 class Scope:
     """The values that one graph can see. A subgraph gets a scope of its own."""
 
-    def __init__(self, model: onnx.ModelProto, has_literals: bool) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, has_literals: bool, rounds_activations: bool
+    ) -> None:
         self.faults = Faults()
         self.disclosures: list[Disclosure] = []
         self._has_literals = has_literals
+        self._quantizer = Quantizer(rounds_activations)
         self._opsets = _opsets(model.opset_import)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._depth = 0
@@ -152,7 +156,9 @@ class Scope:
         inline = partial(self._inline, types, body_types)
         expand = partial(inline, has_literals=True)
         opset = self._opsets.get("", 0)
-        op = Operator(proto, opset, inputs, types, inline, expand, self._has_literals)
+        op = Operator(
+            proto, opset, inputs, types, inline, expand, self._has_literals, self._quantizer
+        )
         results = rule.convert(b, op) if rule else self._fold(b, op)
         results = results if isinstance(results, tuple) else (results,)
         results = self._account_for(b, op, results)
@@ -250,6 +256,9 @@ class Scope:
 
     def _output_type(self, op: Operator, index: int, body_types: Sequence[int]) -> int:
         """The element type, where it is not the default of its kind. 0 otherwise."""
+        rule = RULES.get(rule_name(op.proto))
+        if rule and rule.element:
+            return rule.element(op, index)
         match op.proto.op_type:
             case "If" | "Scan":
                 return body_types[index]
@@ -265,7 +274,7 @@ class Scope:
                 return int(op.attribute("to"))
             case "Constant" | "ConstantOfShape":
                 return int(getattr(op.attribute("value", None), "data_type", 0))
-        if not onnx.defs.has(op.proto.op_type):
+        if op.proto.domain not in STANDARD_DOMAINS or not onnx.defs.has(op.proto.op_type):
             return 0
         schema = onnx.defs.get_schema(op.proto.op_type)
         wanted = schema.outputs[min(index, len(schema.outputs) - 1)].type_str

@@ -23,10 +23,17 @@ FLOAT_NOISE, HALF_NOISE = 2e-3, 5e-2
 _DECISIVE_SAMPLES = 2
 
 
-def measured_against(
-    source: Source, compiled: Compilation, settings: Settings, has_samples: bool
-) -> Variant | None:
+def held_against(
+    source: Source,
+    compiled: Compilation,
+    settings: Settings,
+    has_samples: bool,
+    slack: Mapping[str, float] = {},
+) -> tuple[Variant | None, list[Trial]]:
     """The variant with its errors from the model's own library, or None if that cannot run it.
+
+    Also returns the trials, with that library's answers. `slack` is the further error of each
+    output that a quantised model's own rounding explains.
 
     Raises `UnsupportedModelError` where rounding does not explain a difference on a sample.
     """
@@ -37,6 +44,7 @@ def measured_against(
         return None if outputs is None else revealed_arrays(outputs, settings)
 
     variant = compiled.variant
+    rounding = {name: error + slack.get(name, 0.0) for name, error in variant.error.items()}
     references = [source.float_outputs, source.second_opinion]
     trials: list[Trial] = []
     for number, trial in enumerate(compiled.trials[:_DECISIVE_SAMPLES]):
@@ -44,7 +52,7 @@ def measured_against(
         for reference in references:
             if (expected := answer(reference, number)) is None:
                 continue
-            faults.append(_unexplained(source, trial.found, expected, variant.error))
+            faults.append(_unexplained(source, trial.found, expected, rounding))
             if not faults[-1]:
                 references = [reference]
                 break
@@ -61,13 +69,13 @@ def measured_against(
         if expected and all(y.shape == expected[name].shape for name, y in trial.found.items()):
             trials.append(replace(trial, expected=expected))
     if not trials:
-        return None if compiled.trials else variant
+        return None if compiled.trials else variant, []
     if len(trials) < len(compiled.trials):
         answered = {id(trial.inputs) for trial in trials}
         trials += [trial for trial in compiled.trials if id(trial.inputs) not in answered]
     # A model in 16-bit floats is further from its own exact result than the tolerance is.
     accuracy = variant.accuracy if source.is_half else compiled.yardstick.accuracy(trials)
-    return replace(variant, error=largest_errors(trials), accuracy=accuracy)
+    return replace(variant, error=largest_errors(trials), accuracy=accuracy), trials
 
 
 def _unexplained(

@@ -22,8 +22,10 @@ from obliq.errors import (
     UnsupportedModelError,
 )
 from obliq.formatting import format_list, printable
-from obliq.frontend.agreement import measured_against
+from obliq.frontend.agreement import held_against
 from obliq.frontend.fitness import junk_entries
+from obliq.frontend.quantized import has_rounding, nearest_form
+from obliq.frontend.quantized_warnings import rounding_warnings
 from obliq.frontend.ranges import Ranges, all_ranges, finite_ranges
 from obliq.frontend.revealed import labelled_graph
 from obliq.frontend.rows import is_rowwise
@@ -115,17 +117,21 @@ class ShapeCompiler:
             larger = {
                 name: (size, *x.shape[1:]) for name, x in zip(names, graph.inputs, strict=True)
             }
-            return self._converted(larger, self.samples)
+            return self._converted(larger, self.samples, has_rounding(graph))
 
         if has_independent_rows is None:
             has_independent_rows = is_rowwise(self.model, graph, sample, for_batch)
         rowwise = has_independent_rows and batch_size(graph) is not None
         return replace(variant, plan=replace(variant.plan, rowwise=rowwise))
 
-    def _converted(self, shapes: Shapes, samples: list[Arrays]) -> Graph:
+    def _converted(self, shapes: Shapes, samples: list[Arrays], rounds: bool = True) -> Graph:
         proto = self.model.to_onnx(fitted(samples[0], shapes)[0] if samples else None)
         graph = convert(
-            proto, shapes, has_literals=self.model.has_literals, outputs=self.settings.outputs
+            proto,
+            shapes,
+            has_literals=self.model.has_literals,
+            outputs=self.settings.outputs,
+            rounds_activations=rounds,
         )
         return labelled_graph(graph) if self.settings.labels_only else graph
 
@@ -144,12 +150,26 @@ class ShapeCompiler:
         ranges = all_ranges(graph, self.ranges)
         for fact in junk_entries(samples, ranges):
             _warn(f"{fact}. Remove that sample, or give more that are like it.")
-        compiled = compile_graph(
-            graph, pieces, ranges, self.settings, self.progress, self.parameters
-        )
-        report("Checking against the float model")
-        variant = measured_against(self.model, compiled, self.settings, bool(samples))
-        for message in _shortcomings(compiled, variant):
+
+        def compiled_as(form: Graph) -> Compilation:
+            result = compile_graph(
+                form, pieces, ranges, self.settings, self.progress, self.parameters
+            )
+            report("Checking against the float model")
+            return result
+
+        if has_rounding(graph):
+            smooth = self._converted(shapes, samples, rounds=False)
+            form = nearest_form(
+                self.model, graph, smooth, compiled_as, self.settings, bool(samples)
+            )
+            graph, compiled, variant, _ = form
+            misses = list(rounding_warnings(self.model, form, self.settings))
+        else:
+            compiled = compiled_as(graph)
+            variant, _ = held_against(self.model, compiled, self.settings, bool(samples))
+            misses = _misses(variant or compiled.variant)
+        for message in [*misses, *_shortcomings(compiled, variant)]:
             _warn(message)
         sample = compiled.trials[0].inputs if compiled.trials else None
         return variant or compiled.variant, graph, sample
@@ -159,14 +179,18 @@ def _warn(message: str) -> None:
     warnings.warn(message, AccuracyWarning, stacklevel=6)
 
 
-def _shortcomings(compiled: Compilation, checked: Variant | None) -> list[str]:
-    accuracy, messages = (checked or compiled.variant).accuracy, []
-    if accuracy and (misses := accuracy.misses()):
-        messages.append(
+def _misses(variant: Variant) -> list[str]:
+    if variant.accuracy and (misses := variant.accuracy.misses()):
+        return [
             f"On the calibration data the compiled model misses the float model. "
             f"{'. '.join(misses)}. Give samples without extreme values, narrower input_ranges, or "
             "a larger tolerance."
-        )
+        ]
+    return []
+
+
+def _shortcomings(compiled: Compilation, checked: Variant | None) -> list[str]:
+    messages = []
     if compiled.is_wrong_on_zeros:
         messages.append(
             "On an input of zeros the compiled model misses the tolerance. If such inputs occur, "

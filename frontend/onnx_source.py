@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from obliq.converters.model import client_inputs
 from obliq.errors import InputError
 from obliq.frontend.onnx_reading import at_supported_opset, read_model
+from obliq.frontend.onnx_sessions import reference_session
 from obliq.ir.evaluate import Array
 
 
@@ -69,8 +69,11 @@ class OnnxSource:
 
     def float_outputs(self, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
         """None where onnxruntime cannot run the model: it lacks kernels for some types."""
+        return self.outputs_of(self._session, inputs)
+
+    def outputs_of(self, session: Any, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
         try:
-            return self._run(self._session, inputs) if self._session else None
+            return self._run(session, inputs) if session else None
         except Exception:  # Its errors have no common base.
             return None
 
@@ -85,19 +88,7 @@ class OnnxSource:
 
     @cached_property
     def _session(self) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            return onnxruntime.InferenceSession(
-                self._model.SerializeToString(),
-                options,
-                providers=["CPUExecutionProvider"],
-                enable_fallback=False,
-            )
-        except Exception:
-            return None
+        return reference_session(self._model)
 
     def _run(self, runner: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
         feeds = {

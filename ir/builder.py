@@ -282,6 +282,16 @@ class Builder:
         a, b = self._numbers(a, b)
         return self._elementwise("remainder", [a, b, quotient], a.kind)
 
+    def quantize(
+        self, x: Node, zero: Node, *scales: Node, low: int, high: int, is_fitted: bool = False
+    ) -> Node:
+        """`scales` are a factor, and perhaps the divisor that it stands for."""
+        inputs = [self.cast(x, "float"), self.cast(zero, "int"), *scales]
+        return self._elementwise("quantize", inputs, "int", low=low, high=high, is_fitted=is_fitted)
+
+    def level_width(self, span: Node, levels: int) -> Node:
+        return self._elementwise("level_width", [span], "float", levels=levels)
+
     def function(self, name: str, x: Node) -> Node:
         if name == "reciprocal" and x.op == "function" and x.attributes["name"] == "sqrt":
             name, x = "rsqrt", x.inputs[0]

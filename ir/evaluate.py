@@ -91,6 +91,13 @@ def _exact_less(node: Node, *operands: Array) -> Array:
     return np.asarray(np.less(*(rounded if node.attributes["float32"] else values)))
 
 
+def _quantize(
+    node: Node, x: Array, zero: Array, factor: Array, divisor: Array | None = None
+) -> Array:
+    whole = np.rint(x * factor if divisor is None else np.where(x, x / divisor, 0))
+    return np.asarray(np.clip(whole + zero, node.attributes["low"], node.attributes["high"]))
+
+
 def _widened(x: Array) -> Array:
     """A product of two float32 numbers is exact in float64."""
     return x.astype(np.float64) if x.dtype.kind == "f" else x
@@ -172,6 +179,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "exact_floor": _exact_floor,
     "exact_less": _exact_less,
     "remainder": lambda node, a, b, quotient: _widened(a) - quotient * _widened(b),
+    "quantize": _quantize,
+    "level_width": lambda node, x: x / np.float32(node.attributes["levels"]),
     "function": lambda node, x: FUNCTIONS[node.attributes["name"]].evaluate(x.astype(np.float64)),
     "less": lambda node, a, b: a < b,
     "equal": lambda node, a, b: a == b,

@@ -73,11 +73,20 @@ def lossless_nodes(graph: Graph) -> set[Node]:
             ancestries = list(map(exact_ancestry, node.inputs))
             if None not in ancestries:
                 lossless.update([node], *filter(None, ancestries))
+        elif node.op in ("quantize", "level_width"):
+            if (ancestry := exact_ancestry(node.inputs[0])) is not None:
+                lossless.update([node], ancestry)
         elif node.op == "function" and node.attributes["name"] == "reciprocal":
             count = exact_ancestry(node.inputs[0]) or set()
             if not any(part.op in ("input", "gather", "lookup") for part in count):
                 lossless |= count
     return lossless
+
+
+def quantizes_inexact_values(graph: Graph) -> bool:
+    """Whether the rounding errors of earlier steps can change the result of a `quantize`."""
+    operands = (node.inputs[0] for node in graph.nodes() if node.op == "quantize")
+    return None in map(exact_ancestry, operands)
 
 
 def _is_lossless_product(node: Node) -> bool:

@@ -26,6 +26,14 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
                                         whether the first formula is below the second; `float32`
                                         rounds one that meets a constant
     remainder(a, b, quotient)           a - quotient * b, where `quotient` is the floor of a / b
+    quantize(x, zero, factor [, divisor]; low, high, is_fitted)
+                                        x * factor in float32, rounded half to even, plus the int
+                                        `zero`, and clipped. With a `divisor` it is x / divisor,
+                                        and `factor` is the reciprocal. A divisor is positive, or
+                                        0 where x is. `is_fitted` says that the quotient is at most
+                                        high - low in size
+    level_width(span; levels)           span / levels in float32; the span is not negative, and
+                                        `levels` is 127 or 255
     function(x; name)                   an entry of `functions.FUNCTIONS`
     less(a, b), equal(a, b)             numbers to bool, with broadcasting
     logic(bit, ...; table)              table[sum(bit[i] << i)], with broadcasting

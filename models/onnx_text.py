@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import cached_property
 from pathlib import Path
 
-from obliq.errors import InputError
+from obliq.compiler.settings import DEFAULT_TOLERANCE
+from obliq.errors import AccuracyWarning, InputError
+from obliq.frontend.agreement import distance, largest
+from obliq.frontend.onnx_sessions import rounds_activations
 from obliq.frontend.onnx_source import OnnxSource
+from obliq.models.calibration import texts_to_check
 from obliq.models.hub import Repository
 from obliq.models.onnx_file import input_shapes
 from obliq.plan.encoding import Arrays
@@ -25,12 +30,43 @@ class OnnxText:
         return self._names
 
     def source(self, example: Arrays) -> OnnxSource:
+        if self._is_moved_by_padding:
+            self._warn_of_padding(example["input_ids"].shape[-1])
         return self._source
 
     def own_outputs(self, text: str, text_pair: str | None) -> Arrays | None:
-        """What onnxruntime gives with no padding. None for a file with a fixed length."""
-        tokens = self._vocabulary.tokens(text, text_pair)
-        return self._source.float_outputs(self._vocabulary.pad(tokens, len(tokens.ids)))
+        """What onnxruntime gives with no padding.
+
+        None for a file with a fixed length, and for one whose answer padding is known to move.
+        """
+        return None if self._is_moved_by_padding else self._outputs((text, text_pair))
+
+    def _outputs(self, texts: tuple[str, str | None], length: int = 0) -> Arrays | None:
+        tokens = self._vocabulary.tokens(*texts)
+        return self._source.float_outputs(self._vocabulary.pad(tokens, length or len(tokens.ids)))
+
+    def _warn_of_padding(self, length: int) -> None:
+        shares = [0.0]
+        for texts in texts_to_check(self._vocabulary, length):
+            alone, padded = self._outputs(texts) or {}, self._outputs(texts, length) or {}
+            for name in alone.keys() & padded.keys():
+                # An output for each token also has entries for the padding.
+                found = padded[name][tuple(map(slice, alone[name].shape))]
+                shares.append(distance(found, alone[name]) / (largest(alone[name]) or 1.0))
+        if max(shares) > DEFAULT_TOLERANCE:
+            warnings.warn(
+                f"{self._repository.name} rounds its activations, and padding takes part in that. "
+                f"Padded to {length} tokens, as obliq pads it, a text gets an answer from "
+                f"onnxruntime that is up to {100 * max(shares):.3g}% from the one without padding. "
+                "Convert the model's float file, or pad in the same way where you compare them.",
+                AccuracyWarning,
+                stacklevel=6,
+            )
+
+    @cached_property
+    def _is_moved_by_padding(self) -> bool:
+        """Even behind a mask, padding counts towards the range of a dynamic quantisation."""
+        return "attention_mask" in self._names and rounds_activations(self._source.to_onnx(None))
 
     @cached_property
     def _source(self) -> OnnxSource:

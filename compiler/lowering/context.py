@@ -17,6 +17,9 @@ from obliq.plan import Link
 if TYPE_CHECKING:
     from obliq.compiler.lowering.oblivious_memory.arrays import ReadOnlyCopy
 
+# No table that the kernels take follows a function to more bits of precision.
+MOST_TABLE_BITS = 19
+
 
 @dataclass
 class Context:

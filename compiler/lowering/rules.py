@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from obliq.compiler.calibration import Calibration, Seen
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.context import Context
@@ -17,7 +18,7 @@ from obliq.compiler.lowering.linear.matmul import matmul
 from obliq.compiler.lowering.linear.wide import Product
 from obliq.compiler.lowering.lookups import embedding, keyed
 from obliq.compiler.lowering.noise import Noise
-from obliq.compiler.lowering.nonlinear import comparisons, steps
+from obliq.compiler.lowering.nonlinear import comparisons, quantizing, steps
 from obliq.compiler.lowering.nonlinear.activations import activation
 from obliq.compiler.lowering.nonlinear.maximum import maximum
 from obliq.compiler.lowering.nonlinear.normalization import normalize
@@ -130,6 +131,29 @@ def _exact_less(step: Step) -> Fixed:
     return steps.exact_less(step.context, left, right, step["float32"])
 
 
+def _quantize(step: Step) -> Fixed:
+    context, (_, zero, factor, *divisor) = step.context, step.values
+    whole = quantizing.nearest(
+        context,
+        step.x,
+        factor,
+        divisor[0] if divisor else None,
+        step["high"] - step["low"],
+        is_exact=step.is_lossless,
+        is_fitted=step["is_fitted"],
+    )
+    level = sums.add(context, whole, formats.materialise(context, zero))
+    return quantizing.saturated(context, level, step["low"], step["high"])
+
+
+def _level_width(step: Step) -> Fixed:
+    context, span, levels = step.context, step.x, step["levels"]
+    if step.is_lossless:
+        return quantizing.level_width(context, span, levels)
+    span = formats.narrow(context, span, context.fraction_for(span.stats.smallest) + 4)
+    return sums.times_public(context, span, Constant(np.array(1 / levels), public=True))
+
+
 def _relu(step: Step) -> Fixed:
     if step.is_lossless:
         return comparisons.relu(step.context, step.x)
@@ -238,6 +262,8 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "exact_floor": _exact_floor,
     "exact_less": _exact_less,
     "remainder": lambda step: steps.remainder(step.context, *step.values),
+    "quantize": _quantize,
+    "level_width": _level_width,
     "function": _function,
     "less": _compare,
     "equal": _compare,

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 from obliq.converters import algebra
+from obliq.converters.quantizer import Scaled
 from obliq.converters.registry import Operator, rule
 from obliq.converters.windows import halves, windows_of
 from obliq.ir.builder import Builder, GraphError
@@ -15,7 +16,16 @@ from obliq.ir.graph import Node
 
 @rule("Conv")
 def conv(b: Builder, op: Operator) -> Node:
-    x, kernels, groups = op[0], op[1], op.attribute("group", 1)
+    if factors := op.quantizer.factors(b, op[0], op[1], 0):
+        x, kernels = factors
+        sums = convolved(b, op, x.whole, kernels.whole)
+        scaled = Scaled(sums, b.mul(x.scale, kernels.scale))
+        return op.quantizer.with_bias(b, scaled, op.optional(2), axes_after=len(sums.shape) - 2)
+    return _with_bias(b, op, convolved(b, op, op[0], op[1]))
+
+
+def convolved(b: Builder, op: Operator, x: Node, kernels: Node) -> Node:
+    groups = op.attribute("group", 1)
     windows = windows_of(op, x.shape[2:], kernels.shape[2:])
     if x.shape[1] != groups * kernels.shape[1]:
         raise GraphError(f"kernels of shape {kernels.shape} do not fit {x.shape[1]} channels")
@@ -28,7 +38,7 @@ def conv(b: Builder, op: Operator) -> Node:
     patches = b.reshape(b.move_axis(x, 1, 1 + len(places)), [batch, math.prod(places), groups, -1])
     weights = b.transpose(b.reshape(kernels, [groups, -1, patches.shape[-1]]), [0, 2, 1])
     result = b.reshape(_per_group(b, patches, weights), [batch, *places, -1])
-    return _with_bias(b, op, b.move_axis(result, -1, 1))
+    return b.move_axis(result, -1, 1)
 
 
 @rule("ConvTranspose")

@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 from obliq.converters import algebra
+from obliq.converters.quantizer import Scaled
 from obliq.converters.registry import Operator, rule
 from obliq.ir.builder import Builder, GraphError, is_constant
 from obliq.ir.graph import Node
@@ -15,6 +16,10 @@ from obliq.ir.graph import Node
 
 @rule("MatMul")
 def matmul(b: Builder, op: Operator) -> Node:
+    if factors := op.quantizer.factors(b, op[0], op[1], -1):
+        x, weights = factors
+        sums = product(b, x.whole, weights.whole)
+        return op.quantizer.dequantize(b, Scaled(sums, b.mul(x.scale, weights.scale)))
     return product(b, op[0], op[1])
 
 
@@ -31,17 +36,25 @@ def product(b: Builder, left: Node, right: Node) -> Node:
 
 @rule("Gemm")
 def gemm(b: Builder, op: Operator) -> Node:
-    flips = op.attribute("transA", 0) and len(op[0].shape) > 1
-    left = b.move_axis(op[0], -1, -2) if flips else op[0]
-    right = b.transpose(op[1], [1, 0]) if op.attribute("transB", 0) else op[1]
-
     def scaled(x: Node, name: str) -> Node:
         factor = op.attribute(name, 1.0)
         return b.mul(x, int(factor) if factor == int(factor) else factor)
 
-    result = scaled(product(b, left, right), "alpha")
     bias = op.optional(2)
-    return b.add(result, scaled(bias, "beta")) if bias else result
+    bias = bias and scaled(bias, "beta")
+    if factors := op.quantizer.factors(b, op[0], op[1], 0 if op.attribute("transB", 0) else 1):
+        x, weights = factors
+        sums = gemm_product(b, op, x.whole, weights.whole)
+        scale = b.mul(scaled(x.scale, "alpha"), weights.scale)
+        return op.quantizer.with_bias(b, Scaled(sums, scale), bias)
+    result = scaled(gemm_product(b, op, op[0], op[1]), "alpha")
+    return b.add(result, bias) if bias else result
+
+
+def gemm_product(b: Builder, op: Operator, left: Node, right: Node) -> Node:
+    if op.attribute("transA", 0) and len(left.shape) > 1:
+        left = b.move_axis(left, -1, -2)
+    return product(b, left, b.transpose(right, [1, 0]) if op.attribute("transB", 0) else right)
 
 
 @rule("Einsum")

@@ -26,6 +26,7 @@ class _Cell:
     activations: Sequence[Activation]
     weights: Node  # [hidden, gates * hidden]
     bias: Node
+    rounded: Activation
 
     def rnn(self, projected: Node, hidden: Node) -> list[Node]:
         return [self.activations[0](self.b.add(projected, self._recurrent(hidden)))]
@@ -64,7 +65,7 @@ class _Cell:
 
     def _recurrent(self, hidden: Node, start: int = 0, count: int | None = None) -> Node:
         b, count = self.b, count or self.weights.shape[1]
-        product = b.matmul(hidden, b.slice(self.weights, 1, start, count))
+        product = b.matmul(self.rounded(hidden), b.slice(self.weights, 1, start, count))
         return b.add(product, b.slice(self.bias, 0, start, count))
 
 
@@ -86,19 +87,21 @@ def _clipping(proto: onnx.NodeProto) -> Iterator[str]:
     note=f"At most {MAX_STEPS} steps. The sequence lengths may be secret",
     obstacles=_clipping,
 )
-def recurrent(b: Builder, op: Operator) -> Outputs:
+def recurrent(b: Builder, op: Operator, rounded: Activation = lambda x: x) -> Outputs:
+    """`rounded` is what a quantised layer does to a tensor before it multiplies it."""
     batch_first = op.attribute("layout", 0)
     x = b.move_axis(op[0], batch_first, 0)
     if x.shape[0] > MAX_STEPS:
         raise GraphError(f"it has {x.shape[0]} steps, past the limit of {MAX_STEPS}; use fewer")
-    runs = [_unrolled(b, op, x, direction) for direction in range(op[1].shape[0])]
+    x = rounded(x)
+    runs = [_unrolled(b, op, x, direction, rounded) for direction in range(op[1].shape[0])]
     history = algebra.stack(b, [run[0] for run in runs], 1)
     states = zip(*(run[1:] for run in runs), strict=True)
     last = [algebra.stack(b, state, batch_first) for state in states]
     return b.move_axis(history, 2, 0) if batch_first else history, *last
 
 
-def _unrolled(b: Builder, op: Operator, x: Node, direction: int) -> list[Node]:
+def _unrolled(b: Builder, op: Operator, x: Node, direction: int, rounded: Activation) -> list[Node]:
     """The hidden state at each step, then the last state."""
     step, state_inputs, defaults = _LAYERS[op.proto.op_type]
     forward, backward = (
@@ -108,7 +111,7 @@ def _unrolled(b: Builder, op: Operator, x: Node, direction: int) -> list[Node]:
     biases = op.optional(3) or b.full((op[1].shape[0], 2 * width), 0, "float")
     x_bias, h_bias = algebra.chunks(b, algebra.entry(b, biases, 0, direction), 0, [width] * 2)
     activations = _activations(b, op, defaults)[direction * len(defaults) :][: len(defaults)]
-    cell = _Cell(b, op, direction, activations, backward, h_bias)
+    cell = _Cell(b, op, direction, activations, backward, h_bias, rounded)
     projected = b.add(b.matmul(x, forward), x_bias)
     zeros = b.full((batch, size), 0, "float")
     state = [

@@ -13,7 +13,7 @@ import numpy as np
 from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.bounds import Bounds
-from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.context import MOST_TABLE_BITS, Context
 from obliq.compiler.lowering.costs import UNHURRIED
 from obliq.compiler.lowering.fixed import WORKING_BITS, Fixed, require_formats
 from obliq.compiler.lowering.linear.sums import filled, subtract
@@ -106,7 +106,8 @@ def relative(
     reach = 1.25 * float(sizes.max()) + logarithmic
     # The smallest results lose precision before the largest overflow.
     finest = 2.0 ** (exponent_above(reach) + 6 - WORKING_BITS)
-    tolerances = [max(2.0 ** (exponent_above(s) - context.precision - 2), finest) for s in scales]
+    bits = min(context.precision, MOST_TABLE_BITS) + 2
+    tolerances = [max(2.0 ** (exponent_above(s) - bits), finest) for s in scales]
     fraction = -exponent_above(min(tolerances))
     segments = list(zip(pairwise(cuts), tolerances, strict=True))
     usage = usage_of(context, x, len(segments))

@@ -1,0 +1,70 @@
+"""The ways in which onnxruntime can run a model. For a quantised one, their answers differ."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+import onnxruntime
+
+# On an x86 processor without VNNI, onnxruntime adds pairs of uint8 * int8 products in 16 bits,
+# which overflow. This setting prevents that, but only in a session that optimises the graph.
+EXACT_SUMS = "session.x64quantprecision"
+_INTEGER_PRODUCTS = frozenset(
+    {"MatMulInteger", "MatMulIntegerToFloat", "QAttention", "QGemm", "QLinearConv"}
+    | {"DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "QLinearMatMul"}
+)
+
+_ROUNDING = frozenset(
+    {"DynamicQuantizeLSTM", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QuantizeLinear"}
+)
+
+Way = Literal["as written", "default", "exact sums"]
+
+
+def rounds_activations(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in _ROUNDING for node in model.graph.node)
+
+
+def reference_session(model: onnx.ModelProto) -> Any:
+    """The one that a compiled model is held to, or None if onnxruntime cannot load the model."""
+    has_int8 = any(x.data_type == onnx.TensorProto.INT8 for x in model.graph.initializer)
+    may_overflow = has_int8 and any(x.op_type in _INTEGER_PRODUCTS for x in model.graph.node)
+    return (may_overflow and session(model, "exact sums")) or session(model, "as written")
+
+
+def session(model: onnx.ModelProto, way: Way) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if way == "as written":
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if way == "exact sums":
+        options.add_session_config_entry(EXACT_SUMS, "1")
+    try:
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(),
+            options,
+            providers=["CPUExecutionProvider"],
+            enable_fallback=False,
+        )
+    except Exception:  # Its errors have no common base.
+        return None
+
+
+def nudged(model: onnx.ModelProto, seed: int) -> onnx.ModelProto:
+    """A copy in which each float32 weight has moved to one of its two neighbours."""
+    model, generator = copy.deepcopy(model), np.random.default_rng(seed)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            value = onnx.numpy_helper.to_array(tensor)
+            with np.errstate(all="ignore"):
+                moved = np.nextafter(
+                    value, value * generator.choice(np.array([0, 2], np.float32), value.shape)
+                )
+                # A whole number may be an exponent or a size.
+                moved = np.where(value % 1 == 0, value, moved)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(moved, tensor.name))
+    return model

@@ -17,10 +17,11 @@ from obliq.models.calibration import calibration_tokens, shortened, texts_to_che
 from obliq.models.heads import class_name, labels_of, problem_of, task_of
 from obliq.models.hub import Repository
 from obliq.models.sentence_settings import sentence_settings
+from obliq.plan import Plan
 from obliq.plan.encoding import Arrays
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.contents import Bundle
-from obliq.runtime.task import Task
+from obliq.runtime.task import Task, answering_outputs
 from obliq.runtime.text import Tokens, Vocabulary, choose_bucket
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ class TextModel:
             own = [sample for sample in arrays if sample["input_ids"].shape[-1] == length]
             report = partial(_report, progress, length)
             variants.append(self.compile(length, settings, report, own, ranges, parameters))
-        return Bundle(with_shared_encodings(variants[::-1]), self.vocabulary, self.task)
+        task = self.task or _task_by_outputs(variants[0].plan, self.vocabulary.labels)
+        return Bundle(with_shared_encodings(variants[::-1]), self.vocabulary, task)
 
     def compile(
         self,
@@ -215,6 +217,15 @@ class TextModel:
                         "all of its tokenizer. Give the module itself to obliq.compile, with "
                         "inputs of one fixed length."
                     )
+
+
+def _task_by_outputs(plan: Plan, labels: Sequence[str]) -> Task | None:
+    """For a configuration that names no known class, as beside some ONNX files."""
+    tasks: list[Task] = ["text-classification", "question-answering", "embedding"]
+    # A language model also has logits for each token, but one for each word.
+    if any(spec.name == "logits" and spec.shape[2:] == (len(labels),) for spec in plan.outputs):
+        tasks.insert(0, "token-classification")
+    return next((task for task in tasks if answering_outputs(task, plan)), None)
 
 
 def _checked_buckets(tokens: Any) -> list[int]:

@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from obliq import _kernels
-from obliq.errors import PeerError
+from obliq.errors import ObliqError, PeerError
+from obliq.formatting import format_bytes
+from obliq.plan import Plan
 from obliq.plan.encoding import Integers, bind_inputs
 from obliq.plan.variant import Variant
 from obliq.runtime.client.batch import Batch
+from obliq.runtime.machine import usable_memory
 from obliq.runtime.network.emulation import emulated, parse_link
 from obliq.runtime.stats import Result, Stats
 
@@ -36,6 +39,7 @@ def run_locally(
     progress: Callable[[float], Any] | None = None,
 ) -> Result:
     """The client runs in this thread, and the server in another."""
+    _require_memory(variant.plan)
     batch = Batch(variant.plan, bind_inputs(variant.plan, (), inputs))
     schedule, weights = variant.plan.schedule, variant.encoded_weights
     stats = Stats()
@@ -73,6 +77,17 @@ def run_locally(
             raise
         serving.result()
     return Result(outputs, stats)
+
+
+def _require_memory(plan: Plan) -> None:
+    """The system would end the process halfway, without a word."""
+    each, memory = plan.schedule.stock_bytes, usable_memory()
+    if 2 * each > memory:
+        raise ObliqError(
+            f"A query takes up to {format_bytes(each)} of memory in each party, and this machine "
+            f"has {format_bytes(memory)} for both. Use simulate, or run `obliq serve` and its "
+            "client on two machines."
+        )
 
 
 def _serve(

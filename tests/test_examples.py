@@ -51,6 +51,24 @@ def test_resnet():
     assert run("resnet.py")["same_top"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["reranking", "entities", "image_resnet", "image_vit"])
+def test_a_task_answers_as_its_pipeline(name):
+    result = run(f"{name}.py")
+    assert result["same_answers"]
+    assert result["error"] <= 0.01
+
+
+@pytest.mark.slow
+def test_question_answering():
+    assert run("question_answering.py")["same_answers"]
+
+
+@pytest.mark.slow
+def test_private_search():
+    assert run("private_search.py")["error"] == 0
+
+
 def test_the_index_lists_every_example():
     index = (EXAMPLES / "README.md").read_text()
     assert [path.name for path in EXAMPLES.glob("*.py") if f"({path.name})" not in index] == []

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from support import tiny
+from support.image_models import picture, save_image_model
 from support.servers import OBLIQ, cli
 
 ROOT = Path(__file__).parents[1]
@@ -67,6 +68,9 @@ def files_of_a_user(tmp_path, monkeypatch, text_bundle):
     np.savez("x.npz", x=tiny.rows())
     Path("customers.txt").write_text("ada\ngrace\n")
     Path("mine.txt").write_text("grace\nalan\n")
+    tiny.save_text_model(Path("my-text-model"))
+    save_image_model(Path("my-image-model"), "vit")
+    picture().save("photo.jpg")
     shutil.copytree(text_bundle, "bundle")
     (certificates,) = [code for page in GUIDE for _, code in blocks(page) if "openssl" in code]
     Reader(None).sh(certificates)

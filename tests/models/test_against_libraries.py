@@ -9,6 +9,7 @@ import safetensors.torch
 import transformers
 from obliq.cli import convert, query
 from obliq.models import hub
+from support.predictions import assert_same_scores
 from support.text_models import library_outputs, save_model, save_sentence_model
 
 CLASSIFIER = "ForSequenceClassification"
@@ -53,6 +54,11 @@ def test_an_architecture(family, tmp_path):
         outputs = evaluate(**program.tokenize(*texts)).outputs
         for name, expected in library_outputs(tmp_path, head, *texts).items():
             assert_close(outputs[name], expected)
+    if head == CLASSIFIER:
+        library = transformers.pipeline("text-classification", str(tmp_path))
+        for text, pair in (("Good film", None), TEXTS[2]):
+            expected = library({"text": text, "text_pair": pair}, top_k=None)
+            assert_same_scores(program.predict(text, pair, simulate=True), expected)
 
 
 @pytest.mark.parametrize(
@@ -74,6 +80,7 @@ def test_a_setting_of_sentence_transformers(settings, tmp_path):
         found = program.simulate(**program.tokenize(text)).outputs["embedding"]
         assert found.shape == library.encode([text]).shape
         assert_close(found, library.encode([text]))
+        assert program.predict(text, simulate=True).tolist() == found[0].tolist()
 
 
 @pytest.mark.parametrize(
@@ -151,6 +158,13 @@ def test_a_pair_on_the_command_line(many_labels, capsys):
     found = np.array(json.loads(capsys.readouterr().out)["outputs"]["logits"])
     expected = library_outputs(many_labels, CLASSIFIER, "who ?", "Ann")["logits"]
     np.testing.assert_allclose(found, expected, atol=0.04)
+
+
+def test_several_labels_get_a_sigmoid_each(many_labels, capsys):
+    query.run(many_labels / "bundle", text=["good"], simulate=True, json=True)
+    found = json.loads(capsys.readouterr().out)["predictions"]
+    expected = transformers.pipeline("text-classification", str(many_labels))("good", top_k=None)
+    assert found == [x | {"score": pytest.approx(x["score"], rel=0.05)} for x in expected]
 
 
 def test_no_label_is_made_up(many_labels, capsys):

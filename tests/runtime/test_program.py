@@ -96,3 +96,10 @@ def test_text_is_padded_to_the_smallest_bucket_and_never_cut(text_bundle):
 def test_text_needs_a_tokenizer(mlp_program):
     with pytest.raises(obliq.InputError, match="no tokenizer"):
         mlp_program.tokenize("good")
+
+
+def test_a_query_that_both_parties_cannot_hold_is_refused(mlp_program, monkeypatch):
+    stock = mlp_program.plan.schedule.stock_bytes
+    monkeypatch.setattr("obliq.runtime.local.usable_memory", lambda: stock)
+    with pytest.raises(obliq.ObliqError, match="two machines"):
+        mlp_program.run(tiny.rows())

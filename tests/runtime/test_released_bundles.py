@@ -45,6 +45,10 @@ def test_a_text_bundle_is_served(name, text, logits, label):
         found = session.run(**session.tokenize(text)).outputs["logits"]
         assert session.fingerprint.startswith(FINGERPRINTS[name])
         assert session.labels[found.argmax()] == label
+        with pytest.warns(obliq.AccuracyWarning, match="too old"):
+            best = session.predict(text)[0]
+    chance = np.exp(max(logits)) / np.exp(logits).sum()
+    assert best == {"label": label, "score": pytest.approx(chance, abs=0.01)}
     np.testing.assert_allclose(found, [logits], atol=0.02)
 
 

@@ -67,6 +67,13 @@ def service(repeats: int) -> Json:
     return result
 
 
+def trees(repeats: int, concrete: Path | None) -> Json:
+    result: Json = read_json(
+        [sys.executable, _HERE / "trees.py", str(repeats), *filter(None, [concrete])]
+    )
+    return result
+
+
 def workload_beside_spu(
     name: str, link: str, repeats: int, python: Path, script: Path = _HERE / "spu_peer.py"
 ) -> tuple[Json, Json]:

@@ -21,6 +21,7 @@ def section(results: Json) -> str:
         parts += _workloads(results["obliq"], results["spu"], link)
     parts += _batches(results["obliq"])
     parts += _large_models(results["obliq"])
+    parts += _trees(results["obliq"].get("trees"))
     parts += _examples(results["obliq"])
     for title, commands in COMMANDS.items():
         parts += _commands(results["obliq"], title, commands)
@@ -170,6 +171,38 @@ def _large_models(ours: Json) -> list[str]:
     )
     header = ["model", *_COST_HEADER, "MB of a later query", "error", "seconds to compile"]
     return ["### Large models", _table(header, rows), note] if rows else []
+
+
+def _trees(result: Json | None) -> list[str]:
+    if result is None:
+        return []
+    rows = [
+        [
+            "{trees:,} trees, {rows:,} {0}, `{link}`".format(
+                "rows" if run["rows"] > 1 else "row", **run
+            ),
+            *_cost(run, PHASES),
+            number(total(run, "bytes", PHASES) / 1e6 / run["rows"]),
+            number(run["peak_bytes"] / 1e9),
+        ]
+        for run in result["runs"]
+    ]
+    note = (
+        "XGBoost of depth 6 on 30 made-up features, by `benchmarks/trees.py`, with all three "
+        "phases and hidden rounding. The memory is that of both parties. Of "
+        f"{result['unseen']:,} unseen rows under the protocols, "
+        f"{result['changed']} got another label than XGBoost gives."
+    )
+    if peer := result.get("peer"):
+        ours = total(result["runs"][0], "seconds", PHASES)
+        note += (
+            f" For one row of the same 100 trees, Concrete ML {peer['version']} takes "
+            f"{number(peer['seconds'])} s, which is {number(peer['seconds'] / ours)} times as "
+            f"long, after {number(peer['key_seconds'])} s for its keys. At its default of "
+            f"{peer['bits']} bits it changes {peer['changed']} of those labels. It needs one "
+            "round, and its client does almost no work."
+        )
+    return ["### Trees", _table(["", *_COST_HEADER, "MB a row", "peak GB"], rows), note]
 
 
 def _examples(ours: Json) -> list[str]:

@@ -24,7 +24,7 @@ from obliq import _kernels
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
 BY_LINK = (*catalogue.WORKLOADS, "demo")
-NAMES = (*BY_LINK, "batches", "commands", "examples", "models", "service")
+NAMES = (*BY_LINK, "batches", "commands", "examples", "models", "service", "trees")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--spu", nargs="+", type=Path, help="a Python that has SPU, and optionally its script")
     add("--spu-links", nargs="+", choices=catalogue.LINKS, default=["lan"], help="default: lan")
     add("--fresh-spu", action="store_true", help="measure SPU even where a result is kept")
+    add("--concrete", type=Path, metavar="PYTHON", help="a Python that has Concrete ML")
     add("--kernel-limits", type=Path, metavar="PROGRAM", help="the built kernel_limits")
     add("--results", type=Path, default=ROOT / "build/benchmarks.json", help="where to keep them")
     add("--page", type=Path, default=ROOT / "docs/performance.md")
@@ -106,6 +107,8 @@ def main() -> None:
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     try:
         results["obliq"].update(measure_alone(arguments.only, arguments.repeats))
+        if "trees" in arguments.only:
+            results["obliq"]["trees"] = measure.trees(arguments.repeats, arguments.concrete)
         names = set(arguments.only) & set(BY_LINK)
         if "demo" in names and arguments.spu:
             names.add("encoder")  # Stands in for the demo on SPU's side.

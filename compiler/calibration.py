@@ -188,6 +188,8 @@ def calibrate(
             if array.op == "constant":
                 whole.add(array.attributes["value"], given=False)
             tally.largest = max(tally.largest, whole.largest)
+        elif node.op == "forest":  # Likewise, another row may reach any leaf.
+            tally.largest = max(tally.largest, node.attributes["forest"].reach)
     return Calibration(
         ranges,
         {node: tally.seen() for node, tally in values.items()},

@@ -30,8 +30,8 @@ from obliq.plan.variant import Variant
 # Tried in turn: the bits kept below each value's typical magnitude, and how many fewer the tables
 # of smooth functions keep, whose size grows with them.
 _PRECISIONS: dict[Link, list[tuple[int, int]]] = {
-    "lan": [(10, 0), (12, 0), (15, 0), (19, 0)],
-    "wan": [(10, 0), (11, 1), (12, 0), (15, 0), (19, 0)],
+    "lan": [(10, 0), (12, 0), (15, 0), (MOST_TABLE_BITS, 0)],
+    "wan": [(10, 0), (11, 1), (12, 0), (15, 0), (MOST_TABLE_BITS, 0)],
 }
 # An activation that errs by 2^-p of a level is quantised to the wrong level about once in 2^p.
 # Samples seldom show that, so such a model starts with float32's digits, and gets fewer only if
@@ -97,6 +97,7 @@ def compile_graph(
     settings: Settings,
     progress: Callable[[str], None] | None = None,
     parameters: Parameters | None = None,
+    least_precision: int = 0,
 ) -> Compilation:
     """Plans that are compiled with the same `parameters` share their weights where they can."""
     parameters = parameters or Parameters()
@@ -104,7 +105,7 @@ def compile_graph(
     report("Simplifying the graph")
     graph = simplify(graph)
     report("Calibrating")
-    search = _Search(graph, samples, input_ranges, settings, report, parameters)
+    search = _Search(graph, samples, input_ranges, settings, report, parameters, least_precision)
     best = search.best_attempt()
     assert best.variant is not None
     plan = replace(best.limits.applied_to(best.variant.plan), public_values=public_values(graph))
@@ -124,10 +125,11 @@ class _Search:
         settings: Settings,
         report: Callable[[str], None],
         parameters: Parameters,
+        least_precision: int,
     ) -> None:
         self._graph, self._samples, self._ranges = graph, samples, ranges
         self._settings, self._report, self._parameters = settings, report, parameters
-        self._precisions = _PRECISIONS[settings.link]
+        self._precisions = [x for x in _PRECISIONS[settings.link] if x[0] >= least_precision]
         self._calibration = calibrate(graph, samples, ranges)
         self.yardstick = Yardstick(graph, self._calibration, settings.tolerance)
         # A few samples miss the inputs on which a deep model errs most. Where bytes are cheap, a
@@ -136,11 +138,11 @@ class _Search:
         self._goal = settings.tolerance / (2 if is_cautious else 1)
 
     def best_attempt(self) -> _Attempt:
-        plain, first = _Form(Balanced(self._graph, {}, {}), self._calibration), self._precisions[0]
+        plain = _Form(Balanced(self._graph, {}, {}), self._calibration)
         if quantizes_inexact_values(self._graph):
             return self._chosen([self._finest(plain)])
-        climbs = [[self._attempt(plain, *first)]]
-        start = climbs[0][0]
+        start = self._start(plain)
+        climbs, first = [[start]], self._precisions[0]
         if start.worst <= _FAR_OFF * self._goal and not start.changed:
             self._climb(plain, climbs[0])
         if not any(map(self._meets_goal, climbs[0])) and (scaled := self._scaled()):
@@ -153,6 +155,14 @@ class _Search:
         else:
             self._climb(plain, climbs[0])
         return self._chosen([attempt for climb in climbs for attempt in climb])
+
+    def _start(self, form: _Form) -> _Attempt:
+        """Begin with fewer bits than were asked for, if so many do not fit."""
+        attempt = self._attempt(form, *self._precisions[0])
+        while attempt.variant is None and self._precisions != _PRECISIONS[self._settings.link]:
+            self._precisions = _PRECISIONS[self._settings.link][-len(self._precisions) - 1 :]
+            attempt = self._attempt(form, *self._precisions[0])
+        return attempt
 
     def _finest(self, form: _Form) -> _Attempt:
         for precision in _PRECISIONS_TO_QUANTIZE:

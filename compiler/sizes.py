@@ -67,7 +67,7 @@ def _may_surprise(node: Node) -> bool:
         return not is_constant(node.inputs[1])
     if node.op == "function":
         return bool(node.attributes["name"] == "exp")
-    return node.op in ("add", "sub", "matmul", "sum", "read", "write")
+    return node.op in ("add", "sub", "matmul", "sum", "read", "write", "forest")
 
 
 def _distinct_share(graph: Graph, calibration: Calibration) -> float:
@@ -97,7 +97,7 @@ def _corrected(sizes: Reals, seen: Columns, axis: int, distinct: float) -> Reals
 def _by_structure(node: Node, known: Sequence[Reals | None], largest: float) -> Reals | float:
     if node.op in ("gather", "lookup"):
         return np.asarray(np.abs(value_of(node.inputs[-2])).max(0), np.float64)
-    if node.op in ("input", "softmax", "normalize") or node.kind == "bool":
+    if node.op in ("input", "forest", "softmax", "normalize") or node.kind == "bool":
         return largest
     operands = [
         np.abs(value_of(x), dtype=np.float64) if size is None else size

@@ -145,6 +145,15 @@ def mean(b: Builder, x: Node, axes: Sequence[int]) -> Node:
     return b.mul(total(b, x, axes), 1 / math.prod(x.shape[axis] for axis in axes))
 
 
+def squared_distances(b: Builder, rows: Node, stored: Node) -> Node:
+    """From each row to each stored one, by one product. Centring keeps its terms small."""
+    centre = mean(b, stored, [0])
+    rows, stored = b.sub(rows, centre), b.transpose(b.sub(stored, centre), [1, 0])
+    products = b.add(b.matmul(rows, b.mul(stored, -2)), b.sum(b.mul(stored, stored), 0))
+    # Rounding must not leave a distance below 0.
+    return b.relu(b.add(products, b.sum(b.mul(rows, rows), 1)))
+
+
 def unsqueeze(b: Builder, x: Node, axis: int) -> Node:
     axis = positive_axis(axis, len(x.shape) + 1)
     return b.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 from obliq.converters.scope import Scope
+from obliq.converters.tables.views import without_table
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.ir.builder import Builder, GraphError
-from obliq.ir.graph import Graph, Node, Origin, Output
+from obliq.ir.graph import LAYOUT, Graph, Node, Origin, Output
 
 _TYPES = onnx.TensorProto
 # NumPy has no bfloat16.
@@ -39,22 +40,47 @@ def convert(
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
-    wanted = _wanted_outputs(model, outputs)
     scope = Scope(model, has_literals, rounds_activations)
+    return without_table(_converted(model, scope, shapes or {}, outputs, _dtype))
+
+
+def convert_table(
+    model: onnx.ModelProto,
+    operands: Mapping[str, Sequence[int] | Node],
+    outputs: Sequence[str] | None,
+) -> Graph:
+    """As `convert`, but strings are codes, and the ops of tables are left for `with_views`.
+
+    An input is given by its shape, or as a node of the graph that this one continues.
+    """
+    scope = Scope(model, has_literals=False, rounds_activations=True)
+    return _converted(model, scope, operands, outputs, _dtype_or_code)
+
+
+def _converted(
+    model: onnx.ModelProto,
+    scope: Scope,
+    operands: Mapping[str, Sequence[int] | Node],
+    outputs: Sequence[str] | None,
+    dtype_of: Callable[[int], str],
+) -> Graph:
+    wanted = _wanted_outputs(model, outputs)
+    shapes = {name: x.shape if isinstance(x, Node) else x for name, x in operands.items()}
     inputs = []
-    for info, shape in zip(client_inputs(model), _input_shapes(model, shapes or {}), strict=True):
-        origin = Origin(info.name, "Input")
+    for info, shape in zip(client_inputs(model), _input_shapes(model, shapes), strict=True):
+        origin, given = Origin(info.name, "Input"), operands.get(info.name)
         with scope.reporting(origin, [info.name]):
             if 0 in shape:
                 raise GraphError("it is empty; give it at least one entry")
             element = info.type.tensor_type.elem_type
-            inputs.append(Builder(origin).input(info.name, shape, _dtype(element)))
+            own = Builder(origin).input(info.name, shape, dtype_of(element))
+            inputs.append(given if isinstance(given, Node) else own)
             scope.define(info.name, inputs[-1], element)
     scope.convert_graph(model.graph, wanted)
     results = []
     for info in wanted:
         with scope.reporting(Origin(info.name, "Output"), []):
-            results += _outputs(scope, info)
+            results += _outputs(scope, info, dtype_of)
     if scope.faults:
         raise UnsupportedModelError(
             "The model cannot be compiled:\n"
@@ -87,6 +113,10 @@ def _dtype(element: int) -> str:
         name = _TYPES.DataType.Name(element) if element in _TYPES.DataType.values() else element
         raise GraphError(f"it must be a tensor of floats, integers or booleans, not of {name}")
     return DTYPES[element]
+
+
+def _dtype_or_code(element: int) -> str:
+    return "int64" if element == _TYPES.STRING else _dtype(element)
 
 
 def _input_shapes(
@@ -137,10 +167,25 @@ def _resolved(
     return tuple(length if isinstance(length, int) else 1 for length in lengths)
 
 
-def _outputs(scope: Scope, info: onnx.ValueInfoProto) -> list[Output]:
+def _outputs(
+    scope: Scope, info: onnx.ValueInfoProto, dtype_of: Callable[[int], str]
+) -> list[Output]:
     node, element = scope.look_up(info.name)
     if not isinstance(node, Node):
         raise GraphError("it is a sequence; return its tensors one by one")
     if 0 in node.shape:
         raise GraphError("it is empty; remove it from the model")
-    return [Output(info.name, node, _dtype(info.type.tensor_type.elem_type or element))]
+    if info.type.tensor_type.elem_type == _TYPES.STRING and _passes_an_input_on(node):
+        raise GraphError("it gives back a string of the input; remove it from the model")
+    return [Output(info.name, node, dtype_of(info.type.tensor_type.elem_type or element))]
+
+
+def _passes_an_input_on(strings: Node) -> bool:
+    """All strings that the model does not list have one code, so none of them can come back."""
+    pending, seen = [strings], {strings}
+    for node in pending:
+        is_move = node.op in LAYOUT or node.op in ("concat", "read", "write")
+        sources = node.inputs[1:] if node.op == "where" else node.inputs if is_move else ()
+        pending += [source for source in sources if source not in seen]
+        seen.update(sources)
+    return any(node.op == "input" for node in pending)

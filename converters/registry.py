@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 from obliq.converters.quantizer import Quantizer
+from obliq.converters.strings import Strings
 from obliq.ir.builder import Builder, GraphError, compact, is_constant, is_public, value_of
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node
@@ -37,6 +38,7 @@ class Operator:
     # weight that the exporter has frozen.
     has_literals: bool
     quantizer: Quantizer
+    strings: Strings
     # The secret constants that `fixed` has read, each with its role.
     disclosed: list[tuple[Node, str]] = field(default_factory=list)
 

@@ -19,7 +19,9 @@ from obliq.converters.functions import instantiated, subgraphs
 from obliq.converters.liveness import live_nodes
 from obliq.converters.quantizer import Quantizer
 from obliq.converters.registry import RULES, STANDARD_DOMAINS, Operator, Outputs, Value, rule_name
+from obliq.converters.rules.classical import result_type
 from obliq.converters.stand_ins import result_types
+from obliq.converters.strings import Strings
 from obliq.converters.tensors import read_tensor
 from obliq.errors import UnsupportedModelError
 from obliq.ir.builder import Builder, GraphError, is_constant, value_of
@@ -59,6 +61,7 @@ class Scope:
     ) -> None:
         self.faults = Faults()
         self.disclosures: list[Disclosure] = []
+        self.strings = Strings(model)
         self._has_literals = has_literals
         self._quantizer = Quantizer(rounds_activations)
         self._opsets = _opsets(model.opset_import)
@@ -99,7 +102,7 @@ class Scope:
             origin = Origin(tensor.name, "Initializer")
             with self.reporting(origin, [tensor.name]):
                 weight = Builder(origin).constant(
-                    read_tensor(stored), public=False, sources=[tensor.name]
+                    read_tensor(stored, self.strings), public=False, sources=[tensor.name]
                 )
                 self.define(tensor.name, weight, tensor.data_type)
         described = (*graph.input, *graph.value_info, *graph.output)
@@ -157,7 +160,15 @@ class Scope:
         expand = partial(inline, has_literals=True)
         opset = self._opsets.get("", 0)
         op = Operator(
-            proto, opset, inputs, types, inline, expand, self._has_literals, self._quantizer
+            proto,
+            opset,
+            inputs,
+            types,
+            inline,
+            expand,
+            self._has_literals,
+            self._quantizer,
+            self.strings,
         )
         results = rule.convert(b, op) if rule else self._fold(b, op)
         results = results if isinstance(results, tuple) else (results,)
@@ -259,9 +270,11 @@ class Scope:
         rule = RULES.get(rule_name(op.proto))
         if rule and rule.element:
             return rule.element(op, index)
+        if op.proto.domain == "ai.onnx.ml":
+            return result_type(op, index)
         match op.proto.op_type:
             case "If" | "Scan":
-                return body_types[index]
+                return body_types[index] if body_types else op.types[0]
             case "Loop":
                 return (body_types[1:] or op.types[2:])[index]
             case "SequenceInsert":

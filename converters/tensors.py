@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 import onnx
+from obliq.converters.strings import STRING, Strings
 from obliq.ir.builder import MAX_CONSTANT_SIZE, GraphError, check_size, kind_of
 from obliq.ir.evaluate import Array
 
 
-def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+def read_tensor(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, strings: Strings | None = None
+) -> Array:
     check_size(tensor.dims, MAX_CONSTANT_SIZE)
+    if strings and isinstance(tensor, onnx.TensorProto) and tensor.data_type == STRING:
+        return strings.tensor(tensor)
     if isinstance(tensor, onnx.SparseTensorProto):
         values, places = read_tensor(tensor.values), read_tensor(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), values.dtype)

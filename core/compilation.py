@@ -16,8 +16,10 @@ from obliq.frontend.ranges import Ranges, finite_ranges
 from obliq.frontend.samples import Shapes
 from obliq.frontend.source import Source
 from obliq.models.pretrained import bundle_of, is_pretrained, open_pretrained
+from obliq.models.tabular import estimator_bundle, is_estimator, onnx_table_bundle
 from obliq.plan import Link, Rounding
 from obliq.runtime.program import Program
+from obliq.runtime.tables.rows import is_table
 from obliq.runtime.task import Task
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def compile(
-    source: torch.nn.Module | onnx.ModelProto | str | os.PathLike[str] | Source,
+    source: torch.nn.Module | onnx.ModelProto | str | os.PathLike[str] | Source | Any,
     example_inputs: Any = None,
     *,
     calibration: Iterable[Any] | None = None,
@@ -43,10 +45,10 @@ def compile(
     """Compile a model for private inference.
 
     Args:
-        source: A torch module, an ONNX model, the path of an ONNX file, or a Hugging Face model's
-            name or folder.
+        source: A torch module, an ONNX model, the path of an ONNX file, a Hugging Face model's
+            name or folder, or a fitted estimator of scikit-learn, XGBoost or LightGBM.
         example_inputs: An array, a tuple of them, or a dict by input name. It fixes the shapes
-            and is the first calibration sample.
+            and is the first calibration sample. A table model takes a DataFrame, of any length.
         calibration: More inputs in that form. Together they set each value's range. A Hugging
             Face model needs none, and takes texts, pairs of texts or images here.
         input_ranges: `{name: (low, high)}`, in place of the ranges that the samples suggest.
@@ -85,8 +87,21 @@ def compile(
             "tokens and task are for a Hugging Face model that is given by its name or folder. "
             "Leave them out."
         )
+    settings = Settings(link, rounding, tolerance, outputs, labels_only)
+    ranges = finite_ranges(input_ranges or {})
+    calibration = _listed(calibration)
+    samples = [*([] if example_inputs is None else [example_inputs]), *calibration]
+    if is_estimator(source):
+        if shapes:
+            raise InputError("An estimator takes any number of rows. Leave out shapes.")
+        return Program.from_bundle(estimator_bundle(source, samples, ranges, settings, progress))
+    opened = _open(source, example_inputs)
+    if isinstance(opened, OnnxSource) and (
+        bundle := onnx_table_bundle(opened, samples, shapes or {}, ranges, settings, progress)
+    ):
+        return Program.from_bundle(bundle)
     return compile_source(
-        _open(source, example_inputs),
+        opened,
         example_inputs,
         calibration=calibration,
         input_ranges=input_ranges,
@@ -98,6 +113,15 @@ def compile(
         labels_only=labels_only,
         progress=progress,
     )
+
+
+def _listed(calibration: Any) -> list[Any]:
+    """A DataFrame is one sample with many rows. Going through it would give its names."""
+    if isinstance(calibration, Mapping):
+        raise InputError("calibration is a dict; give a list with one dict for each sample.")
+    if calibration is None:
+        return []
+    return [calibration] if is_table(calibration) else list(calibration)
 
 
 def _raw_samples(example: Any, calibration: Iterable[Any] | None) -> list[Any]:
@@ -117,5 +141,6 @@ def _open(source: Any, example_inputs: Any) -> Source:
         return ModuleSource(source, example_inputs)
     raise InputError(
         f"A {type(source).__name__} cannot be compiled. Give a torch module, an onnx.ModelProto, "
-        "the path of an ONNX file, or a Hugging Face model's name or folder."
+        "the path of an ONNX file, a fitted estimator, or a Hugging Face model's name or "
+        "folder."
     )

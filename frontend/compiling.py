@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 from obliq.compiler.key_samples import with_drawn_keys, without_keys
+from obliq.compiler.lowering.context import MOST_TABLE_BITS
 from obliq.compiler.lowering.parameters import Parameters
 from obliq.compiler.pipeline import Compilation, compile_graph
 from obliq.compiler.public_values import may_be_learned, name_of
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
-from obliq.converters import convert
+from obliq.converters.tables.views import reads_rounded_features
 from obliq.errors import (
     AccuracyWarning,
     ChangedModelError,
@@ -92,6 +93,10 @@ class ShapeCompiler:
     settings: Settings
     progress: Progress | None = None
     parameters: Parameters = field(default_factory=Parameters)
+    # The search for a precision starts here.
+    least_precision: int = 0
+    # By output name: how far the model's own library may be from the exact result.
+    slack: Mapping[str, float] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"progress": None}
@@ -125,14 +130,8 @@ class ShapeCompiler:
         return replace(variant, plan=replace(variant.plan, rowwise=rowwise))
 
     def _converted(self, shapes: Shapes, samples: list[Arrays], rounds: bool = True) -> Graph:
-        proto = self.model.to_onnx(fitted(samples[0], shapes)[0] if samples else None)
-        graph = convert(
-            proto,
-            shapes,
-            has_literals=self.model.has_literals,
-            outputs=self.settings.outputs,
-            rounds_activations=rounds,
-        )
+        example = fitted(samples[0], shapes)[0] if samples else None
+        graph = self.model.to_graph(example, shapes, self.settings.outputs, rounds)
         return labelled_graph(graph) if self.settings.labels_only else graph
 
     def _compiled(
@@ -150,10 +149,18 @@ class ShapeCompiler:
         ranges = all_ranges(graph, self.ranges)
         for fact in junk_entries(samples, ranges):
             _warn(f"{fact}. Remove that sample, or give more that are like it.")
+        precision = self.least_precision
+        if reads_rounded_features(graph):
+            precision = MOST_TABLE_BITS
+            _warn(
+                "The trees read features that are computed from several columns, and so are "
+                "rounded. A row that is very near a threshold may take the other branch. For exact "
+                "paths, put only scalers, imputers, encoders and selectors before the trees."
+            )
 
         def compiled_as(form: Graph) -> Compilation:
             result = compile_graph(
-                form, pieces, ranges, self.settings, self.progress, self.parameters
+                form, pieces, ranges, self.settings, self.progress, self.parameters, precision
             )
             report("Checking against the float model")
             return result
@@ -167,7 +174,9 @@ class ShapeCompiler:
             misses = list(rounding_warnings(self.model, form, self.settings))
         else:
             compiled = compiled_as(graph)
-            variant, _ = held_against(self.model, compiled, self.settings, bool(samples))
+            variant, _ = held_against(
+                self.model, compiled, self.settings, bool(samples), self.slack
+            )
             misses = _misses(variant or compiled.variant)
         for message in [*misses, *_shortcomings(compiled, variant)]:
             _warn(message)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from obliq.converters.model import client_inputs
+from obliq.converters.model import client_inputs, convert
 from obliq.errors import InputError
 from obliq.frontend.onnx_reading import at_supported_opset, read_model
 from obliq.frontend.onnx_sessions import reference_session
 from obliq.ir.evaluate import Array
+from obliq.ir.graph import Graph
 
 
 class OnnxSource:
@@ -60,8 +61,18 @@ class OnnxSource:
             raise InputError(f"A sample has the inputs {list(example)}; the model takes {names}.")
         return {name: example[name] for name in names}
 
-    def to_onnx(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
+    @property
+    def model(self) -> onnx.ModelProto:
         return self._model
+
+    def to_graph(
+        self,
+        example: Mapping[str, Array] | None,
+        shapes: Mapping[str, Sequence[int]],
+        outputs: Sequence[str] | None,
+        rounds: bool,
+    ) -> Graph:
+        return convert(self._model, shapes, outputs=outputs, rounds_activations=rounds)
 
     def accepts_batch(self, size: int) -> bool:
         first_axes = [axis for info in self._inputs for axis in info.type.tensor_type.shape.dim[:1]]

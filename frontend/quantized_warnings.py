@@ -30,7 +30,7 @@ def rounding_warnings(source: Source, form: Form, settings: Settings) -> Iterato
     if not isinstance(source, OnnxSource) or not form.trials:
         yield from [_miss(form, "")] if form.misses else []
         return
-    runs, model, tolerance = _Runs(source, form, settings), source.to_onnx(None), settings.tolerance
+    runs, model, tolerance = _Runs(source, form, settings), source.model, settings.tolerance
     reference = [trial.expected for trial in form.trials]
     spread = runs.under_nudges() if form.misses or quantizes_inexact_values(form.graph) else [0.0]
     evidence = (
@@ -87,7 +87,7 @@ class _Runs:
         return shares or [0.0]
 
     def under_nudges(self) -> list[float]:
-        model, reference = self.source.to_onnx(None), [x.expected for x in self.form.trials]
+        model, reference = self.source.model, [x.expected for x in self.form.trials]
         seeds = range(min(math.ceil(_TIE_RUNS / len(reference)), _MOST_NUDGES))
         sessions = (reference_session(nudged(model, seed)) for seed in seeds)
         return [x for runner in sessions for x in self.distances(self.answers(runner), reference)]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-import onnx
+from obliq.ir.graph import Graph
 from obliq.plan.encoding import Arrays
 
 
@@ -20,7 +21,15 @@ class Source(Protocol):
 
     def has_changed(self) -> bool: ...
     def named_inputs(self, example: Any) -> dict[str, Any]: ...
-    def to_onnx(self, example: Arrays | None) -> onnx.ModelProto: ...
+    def to_graph(
+        self,
+        example: Arrays | None,
+        shapes: Mapping[str, Sequence[int]],
+        outputs: Sequence[str] | None,
+        rounds: bool,
+    ) -> Graph:
+        """`rounds` says whether a quantised model's activations are rounded, or only saturated."""
+
     def accepts_batch(self, size: int) -> bool: ...
     def float_outputs(self, inputs: Arrays) -> Arrays | None: ...
     def second_opinion(self, inputs: Arrays) -> Arrays | None: ...

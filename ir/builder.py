@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from obliq.ir.evaluate import DTYPES, Array, compute
+from obliq.ir.forest import Forest
 from obliq.ir.formulas import Formula
 from obliq.ir.graph import Kind, Node, Origin, Shape
 
@@ -423,6 +424,33 @@ class Builder:
     def normalize(self, x: Node, epsilon: float, center: bool) -> Node:
         x = self.cast(x, "float")
         return self._node("normalize", [x], x.shape, "float", epsilon=epsilon, center=center)
+
+    # Tables
+
+    def forest(self, *words: Node, forest: Forest) -> Node:
+        if any(x.kind != "int" or len(x.shape) != 2 or x.shape != words[0].shape for x in words):
+            raise GraphError("a forest reads rows of integers")
+        shape = words[0].shape[0], forest.leaves.shape[1]
+        return self._node("forest", words, shape, "float", forest=forest)
+
+    def trees(self, x: Node, forest: Forest, float32: bool) -> Node:
+        if len(x.shape) != 2 or not ((forest.features >= 0) & (forest.features < x.shape[1])).all():
+            raise GraphError(f"its trees read a feature that rows of the shape {x.shape} lack")
+        if not np.isfinite(forest.leaves).all():
+            raise GraphError("a leaf is NaN or infinite; train the model again")
+        shape = x.shape[0], forest.leaves.shape[1]
+        return self._node("trees", [x], shape, "float", forest=forest, float32=float32)
+
+    def is_missing(self, x: Node) -> Node:
+        if x.kind != "float":
+            return self.full(x.shape, False, "bool")
+        return self._elementwise("is_missing", [x], "bool")
+
+    def recode(self, x: Node, keys: Array, values: Array, default: float) -> Node:
+        if not len(keys) == len(values) > 0:
+            raise GraphError("it needs one value for each of its keys, and at least one key")
+        attributes = {"keys": keys, "values": values, "default": default}
+        return self._elementwise("recode", self._numbers(x), kind_of(values.dtype), **attributes)
 
     def like(self, node: Node, inputs: Sequence[Node]) -> Node:
         """The same step as `node`, on other inputs."""

@@ -143,6 +143,18 @@ def _write(node: Node, array: Array, ids: Array, rows: Array) -> Array:
     return result
 
 
+def _forest(node: Node, high: Array, low: Array | None = None) -> Array:
+    features = high if low is None else (high << 32) + low
+    return np.asarray(node.attributes["forest"].sums(features))
+
+
+def _recode(node: Node, x: Array) -> Array:
+    keys, values = node.attributes["keys"], node.attributes["values"]
+    order = np.argsort(keys, kind="stable")
+    nearest = order[np.searchsorted(keys[order], x).clip(max=len(keys) - 1)]
+    return np.asarray(np.where(keys[nearest] == x, values[nearest], node.attributes["default"]))
+
+
 def _softmax(node: Node, x: Array, keep: Array | None = None) -> Array:
     if keep is not None:
         x = np.where(keep, x, -np.inf)
@@ -194,4 +206,8 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "write": _write,
     "softmax": _softmax,
     "normalize": _normalize,
+    "forest": _forest,
+    "is_missing": lambda node, x: np.isnan(x),
+    "recode": _recode,
+    "trees": _forest,
 }

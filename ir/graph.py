@@ -52,6 +52,14 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
                                         is set; a row with none is "uniform" or "zero"
     normalize(x; epsilon, center)       c / sqrt(mean(c**2) + epsilon) over the last axis, where
                                         c is x less its mean if `center`, else x
+    forest(high [, low]; forest)        for each row, the sum of the leaves that it reaches. Its
+                                        features are the integers high * 2**32 + low, or `high`
+
+Three more ops stand only in a converted table model, until `converters/tables/` resolves them:
+
+    is_missing(x)                       whether the user's cell was empty
+    recode(x; keys, values, default)    the value at the key that equals x, or the default
+    trees(x; forest, float32)           `forest` on numbers, which are first rounded if `float32`
 
 Axes are non-negative. No tensor is empty. Every node but a constant depends on an input.
 The numbers that meet in one node have one kind. In `add` and `mul` a constant is the right

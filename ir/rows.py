@@ -96,6 +96,8 @@ def _dependencies(node: Node, of: Callable[[Node], _Hashes]) -> Sequence[_Hashes
             return entries, _whole(entries, -1)
         case "gather":
             return of(last)[..., None], _places(node.shape[-1])
+        case "forest":
+            return *(_whole(of(words), -1) for words in node.inputs), _places(node.shape[-1])
         case "lookup":
             return _whole(of(last), -1), _places(node.shape[-1])
         case "read":

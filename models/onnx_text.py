@@ -66,7 +66,7 @@ class OnnxText:
     @cached_property
     def _is_moved_by_padding(self) -> bool:
         """Even behind a mask, padding counts towards the range of a dynamic quantisation."""
-        return "attention_mask" in self._names and rounds_activations(self._source.to_onnx(None))
+        return "attention_mask" in self._names and rounds_activations(self._source.model)
 
     @cached_property
     def _source(self) -> OnnxSource:

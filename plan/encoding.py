@@ -37,6 +37,20 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 def bind_inputs(plan: Plan, positional: Sequence[Any], named: Mapping[str, Any]) -> Arrays:
     """Match a call's arguments to the plan's inputs, in the plan's order."""
     names = [spec.name for spec in plan.inputs]
+    optional = [spec.name for spec in plan.inputs[1:] if spec.is_optional]
+    given = named_arguments(names, positional, named, optional)
+    arrays = {name: as_array(name, value) for name, value in given.items()}
+    return {
+        x: arrays[x] if x in arrays else np.broadcast_to(0, arrays[names[0]].shape) for x in names
+    }
+
+
+def named_arguments(
+    names: Sequence[str],
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    optional: Sequence[str] = (),
+) -> dict[str, Any]:
     expected = f"The model's inputs are {', '.join(map(repr, names))}."
     if len(positional) > len(names):
         raise InputError(f"{len(positional)} inputs were given. {expected}")
@@ -47,12 +61,10 @@ def bind_inputs(plan: Plan, positional: Sequence[Any], named: Mapping[str, Any])
         if name in given:
             raise InputError(f"Input {name!r} was given both by position and by name.")
         given[name] = value
-    for spec in plan.inputs:
-        if spec.name not in given and spec.is_optional and names[0] in given:
-            given[spec.name] = np.broadcast_to(0, as_array(names[0], given[names[0]]).shape)
-        if spec.name not in given:
-            raise InputError(f"Input {spec.name!r} is missing. {expected}")
-    return {name: as_array(name, given[name]) for name in names}
+    for name in names:
+        if name not in given and name not in optional:
+            raise InputError(f"Input {name!r} is missing. {expected}")
+    return given
 
 
 def encode_inputs(plan: Plan, inputs: Mapping[str, Any]) -> Integers:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from obliq.plan.encoding import Arrays
+import numpy as np
+from numpy.typing import NDArray
+from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.questions import Question, pose
+from obliq.runtime.questions import Question, about_probabilities, pose
 from obliq.runtime.stats import Result, Stats
+from obliq.runtime.tables.calls import table_inputs, with_labels
 from obliq.runtime.text import tokenize
 
 
@@ -20,12 +25,14 @@ class Asking(ABC):
     def _public(self) -> PublicPart: ...
 
     @abstractmethod
-    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result: ...
+    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
+        """Take the plans' own inputs, and give their own outputs."""
 
     @property
     def input_names(self) -> list[str]:
         """The names of the model's inputs, in their order."""
-        return [spec.name for spec in self._public.plans[0].inputs]
+        table = self._public.table
+        return [spec.name for spec in (table.tensors if table else self._public.plans[0].inputs)]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -48,19 +55,36 @@ class Asking(ABC):
         | `question-answering` | `{"answer", "score", "start", "end"}` |
         | `embedding` | an array |
         | `image-classification` | `[{"label", "score"}]`, the best five |
+        | an estimator | an array, with a label or a value for each row |
 
         Args:
             data: A text, or for an image model a PIL image or the path of a PNG or JPEG file.
+                For an estimator a DataFrame, whose columns are found by name, or an array.
             text_pair: The second text of a pair: a passage to rank, or a question's context.
             simulate: On a `Program`, compute in the clear as `simulate` does.
         """
         return self._answer(pose(self._public, data, text_pair), simulate)
 
+    def predict_proba(self, rows: Any, /, *, simulate: bool = False) -> NDArray[np.float64]:
+        """As `predict`, but return each row's probabilities, in the order of the classes."""
+        return np.asarray(self._answer(about_probabilities(self._public, rows), simulate))
+
     def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
         """Return the inputs of a text model for a text or a pair, padded to the smallest bucket."""
         return tokenize(self._public.vocabulary, self._public.plans, text, text_pair)
 
+    def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Arrays:
+        """Turn a call's arguments into the plans' own inputs."""
+        plans, table = self._public.plans, self._public.table
+        if table is None:
+            return bind_inputs(plans[0], positional, named)
+        return table_inputs(table, plans, positional, named)
+
+    def _labelled(self, inputs: Arrays, simulate: bool) -> Result:
+        result = self._evaluate(inputs, simulate)
+        return replace(result, outputs=with_labels(self._public.table, result.outputs))
+
     def _answer(self, question: Question, simulate: bool) -> Any:
-        result = self._evaluate(question.inputs, simulate)
+        result = self._labelled(question.inputs, simulate)
         self._stats = result.stats
         return question.read(result.outputs)

@@ -9,6 +9,7 @@ from typing import Any
 
 from obliq.errors import ChangedModelError
 from obliq.plan import Plan, Weights
+from obliq.plan.choice import choose_plan, fits, fits_in_pieces
 from obliq.plan.encoding import Arrays, Integers, bind_inputs
 from obliq.plan.simulator import first_failed_check
 from obliq.plan.variant import Variant
@@ -16,7 +17,7 @@ from obliq.runtime.asking import Asking
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import read_bundle, write_bundle
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.client.batch import Batch, choose_plan, fits, fits_in_pieces
+from obliq.runtime.client.batch import Batch
 from obliq.runtime.local import run_locally
 from obliq.runtime.report.costs import Report, build_report
 from obliq.runtime.stats import Result
@@ -64,7 +65,7 @@ class Program(Asking):
 
     def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """Run both parties on this machine, over the real protocols."""
-        return run_locally(*self.bind(inputs, named_inputs))
+        return self._labelled(self._inputs(inputs, named_inputs), simulate=False)
 
     def simulate(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """Do the same fixed-point arithmetic in the clear, which is fast and not private.
@@ -72,16 +73,7 @@ class Program(Asking):
         It rounds at random as the protocols do, from a fixed seed. So it matches `run` within the
         rounding error, and not bit for bit. Its `RangeError` names the layer.
         """
-        variant, arrays = self.bind(inputs, named_inputs)
-
-        def ask(query: Integers) -> Integers:
-            revealed = variant.simulate(query)
-            has_failed = variant.plan.has_range_bit and not revealed[-1].all()
-            if has_failed and (error := first_failed_check(variant.plan, variant.weights, query)):
-                raise error
-            return revealed
-
-        return Result(Batch(variant.plan, arrays).evaluate(ask), None)
+        return self._labelled(self._inputs(inputs, named_inputs), simulate=True)
 
     def report(self) -> Report:
         """Return each layer's protocol, format and cost, and what is public.
@@ -96,7 +88,10 @@ class Program(Asking):
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Variant, Arrays]:
         """A call's inputs by name, and the variant that takes their shapes."""
-        arrays = bind_inputs(self.plan, positional, named)
+        return self._variant_for(self._inputs(positional, named))
+
+    def _variant_for(self, inputs: Arrays) -> tuple[Variant, Arrays]:
+        arrays = bind_inputs(self.plan, (), inputs)
         variants = [*self.bundle.variants, *self._recompiled]
         if self._recompile and not any(fits(variant.plan, arrays) for variant in variants):
             try:
@@ -111,8 +106,21 @@ class Program(Asking):
     def _public(self) -> PublicPart:
         return self.bundle.public_part
 
-    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
-        return self.simulate(**inputs) if simulate else self.run(**inputs)
+    def _evaluate(
+        self, inputs: Arrays, simulate: bool, progress: Callable[[float], Any] | None = None
+    ) -> Result:
+        variant, arrays = self._variant_for(inputs)
+        if not simulate:
+            return run_locally(variant, arrays, progress=progress)
+
+        def ask(query: Integers) -> Integers:
+            revealed = variant.simulate(query)
+            has_failed = variant.plan.has_range_bit and not revealed[-1].all()
+            if has_failed and (error := first_failed_check(variant.plan, variant.weights, query)):
+                raise error
+            return revealed
+
+        return Result(Batch(variant.plan, arrays).evaluate(ask), None)
 
 
 def load(folder: str | os.PathLike[str]) -> Program:

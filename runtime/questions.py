@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 from obliq.errors import InputError
 from obliq.plan import Plan
 from obliq.plan.encoding import Arrays
+from obliq.plan.table import Table
 from obliq.runtime import answers
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.image import PIXELS, ImageSettings
+from obliq.runtime.tables.calls import inputs_of_rows, prediction
+from obliq.runtime.tables.rows import rows_of
 from obliq.runtime.task import Task, answering_outputs, usual_outputs
 from obliq.runtime.text import encode_for_plans
 
@@ -30,6 +34,10 @@ class Question:
 
 
 def pose(public: PublicPart, data: Any, text_pair: str | None = None) -> Question:
+    if table := public.table:
+        if text_pair is not None:
+            raise InputError("This model takes the rows of a table. Leave out text_pair.")
+        return about_rows(table, public.plans, data)
     if reason := why_no_predictions(public):
         raise InputError(reason)
     assert public.task
@@ -40,6 +48,20 @@ def pose(public: PublicPart, data: Any, text_pair: str | None = None) -> Questio
     return _about_image(public.image, public.task, public.plans[0], data)
 
 
+def about_rows(table: Table, plans: Sequence[Plan], rows: Any) -> Question:
+    return Question(inputs_of_rows(table, plans, rows_of(table, rows)), partial(prediction, table))
+
+
+def about_probabilities(public: PublicPart, rows: Any) -> Question:
+    if public.table is None or (name := public.table.probabilities) is None:
+        raise InputError(
+            "This model gives no probabilities for rows of a table: it is no classifier that has "
+            "them, or they were left out when it was compiled. Use predict."
+        )
+    inputs = about_rows(public.table, public.plans, rows).inputs
+    return Question(inputs, lambda outputs: outputs[name].astype(np.float64).clip(0, 1))
+
+
 def why_no_predictions(public: PublicPart) -> str | None:
     if public.task is None and public.vocabulary:
         return (
@@ -48,8 +70,8 @@ def why_no_predictions(public: PublicPart) -> str | None:
         )
     if public.task is None:
         return (
-            "This model takes arrays, so give them to run (--input). predict is for a Hugging Face "
-            "model that was converted by its name or folder."
+            "This model takes arrays, so give them to run (--input). predict is for an estimator, "
+            "or a Hugging Face model that was converted by its name or folder."
         )
     if not all(answering_outputs(public.task, plan) for plan in public.plans):
         return (

@@ -23,6 +23,10 @@ def test_scikit_learn():
     assert run("scikit_learn.py")["error"] <= 0.01
 
 
+def test_credit_score():
+    assert run("credit_score.py")["error"] <= 0.005
+
+
 def test_binary_search():
     assert run("binary_search.py")["error"] == 0
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 import torch
+from obliq.converters import convert
 from obliq.errors import InputError
 from obliq.ir.evaluate import Array
+from obliq.ir.graph import Graph
 from obliq.torch_plugin.exporting import export_flat
 from obliq.torch_plugin.flat_module import FlatModule, split_example
 
@@ -32,7 +34,22 @@ class ModuleSource:
     def named_inputs(self, example: Any) -> dict[str, Any]:
         return self.flat.inputs_of(*split_example(example))
 
-    def to_onnx(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
+    def to_graph(
+        self,
+        example: Mapping[str, Array] | None,
+        shapes: Mapping[str, Sequence[int]],
+        outputs: Sequence[str] | None,
+        rounds: bool,
+    ) -> Graph:
+        return convert(
+            self._exported(example),
+            shapes,
+            has_literals=True,
+            outputs=outputs,
+            rounds_activations=rounds,
+        )
+
+    def _exported(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
         tensors = self.flat.tensors(example) if example else self.flat.example
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
         is_new = any(shapes[name] != tensor.shape for name, tensor in self.flat.example.items())

@@ -15,7 +15,7 @@ ROUNDING_ERROR = 0.4
 # A table errs this many times as much as a rounding.
 _TABLE = 4
 # What these give does not depend on the size of their operands' errors, or is checked for it.
-_FRESH = frozenset({"gather", "lookup", "softmax", "normalize"})
+_FRESH = frozenset({"gather", "lookup", "forest", "softmax", "normalize"})
 
 
 class Noise:

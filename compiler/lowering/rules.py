@@ -25,6 +25,7 @@ from obliq.compiler.lowering.nonlinear.normalization import normalize
 from obliq.compiler.lowering.nonlinear.powers import power
 from obliq.compiler.lowering.nonlinear.softmax import softmax
 from obliq.compiler.lowering.oblivious_memory import indexing
+from obliq.compiler.lowering.trees.evaluation import evaluate_forest
 from obliq.ir.evaluate import compute
 from obliq.ir.formulas import by_formula
 from obliq.ir.functions import FUNCTIONS
@@ -228,6 +229,11 @@ def _write(step: Step) -> Fixed:
     )
 
 
+def _forest(step: Step) -> Fixed:
+    words = [formats.materialise(step.context, value) for value in step.values]
+    return evaluate_forest(step.context, step["forest"], words)
+
+
 def _softmax(step: Step) -> Fixed:
     keep = step.values[1] if len(step.values) > 1 else None
     return softmax(step.context, step.x, keep, step["empty_rows"])
@@ -275,6 +281,7 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "position": lambda step: indexing.position(step.context, step.x, step["length"]),
     "read": _read,
     "write": _write,
+    "forest": _forest,
     "softmax": _softmax,
     "normalize": _normalize,
 }

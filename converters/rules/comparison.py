@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from obliq.converters import steps
 from obliq.converters.registry import Operator, rule
-from obliq.ir.builder import Builder, broadcast_shape, is_constant, value_of
+from obliq.converters.strings import STRING
+from obliq.ir.builder import Builder, GraphError, broadcast_shape, is_constant, value_of
 from obliq.ir.graph import HUGE, Node
 
 _GATES: dict[str, Callable[..., object]] = {
@@ -26,6 +27,8 @@ def gate(b: Builder, op: Operator) -> Node:
 
 @rule("Equal")
 def equal(b: Builder, op: Operator) -> Node:
+    if op.types[0] == STRING and not any(map(is_constant, op.tensors())):
+        raise GraphError("it compares two secret strings; compare each with the model's own")
     if op[0].kind == "bool":
         return b.logic(operator.eq, op[0], op[1])
     return _against_infinity(b, np.equal, op[0], op[1]) or steps.equal(

@@ -25,7 +25,7 @@ _FLOATS = (_TYPES.FLOAT, _TYPES.DOUBLE, _TYPES.FLOAT16, _TYPES.BFLOAT16)
 def constant(b: Builder, op: Operator) -> Node:
     stored = op.attribute(op.proto.attribute[0].name)
     is_tensor = isinstance(stored, onnx.TensorProto | onnx.SparseTensorProto)
-    return op.literal(b, read_tensor(stored) if is_tensor else np.asarray(stored))
+    return op.literal(b, read_tensor(stored, op.strings) if is_tensor else np.asarray(stored))
 
 
 @rule("ConstantOfShape")
@@ -65,6 +65,8 @@ def eye_like(b: Builder, op: Operator) -> Node:
 @rule("Cast", "CastLike", note="Among floats of 16 bits or more, integers and booleans")
 def cast(b: Builder, op: Operator) -> Node:
     target = op.attribute("to") if op.proto.op_type == "Cast" else op.types[1]
+    if op.types[0] == _TYPES.STRING != target:
+        raise GraphError("it reads a number from a string; give the model the number")
     return op[0] if target == op.types[0] else _cast(b, op[0], target, op.is_float32)
 
 

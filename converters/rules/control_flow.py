@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from obliq.converters import algebra
-from obliq.converters.registry import Operator, Outputs, Value, rule
+from obliq.converters.registry import Operator, Outputs, Value, attributes_of, rule
+from obliq.converters.tensors import read_tensor
 from obliq.ir.builder import Builder, GraphError, is_constant
 from obliq.ir.graph import Node
 
@@ -57,6 +58,8 @@ def _passes_its_condition_on(loop: Operator) -> bool:
 def scan(b: Builder, op: Operator) -> Outputs:
     states = len(op.inputs) - op.attribute("num_scan_inputs")
     carried, scanned = op.tensors()[:states], op.tensors()[states:]
+    if _is_distance_scan(op) and [len(x.shape) for x in op.tensors()] == [2, 2]:
+        return op[0], b.transpose(algebra.squared_distances(b, op[0], op[1]), [1, 0])
 
     def settings(side: str, count: int) -> list[tuple[int, int]]:
         axes = op.attribute(f"scan_{side}_axes", [0] * count)
@@ -75,6 +78,25 @@ def scan(b: Builder, op: Operator) -> Outputs:
         collected.append(results[states:])
     columns = zip(zip(*collected, strict=True), settings("output", len(collected[0])), strict=True)
     return *carried, *(algebra.stack(b, column[::order], axis) for column, (axis, order) in columns)
+
+
+def _is_distance_scan(op: Operator) -> bool:
+    """Match the loop over stored rows in which scikit-learn's exporter measures distances."""
+    body = op.attribute("body")
+    kinds = [node.op_type for node in body.node]
+    if kinds != ["Identity", "Sub", "ReduceSumSquare", "Identity"] or len(op.proto.attribute) != 2:
+        return False
+    kept, gap, total, result = body.node
+    rows, stored = ([info.name for info in body.input] * 2)[:2]
+    settings = attributes_of(total)
+    named = [x for x in body.initializer if x.name in total.input[1:]]
+    axes = read_tensor(named[0]).tolist() if named else settings.get("axes")
+    return (
+        (list(kept.input), list(gap.input)) == ([rows], [rows, stored])
+        and (total.input[0], result.input[0]) == (gap.output[0], total.output[0])
+        and [info.name for info in body.output] == [kept.output[0], result.output[0]]
+        and (axes, settings.get("keepdims"), op.attribute("num_scan_inputs")) == ([1], 0, 1)
+    )
 
 
 @rule("SequenceConstruct", "SequenceEmpty")

@@ -91,8 +91,12 @@ def top_k(b: Builder, op: Operator) -> Outputs:
     if not 0 < count <= op[0].shape[axis]:
         raise GraphError(f"k must be from 1 to {op[0].shape[axis]}, not {count}")
     direction = 1 if op.attribute("largest", 1) else -1
-    values, places = selection.top_k(b, b.mul(b.move_axis(op[0], axis, -1), direction), count)
-    return b.move_axis(b.mul(values, direction), -1, axis), b.move_axis(places, -1, axis)
+    # A root keeps the order, so only the winners need one.
+    is_root = op[0].op == "function" and op[0].attributes["name"] == "sqrt"
+    rows = b.move_axis(op[0].inputs[0] if is_root else op[0], axis, -1)
+    values, places = selection.top_k(b, b.mul(rows, direction), count)
+    values = b.move_axis(b.mul(values, direction), -1, axis)
+    return b.function("sqrt", values) if is_root else values, b.move_axis(places, -1, axis)
 
 
 @rule("CumSum", "CumProd")

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import numpy as np
 import typer
 from obliq.cli import options
+from obliq.cli.csv_file import CsvFile, is_csv
 from obliq.cli.files import holds_arrays, read_arrays, read_texts
+from obliq.cli.numbers import Decimal
 from obliq.cli.terminal import say, step
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.errors import InputError
@@ -46,10 +48,11 @@ def convert(
         typer.Option(
             "--calibration",
             metavar="FILE",
-            help="Typical inputs: an .npz whose first axis counts samples, a file of texts, or "
-            "images or their folder.",
+            help="Typical inputs: an .npz whose first axis counts samples, a CSV file, a file of "
+            "texts, or images or their folder.",
         ),
     ] = None,
+    decimal: options.DecimalMark = None,
     shape: Annotated[
         list[str] | None, typer.Option(metavar="NAME=1,32", help="Fix an input's dynamic axes.")
     ] = None,
@@ -101,7 +104,7 @@ def convert(
             raise InputError("--task is for Hugging Face models. For an ONNX file leave it out.")
         hint = "Join the files' arrays."
         calibration = options.only_one("--calibration", calibration_files, hint)
-        bundle = _from_onnx(Path(model), calibration, shapes, ranges, settings)
+        bundle = _from_onnx(Path(model), calibration, decimal, shapes, ranges, settings)
     write_bundle(output, bundle)
     report = build_report(bundle)
     say("\n".join([f"Wrote {output}.", *report.facts(), other_rounding_fact(bundle.plans[0])]))
@@ -110,6 +113,7 @@ def convert(
 def _from_onnx(
     path: Path,
     calibration: Path | None,
+    decimal: Decimal | None,
     shapes: _Shapes,
     ranges: Mapping[str, tuple[float, float]],
     settings: Settings,
@@ -117,11 +121,15 @@ def _from_onnx(
     from obliq.compilation import compile
     from obliq.models.onnx_file import input_shapes
 
-    declared = input_shapes(path) if calibration else {}
-    # An open axis stays open for the samples, which are repeated or shortened to fit --shape.
-    axes = {name: [*shapes.get(name, own)[:1], *own[1:]] for name, own in declared.items()}
-    axes |= {name: list(shape) for name, shape in shapes.items() if not declared.get(name)}
-    samples = _samples(calibration, axes) if calibration else []
+    samples: Sequence[Any] = []
+    if calibration and is_csv(calibration):
+        samples = [CsvFile(calibration, decimal)]
+    elif calibration:
+        declared = input_shapes(path)
+        # An open axis stays open for the samples, which are repeated or shortened to fit --shape.
+        axes = {name: [*shapes.get(name, own)[:1], *own[1:]] for name, own in declared.items()}
+        axes |= {name: list(shape) for name, shape in shapes.items() if not declared.get(name)}
+        samples = _samples(calibration, axes)
     with step("Compiling") as progress:
         return compile(
             path,

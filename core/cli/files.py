@@ -33,7 +33,7 @@ _ARRAY_MAGICS = (b"\x93NUMPY", b"PK")
 
 def read_texts(path: Path) -> list[str]:
     """One text for each line that is not blank. `-` is standard input."""
-    data = _read(path)
+    data = read_bytes(path)
     encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
     try:
         text = data.decode(encoding)
@@ -69,7 +69,7 @@ def read_arrays(
 
     `check` sees the shapes in the headers, so that it can refuse them before any is unpacked.
     """
-    data = _read(path)
+    data = read_bytes(path)
     if not data.startswith(_ARRAY_MAGICS):
         raise InputError(f"{path} is no NumPy file. Save the inputs with numpy.savez, by name.")
     with _decoding(path):
@@ -138,7 +138,11 @@ def write_arrays(file: BinaryIO, arrays: Arrays) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(
+                    member,
+                    array.astype(str) if array.dtype == object else array,
+                    allow_pickle=False,
+                )
 
 
 @contextmanager
@@ -161,7 +165,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def _read(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     except OSError as error:

@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 
 import typer
 from obliq import _kernels
+from obliq.cli.numbers import Decimal
 from obliq.errors import InputError
 from obliq.plan import Link, Rounding
 from obliq.runtime.client.session import MAX_TIMEOUT
@@ -55,6 +56,10 @@ LinkChoice = Annotated[
 RoundingChoice = Annotated[
     Rounding,
     typer.Option(help="hidden: keeps the weights from a client. fast: for public weights."),
+]
+DecimalMark = Annotated[
+    Decimal | None,
+    typer.Option("--decimal", help="A CSV file's decimal mark, where its numbers leave that open."),
 ]
 Emulate = Annotated[
     str | None,

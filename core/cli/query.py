@@ -4,39 +4,44 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 import numpy as np
 import typer
 from obliq.cli import options
+from obliq.cli.csv_file import CsvFile, is_csv, write_csv
 from obliq.cli.files import read_arrays, replacing, write_arrays
+from obliq.cli.numbers import Decimal
 from obliq.cli.terminal import format_stats, print_json, say, step
 from obliq.errors import InputError
 from obliq.formatting import printable
 from obliq.plan import Plan
+from obliq.plan.choice import choose_plan
 from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.client.batch import choose_plan
 from obliq.runtime.client.session import connect
 from obliq.runtime.image import PIXELS
-from obliq.runtime.local import run_locally
 from obliq.runtime.network.ot import Backend
 from obliq.runtime.network.wire import PHASE_TIMEOUT
 from obliq.runtime.program import load
-from obliq.runtime.questions import Question, pose, why_no_predictions
+from obliq.runtime.questions import Question, about_rows, pose, why_no_predictions
 from obliq.runtime.stats import Result
+from obliq.runtime.tables.calls import plain_table, prediction, table_inputs, with_labels
 from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary, tokenize
 
 # These are lists so that a repeat is refused, where the last one would win in silence.
 _Input = Annotated[
     list[Path] | None,
-    typer.Option("--input", metavar="X.npz", help="One array for each input name."),
+    typer.Option(
+        "--input", metavar="FILE", help="A CSV file, or an .npz with one array for each input."
+    ),
 ]
 _Text = Annotated[list[str] | None, typer.Option(help="A text, for a model that has a tokenizer.")]
 _TextPair = Annotated[
@@ -45,7 +50,10 @@ _TextPair = Annotated[
 _Image = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A PNG or JPEG, for an image model.")
 ]
-_Output = Annotated[Path | None, typer.Option(metavar="Y.npz", help="Save the outputs here.")]
+_Output = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Save the outputs here, as a CSV file or an .npz."),
+]
 
 
 def run(
@@ -55,6 +63,7 @@ def run(
     text_pair: _TextPair = None,
     image: _Image = None,
     output: _Output = None,
+    decimal: options.DecimalMark = None,
     simulate: options.Simulate = False,
     threads: options.Threads = None,
     json: options.Json = False,
@@ -62,14 +71,13 @@ def run(
     """Run a bundle with both parties on this machine."""
     request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
-    with _saving(output) as save, step("Running") as progress:
+    with _opened(output) as file, step("Running") as progress:
         program = load(folder)
-        question = request.question(program.bundle.public_part)
-        if simulate:
-            result = program.simulate(**question.inputs)
-        else:
-            result = run_locally(*program.bind((), question.inputs), progress=progress)
-        save(result.outputs)
+        question = request.question(program._public, decimal)
+        write = _writer(output, program._public)
+        result = program._evaluate(question.inputs, simulate, progress)
+        result = replace(result, outputs=with_labels(program.bundle.table, result.outputs))
+        write(file, result.outputs)
     _print(result, question, program.bundle.vocabulary, json)
 
 
@@ -80,6 +88,7 @@ def query(
     text_pair: _TextPair = None,
     image: _Image = None,
     output: _Output = None,
+    decimal: options.DecimalMark = None,
     ca: options.Ca = None,
     cert: options.Certificate = None,
     key: options.Key = None,
@@ -100,7 +109,7 @@ def query(
     request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
     limit = None if max_memory is None else options.parse_size(max_memory)
-    with _saving(output) as save, step("Querying") as progress:
+    with _opened(output) as file, step("Querying") as progress:
         with connect(
             address,
             ca,
@@ -114,9 +123,10 @@ def query(
             ot=ot,
         ) as session:
             session.progress = progress
-            question = request.question(session._public)
-            result = session.run(**question.inputs)
-        save(result.outputs)
+            question = request.question(session._public, decimal)
+            write = _writer(output, session._public)
+            result = session._labelled(question.inputs, simulate=False)
+        write(file, result.outputs)
     _print(result, question, session.vocabulary, json)
 
 
@@ -146,8 +156,16 @@ class _Request:
             raise InputError("--text-pair is the second text. Give the first with --text.")
         return request
 
-    def question(self, public: PublicPart) -> Question:
+    def question(self, public: PublicPart, decimal: Decimal | None) -> Question:
         """Where `predict` has no answer, the question reads None, and the outputs still come."""
+        if self.input_file and is_csv(self.input_file):
+            if (table := public.table or plain_table(public.plans[0])) is None:
+                raise InputError("This model's inputs are no rows of a table. Give an .npz file.")
+            return about_rows(table, public.plans, CsvFile(self.input_file, decimal))
+        if self.input_file and public.table:
+            tensors = read_arrays(self.input_file, [tensor.name for tensor in public.table.tensors])
+            inputs = table_inputs(public.table, public.plans, (), tensors)
+            return Question(inputs, partial(prediction, public.table))
         if self.input_file:
             return Question(_read_inputs(self.input_file, public.plans), lambda outputs: None)
         has_answer = not why_no_predictions(public)
@@ -186,14 +204,20 @@ def _read_inputs(path: Path, plans: Sequence[Plan]) -> Arrays:
     return read_arrays(path, [spec.name for spec in specs], optional, check)
 
 
-@contextmanager
-def _saving(output: Path | None) -> Iterator[Callable[[Arrays], None]]:
-    """Opens the output first, so that a bad path does not cost a finished query."""
+def _opened(output: Path | None) -> AbstractContextManager[BinaryIO]:
+    """Open the output first, so that a bad path does not cost a finished query."""
+    return nullcontext(BytesIO()) if output is None else replacing(output)
+
+
+def _writer(output: Path | None, public: PublicPart) -> Callable[[BinaryIO, Arrays], None]:
     if output is None:
-        yield lambda arrays: None
-        return
-    with replacing(output) as file:
-        yield partial(write_arrays, file)
+        return lambda file, arrays: None
+    if not is_csv(output):
+        return write_arrays
+    batches = {spec.shape[:1] for spec in public.plans[0].outputs}
+    if len(batches) > 1 or () in batches:
+        raise InputError("This model's outputs are no rows of a table. Save them as an .npz file.")
+    return lambda file, arrays: write_csv(file, public.table, arrays)
 
 
 def _print(result: Result, question: Question, vocabulary: Vocabulary | None, json: bool) -> None:

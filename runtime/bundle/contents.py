@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from obliq.plan import Plan
+from obliq.plan.table import Table
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.public import (
     PublicPart,
@@ -23,6 +24,7 @@ class Bundle:
     vocabulary: Vocabulary | None = None
     task: Task | None = None
     image: ImageSettings | None = None
+    table: Table | None = None
     # The public part as it was read: encoding it again might change its fingerprint.
     stored_public: bytes | None = None
 
@@ -32,7 +34,7 @@ class Bundle:
 
     @property
     def public_part(self) -> PublicPart:
-        return PublicPart(self.plans, self.vocabulary, self.task, self.image)
+        return PublicPart(self.plans, self.vocabulary, self.task, self.image, self.table)
 
     @cached_property
     def public(self) -> bytes:

@@ -81,7 +81,14 @@ def read_bundle(folder: Path) -> Bundle:
         public = decode_public(public_data)
     with _reading(private_path):
         variants = decode_private(private_data, public.plans)
-    return Bundle(variants, public.vocabulary, public.task, public.image, stored_public=public_data)
+    return Bundle(
+        variants,
+        public.vocabulary,
+        public.task,
+        public.image,
+        public.table,
+        stored_public=public_data,
+    )
 
 
 def verify_bundle(folder: Path) -> None:

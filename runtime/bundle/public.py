@@ -16,8 +16,10 @@ from typing import Any
 from obliq import _kernels
 from obliq.errors import UnsupportedModelError
 from obliq.plan import InputSpec, OutputSpec, Plan
+from obliq.plan.table import Table
 from obliq.runtime.bundle.upgrades import VERSION, upgraded
 from obliq.runtime.image import PIXELS, ImageSettings
+from obliq.runtime.tables.validation import fault_of
 from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 from pydantic import TypeAdapter, ValidationError
@@ -45,6 +47,7 @@ class PublicPart:
     vocabulary: Vocabulary | None
     task: Task | None = None
     image: ImageSettings | None = None
+    table: Table | None = None
     version: int = VERSION
 
 
@@ -89,6 +92,8 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
     deadline = time.thread_time() + seconds
     for plan in public.plans:
         _check_plan(plan, deadline - time.thread_time())
+    if public.table and (fault := fault_of(public.table, public.plans)):
+        raise FormatError(fault)
     return public
 
 
@@ -137,7 +142,7 @@ def _check_task(public: PublicPart) -> None:
         is_fit = public.task != "image-classification"
     else:
         is_fit = public.task is None
-    if not is_fit:
+    if not is_fit or (public.table and (image or public.vocabulary)):
         raise FormatError("its task does not fit its tokenizer or its image settings")
 
 

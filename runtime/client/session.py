@@ -12,11 +12,12 @@ from typing import Any
 from obliq import _kernels
 from obliq.errors import InputError
 from obliq.plan import Plan
+from obliq.plan.choice import choose_plan, plan_for_rows
 from obliq.plan.encoding import Arrays, Integers, bind_inputs
 from obliq.runtime import budget
 from obliq.runtime.asking import Asking
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.client.batch import Batch, choose_plan
+from obliq.runtime.client.batch import Batch
 from obliq.runtime.client.connection import Route, ServerConnection
 from obliq.runtime.client.stockroom import Stockroom
 from obliq.runtime.network import tls, wire
@@ -106,14 +107,21 @@ class Session(Asking):
         """A text model's tokenizer and labels."""
         return self._public.vocabulary
 
-    def prepare(self, count: int = 1, *, tokens: int | None = None) -> None:
+    def prepare(
+        self, count: int = 1, *, tokens: int | None = None, rows: int | None = None
+    ) -> None:
         """Run the offline phase of `count` more queries together, before any input exists.
 
-        For a text model, `tokens` picks the length bucket; the default is the first.
+        For a text model, `tokens` picks the length bucket; the default is the first. For a table
+        model, `rows` picks the batch size that a call with so many rows will use.
         """
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"Cannot prepare {count!r} queries; give a whole number from 0.")
         index = plan_for_tokens(self.plans, tokens)
+        if rows is not None:
+            if not isinstance(rows, numbers.Integral) or rows < 1 or not self._public.table:
+                raise InputError("rows is for a table model, and is a whole number from 1.")
+            index = plan_for_rows(self.plans, rows)
         with self._turn():
             self._stock.require_room(index, count)
             for done in range(0, count, _kernels.MAX_TOGETHER):
@@ -128,28 +136,7 @@ class Session(Asking):
         several. Only the session's first result holds the setup. A later one holds a little
         more of it if its plan has weights that no earlier plan had.
         """
-        arrays = bind_inputs(self.plans[0], inputs, named_inputs)
-        index = choose_plan(self.plans, arrays)
-        # This comes before any array of the plan's size is made.
-        self._stock.require_room(index, 0 if self._stock.has(index) else 1)
-        batch = Batch(self.plans[index], arrays)
-        offline, online = Phase(), Phase()
-        asked = 0
-
-        def ask(query: Integers) -> Integers:
-            nonlocal asked
-            if not self._stock.has(index):
-                report = self._reporter(asked, 1, len(batch.queries))
-                self._stock.add(index, self._connection.prepare(index, 1, report, asked > 0))
-            asked += 1
-            stock, cost = self._stock.take(index)
-            offline.add(cost)
-            return self._connection.run(index, stock, query, online)
-
-        with self._turn():
-            outputs = batch.evaluate(ask)
-            setup, self._connection.setup = self._connection.setup, Phase()
-        return Result(outputs, Stats(setup, offline, online))
+        return self._labelled(self._inputs(inputs, named_inputs), simulate=False)
 
     def close(self) -> None:
         """End the session, and discard what was prepared. Another thread's call is cut off.
@@ -182,7 +169,28 @@ class Session(Asking):
     def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
         if simulate:
             raise InputError("A session cannot simulate, as it has no weights. Use obliq.load.")
-        return self.run(**inputs)
+        arrays = bind_inputs(self.plans[0], (), inputs)
+        index = choose_plan(self.plans, arrays)
+        # This comes before any array of the plan's size is made.
+        self._stock.require_room(index, 0 if self._stock.has(index) else 1)
+        batch = Batch(self.plans[index], arrays)
+        offline, online = Phase(), Phase()
+        asked = 0
+
+        def ask(query: Integers) -> Integers:
+            nonlocal asked
+            if not self._stock.has(index):
+                report = self._reporter(asked, 1, len(batch.queries))
+                self._stock.add(index, self._connection.prepare(index, 1, report, asked > 0))
+            asked += 1
+            stock, cost = self._stock.take(index)
+            offline.add(cost)
+            return self._connection.run(index, stock, query, online)
+
+        with self._turn():
+            outputs = batch.evaluate(ask)
+            setup, self._connection.setup = self._connection.setup, Phase()
+        return Result(outputs, Stats(setup, offline, online))
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from obliq.formatting import format_bytes, printable
 from obliq.plan import Layer, Plan, PublicValue, Rounding
 from obliq.plan import instructions as ops
 from obliq.plan.accuracy import Accuracy
+from obliq.plan.choice import batch_of
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.public import fingerprint
 from obliq.runtime.report import privacy
@@ -87,6 +88,8 @@ class Report:
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
     buckets: list[int]
+    # Of a table model: the rows of the query that the nodes describe, and then its other batches.
+    batches: list[int]
     # Those whose protocol "vole" is made from LPN, not from RLWE.
     lpn_layers: list[str]
 
@@ -105,6 +108,9 @@ class Report:
         if self.tokens:
             buckets = ", ".join(map(str, self.buckets))
             facts.append(f"Costs are for {self.tokens} tokens. Length buckets: {buckets}")
+        if self.batches:
+            sizes = ", ".join(map(str, sorted(self.batches)))
+            facts.append(f"Costs are for a batch of {self.batches[0]}. Batch sizes: {sizes}")
         if self.lpn_layers:
             names = printable(", ".join(self.lpn_layers))
             facts.append(f"LPN VOLE in place of RLWE, as it costs less on this link: {names}")
@@ -152,6 +158,11 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         revision=variant.revision,
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,
+        batches=[
+            batch_of(x)
+            for x in (plan, *bundle.plans[:index], *bundle.plans[index + 1 :])
+            if bundle.table
+        ],
         lpn_layers=[plan.layers[layer].name for layer in sorted(lpn)],
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,8 @@ from obliq.plan import (
     make_schedule,
 )
 from obliq.plan import instructions as ops
+from obliq.plan.choice import batch_of
+from obliq.plan.table import Table
 from obliq.runtime.bundle.public import PublicPart
 
 _MEANINGS: dict[Rounding, str] = {
@@ -58,6 +60,15 @@ def public_facts(plan: Plan, public: PublicPart) -> list[str]:
         facts.append("which layers have the same weights")
     if public.vocabulary:
         facts.append("the length bucket of each text")
+    if public.table:
+        sizes = format_list(sorted(map(batch_of, public.plans)))
+        facts.append(f"each query's batch size, from {sizes}, and so about how many rows there are")
+        has_categories = any(x.categories is not None or x.accepted for x in public.table.columns)
+        facts.append(
+            "the categories' names are public, and are listed here; what was fitted to them is not"
+            if has_categories
+            else "no category's name is public, since the model lists none"
+        )
     for item in public_values(plan, public):
         shown = format_list(item.value) if isinstance(item.value, list) else item.value
         facts.append(printable(f"{item.name}: {shown}"))
@@ -71,6 +82,7 @@ def public_facts(plan: Plan, public: PublicPart) -> list[str]:
 
 def public_values(plan: Plan, public: PublicPart) -> list[PublicValue]:
     values = list(plan.public_values or ())
+    values += _of_table(public.table) if public.table else []
     values += [PublicValue("task", public.task)] if public.task else []
     if image := public.image:
         values.append(PublicValue("image settings", "its sizes, filter and scales of colours"))
@@ -81,6 +93,18 @@ def public_values(plan: Plan, public: PublicPart) -> list[PublicValue]:
         values += [PublicValue("labels", list(vocabulary.labels))] if vocabulary.labels else []
         values += [PublicValue("prompt", vocabulary.prompt)] if vocabulary.prompt else []
     return values
+
+
+def _of_table(table: Table) -> list[PublicValue]:
+    lists: dict[str, Sequence[object]] = {"columns": table.names or (), "classes": table.classes}
+    lists |= {f"labels of {labels.output!r}": labels.values for labels in table.labels}
+    for column in table.columns:
+        own = column.accepted if column.categories is None else column.categories
+        name = f"categories of column {table.name_of(column.position)}"
+        lists[name] = list(dict.fromkeys([*lists.get(name, ()), *(own or ())]))
+    lenient = [table.name_of(x.position) for x in table.columns if x.accepts_missing]
+    lists["columns of numbers that may be missing"] = lenient
+    return [PublicValue(name, list(map(str, own))) for name, own in lists.items() if own]
 
 
 def revealed_bits(plan: Plan) -> int:

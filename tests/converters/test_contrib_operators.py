@@ -90,6 +90,8 @@ SIGNED = grid(0.029, -7, np.int8)
 SCALES = np.abs(w(5, 3)) / 4
 
 FUSED = [
+    case("CDist", x(2, 4), w(5, 4), metric="euclidean"),
+    case("CDist", x(2, 4), w(5, 4), metric="sqeuclidean"),
     case("Gelu", x(3, 4)),
     case("BiasGelu", x(3, 4), w(4)),
     case("FastGelu", x(3, 4)),

@@ -53,11 +53,14 @@ def in_floats(case):
 
 
 def test_the_rules_in_floating_point():
-    matched = outcomes(node_cases(), in_floats, 1e-4, stages=["rules"])
+    # Strings and exact thresholds come from the client's views of a table, which `compile` adds.
+    of_tables = ("test_ai_onnx_ml_label_encoder", "test_ai_onnx_ml_tree_ensemble")
+    of_arrays = [case for case in node_cases() if not case.name.startswith(of_tables)]
+    matched = outcomes(of_arrays, in_floats, 1e-4, stages=["rules"])
     assert len(matched) >= 1000
     tested, covered = (
         {case.model.graph.node[0].op_type for case in cases if len(case.model.graph.node) == 1}
-        for cases in (node_cases(), matched)
+        for cases in (of_arrays, matched)
     )
     # The cases of these have NaN in them, no secret input, or a sequence at the boundary.
     untestable = {"Cast", "CastLike", "IsInf", "IsNaN", "Constant", "ConstantOfShape", "Range"}

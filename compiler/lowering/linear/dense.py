@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import astuple
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +67,13 @@ def dense(
     bits = operands.result_bits(bounds, fraction + step)
     wire = _product(context, narrow, matrix, tuple(shifts), bits, may_scale=scales)
     return Fixed(wire, bounds.low.shape, fraction + step, bounds, exact=x.exact and weights.exact)
+
+
+def exact_product(context: Context, x: Fixed, integers: NDArray[Any], result_bits: int) -> Wire:
+    """As `dense`, for whole numbers whose product the caller can bound without their values."""
+    weights = Constant(integers, public=False)
+    matrix = context.parameters.of(weights).quantised(weights, 0)
+    return _product(context, x, matrix, (0,), result_bits, may_scale=False)
 
 
 def _windows(bounds: Bounds, shifts: Sequence[int]) -> Bounds:

@@ -29,9 +29,12 @@ def shared_bit(wire: Wire, shape: Shape) -> Fixed:
 
 def is_negative(context: Context, x: Fixed, idle_rounds: int = 0, alongside: int = 1) -> Fixed:
     """Its first `idle_rounds` delay nothing, and so many comparisons in all share its rounds."""
-    sign = cheapest_sign(min(x.bits, MAX_RING), alongside * x.wire.size, context.link, idle_rounds)
-    operation = replace(sign.operation, bits=x.bits)
-    return shared_bit(context.assembler.reading(operation, x.wire, x.wire.size), x.shape)
+    return shared_bit(sign_of(context, x.wire, x.bits, idle_rounds, alongside), x.shape)
+
+
+def sign_of(context: Context, x: Wire, bits: int, idle_rounds: int = 0, alongside: int = 1) -> Wire:
+    sign = cheapest_sign(min(bits, MAX_RING), alongside * x.size, context.link, idle_rounds)
+    return context.assembler.reading(replace(sign.operation, bits=bits), x, x.size)
 
 
 def is_zero(context: Context, x: Fixed) -> Fixed:

@@ -1,0 +1,1 @@
+"""Resolves the operations of a table model: trees, missing values and categories."""

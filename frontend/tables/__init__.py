@@ -1,0 +1,1 @@
+"""Compiles a model that takes the rows of a table."""

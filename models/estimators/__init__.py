@@ -1,0 +1,1 @@
+"""Fitted estimators of scikit-learn, XGBoost and LightGBM."""

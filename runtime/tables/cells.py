@@ -1,0 +1,112 @@
+"""Turns cells into readings: a float64 for each `Column`, with NaN for a missing number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from obliq.errors import InputError
+from obliq.formatting import format_list, printable
+from obliq.plan.table import NONE, NOT_A_NUMBER, UNKNOWN, UNREAD, Category, Column, Table
+from obliq.runtime.tables.rows import Rows
+
+# [rows, columns]
+Readings = NDArray[np.float64]
+
+_LONGEST_SHOWN = 60
+
+
+class _CellError(Exception):
+    """A row, and what is wrong with its cell."""
+
+
+def read_cells(table: Table, rows: Rows) -> Readings:
+    readings = np.zeros((rows.count, len(table.columns)))
+    read = {number for view in table.views for number in view.columns} - {UNREAD}
+    for number, column in enumerate(table.columns):
+        if number not in read and column.accepted is None:
+            continue
+        cells = rows.cells[column.position]
+        try:
+            readings[:, number] = _reading(column, cells)
+        except _CellError as error:
+            row, cause = error.args
+            raise InputError(about_cell(table, rows, row, column.position, cause)) from None
+    return readings
+
+
+def about_cell(table: Table, rows: Rows, row: int, position: int, cause: str) -> str:
+    return printable(f"{rows.place(row)}, column {table.name_of(position)}: {cause}")
+
+
+def shown(cell: object) -> str:
+    text = repr(cell.item() if isinstance(cell, np.generic) else cell)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
+
+
+def is_nan(cell: Any) -> bool:
+    # pandas has missing values of its own, which cannot be compared.
+    return type(cell).__name__ in ("NAType", "NaTType") or (cell != cell) is True
+
+
+def _reading(column: Column, cells: NDArray[Any]) -> NDArray[np.float64]:
+    known = column.categories
+    values = _numbers(cells) if known is None else _codes(known, cells)
+    is_missing = np.isnan(values) if known is None else values > len(known) + UNKNOWN
+    passes = (
+        np.ones(len(values), bool) if column.accepted is None else np.isin(values, column.accepted)
+    )
+    if known is None:
+        passes = np.where(is_missing, column.accepts_missing, passes)
+    if not passes.all():
+        row = int(passes.argmin())
+        if is_missing[row]:
+            raise _CellError(
+                row, "the value is missing (NaN), which this model refuses. Fill it in."
+            )
+        accepted = list(column.accepted or ())
+        choices = accepted if known is None else [x for i, x in enumerate(known) if i in accepted]
+        raise _CellError(
+            row, f"the category {shown(cells[row])} is unknown. Use one of {format_list(choices)}."
+        )
+    return values
+
+
+def _numbers(cells: NDArray[Any]) -> NDArray[np.float64]:
+    if cells.dtype.kind in "biuf":
+        values = cells.astype(np.float64)
+    else:
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells if cells.dtype.kind in "mM" else cells.tolist()):
+            try:
+                is_time = isinstance(cell, np.datetime64 | np.timedelta64)
+                values[row] = (
+                    np.nan
+                    if cell is None or is_nan(cell)
+                    else float(str(cell) if is_time else cell)
+                )
+            except (TypeError, ValueError, OverflowError):
+                raise _CellError(row, f"{shown(cell)} is no number. Give a number.") from None
+    if np.isinf(values).any():
+        raise _CellError(int(np.isinf(values).argmax()), "it holds infinity. Give a finite number.")
+    return values
+
+
+def _codes(categories: tuple[Category, ...], cells: NDArray[Any]) -> NDArray[np.float64]:
+    codes: dict[object, int] = {category: code for code, category in enumerate(categories)}
+    kinds = {isinstance(category, str) for category in categories}
+
+    def code_of(row: int, cell: Any) -> int:
+        if cell is None or is_nan(cell):
+            return len(categories) + (NONE if cell is None else NOT_A_NUMBER)
+        is_plain = isinstance(cell, str | int | float | np.number | np.bool_)
+        if not is_plain or (kinds and isinstance(cell, str) not in kinds):
+            raise _CellError(
+                row,
+                f"{shown(cell)} has another type than the categories {format_list(categories)}. "
+                "Convert the column.",
+            )
+        return codes.get(cell, len(categories) + UNKNOWN)
+
+    return np.array([code_of(row, cell) for row, cell in enumerate(cells.tolist())], np.float64)

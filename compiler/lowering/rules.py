@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from obliq.compiler.calibration import Calibration, Seen
 from obliq.compiler.lowering import formats
+from obliq.compiler.lowering.assembler import MAX_RING
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value
 from obliq.compiler.lowering.linear import layout, products, sums
@@ -115,9 +116,16 @@ def _compare(step: Step) -> Fixed:
     """Compare all the bits that the operands have, since a flipped result is no small error."""
     typical = min(value.stats.typical for value in step.values if isinstance(value, Fixed))
     wanted = step.finest(step.values, step.context.fraction_for(typical) + 14)
-    difference = sums.subtract(
-        step.context, *sums.aligned(step.context, step.values, wanted, losslessly=True)
-    )
+    a, b = step.values
+    # Values of one format are never rounded here, so that many comparisons give one order.
+    if not (
+        isinstance(a, Fixed)
+        and isinstance(b, Fixed)
+        and a.fraction == b.fraction
+        and max(a.bits, b.bits) < MAX_RING - 1
+    ):
+        a, b = sums.aligned(step.context, step.values, wanted, losslessly=True)
+    difference = sums.subtract(step.context, a, b)
     test = comparisons.is_negative if step.node.op == "less" else comparisons.is_zero
     return test(step.context, difference)
 

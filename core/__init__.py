@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from obliq.hashing import hash_keys
     from obliq.runtime.client.session import Session, connect
     from obliq.runtime.program import Program, load
+    from obliq.runtime.serving import Server, serve
     from obliq.runtime.stats import Result, Stats
     from obliq.torch_plugin import wrap
     from obliq.torch_plugin.keyed_embedding import KeyedEmbedding
@@ -32,6 +33,7 @@ __all__ = [
     "Program",
     "RangeError",
     "Result",
+    "Server",
     "Session",
     "Stats",
     "UnsupportedModelError",
@@ -39,6 +41,7 @@ __all__ = [
     "connect",
     "hash_keys",
     "load",
+    "serve",
     "wrap",
 ]
 
@@ -47,12 +50,14 @@ _HOMES = {
     "KeyedEmbedding": "obliq.torch_plugin.keyed_embedding",
     "Program": "obliq.runtime.program",
     "Result": "obliq.runtime.stats",
+    "Server": "obliq.runtime.serving",
     "Session": "obliq.runtime.client.session",
     "Stats": "obliq.runtime.stats",
     "compile": "obliq.compilation",
     "connect": "obliq.runtime.client.session",
     "hash_keys": "obliq.hashing",
     "load": "obliq.runtime.program",
+    "serve": "obliq.runtime.serving",
     "wrap": "obliq.torch_plugin",
 }
 

@@ -234,6 +234,12 @@ class Session:
         One plan's stocks run in the order of their preparation. After a PlanError or a
         PlacementError the session lives on.
         """
+    def run_many(
+        self, stocks: Sequence[Stock], queries: Sequence[Sequence[_Integers]]
+    ) -> tuple[list[list[_Integers] | None], Traffic]:
+        """One online phase for several queries of one plan. None stands for a PlacementError."""
+    def join(self, maker: Session) -> None:
+        """Let this connection run the stocks that `maker` prepares. It needs no setup."""
     def cancel(self) -> None:
         """From any thread: make the running call, and all later ones, raise LinkError."""
     def require_own_process(self) -> None:

@@ -17,7 +17,18 @@ _HEAD = """\
 These are the names that `obliq` exports. Everything else is private.
 """
 _ORDER = (
-    *("wrap", "compile", "load", "Program", "connect", "Session", "Result", "Stats"),
+    *(
+        "wrap",
+        "compile",
+        "load",
+        "Program",
+        "connect",
+        "Session",
+        "serve",
+        "Server",
+        "Result",
+        "Stats",
+    ),
     *("KeyedEmbedding", "hash_keys", "ObliqError"),
 )
 # A heading of a docstring, and the indented entries under it.

@@ -13,6 +13,7 @@ from obliq.compiler.lowering.context import MOST_TABLE_BITS
 from obliq.compiler.lowering.parameters import Parameters
 from obliq.compiler.pipeline import Compilation, compile_graph
 from obliq.compiler.public_values import may_be_learned, name_of
+from obliq.compiler.row_verdicts import with_row_verdicts
 from obliq.compiler.settings import DEFAULT_TOLERANCE, Settings
 from obliq.converters.tables.views import reads_rounded_features
 from obliq.errors import (
@@ -42,7 +43,7 @@ from obliq.frontend.samples import (
 from obliq.frontend.source import Source
 from obliq.ir.graph import Graph
 from obliq.ir.keys import key_inputs
-from obliq.ir.rows import batch_size
+from obliq.ir.rows import batch_size, rows_are_independent
 from obliq.plan import Link, Rounding
 from obliq.plan.encoding import Arrays
 from obliq.plan.variant import Variant
@@ -97,6 +98,7 @@ class ShapeCompiler:
     least_precision: int = 0
     # By output name: how far the model's own library may be from the exact result.
     slack: Mapping[str, float] = field(default_factory=dict)
+    _is_rowwise: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"progress": None}
@@ -110,7 +112,9 @@ class ShapeCompiler:
             )
         wanted = shapes_of(call)
         samples = [reindexed(self.model, sample, wanted) for sample in self.samples]
-        return Program.from_bundle(Bundle([self._compiled(wanted, samples)[0]]))
+        variant, graph, _ = self._compiled(wanted, samples)
+        rowwise = self._is_rowwise and rows_are_independent(graph)
+        return Program.from_bundle(Bundle([_by_rows(variant) if rowwise else variant]))
 
     def first_variant(self, shapes: Shapes, has_independent_rows: bool | None = None) -> Variant:
         """The one that is saved. Unless the caller knows, its graph shows whether rows interact."""
@@ -126,8 +130,8 @@ class ShapeCompiler:
 
         if has_independent_rows is None:
             has_independent_rows = is_rowwise(self.model, graph, sample, for_batch)
-        rowwise = has_independent_rows and batch_size(graph) is not None
-        return replace(variant, plan=replace(variant.plan, rowwise=rowwise))
+        self._is_rowwise = has_independent_rows and batch_size(graph) is not None
+        return _by_rows(variant) if self._is_rowwise else variant
 
     def _converted(self, shapes: Shapes, samples: list[Arrays], rounds: bool = True) -> Graph:
         example = fitted(samples[0], shapes)[0] if samples else None
@@ -182,6 +186,10 @@ class ShapeCompiler:
             _warn(message)
         sample = compiled.trials[0].inputs if compiled.trials else None
         return variant or compiled.variant, graph, sample
+
+
+def _by_rows(variant: Variant) -> Variant:
+    return replace(variant, plan=with_row_verdicts(replace(variant.plan, rowwise=True)))
 
 
 def _warn(message: str) -> None:

@@ -123,7 +123,8 @@ class Plan:
     layers: tuple[Layer, ...]
     inputs: tuple[InputSpec, ...]
     outputs: tuple[OutputSpec, ...]
-    # Whether one more value is revealed after the outputs: not 0 if all range checks held.
+    # Whether one more value is revealed after the outputs: not 0 if all range checks held. A plan
+    # whose rows are independent may have one for each row.
     has_range_bit: bool
     link: Link
     # Whether axis 0 of every input and output counts independent samples, so that a batch of

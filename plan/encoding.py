@@ -69,8 +69,16 @@ def named_arguments(
 
 def encode_inputs(plan: Plan, inputs: Mapping[str, Any]) -> Integers:
     """Check the inputs in the clear, and give each as flat fixed-point integers."""
-    arrays = bind_inputs(plan, (), inputs)
-    return [_encode(spec, arrays[spec.name]) for spec in plan.inputs]
+    arrays, query, errors = bind_inputs(plan, (), inputs), [], []
+    for spec in plan.inputs:
+        try:
+            query.append(_encode(spec, arrays[spec.name]))
+        except RangeError as error:
+            errors.append(error)
+    if errors:
+        rows = {row for error in errors for row in error.rows if plan.rowwise}
+        raise RangeError(str(min(errors, key=lambda error: error.rows[:1])), rows=sorted(rows))
+    return query
 
 
 def decode_outputs(
@@ -78,8 +86,12 @@ def decode_outputs(
 ) -> Arrays:
     """The outputs by name, in graph order."""
     if plan.has_range_bit and not revealed[-1].all():
-        named = {spec.name: x for spec, x in zip(plan.inputs, query, strict=False)}
-        raise range_errors.somewhere(plan, named)
+        raise range_errors.somewhere(plan, query)
+    return decoded(plan, revealed)
+
+
+def decoded(plan: Plan, revealed: Sequence[NDArray[np.int64]]) -> Arrays:
+    """As `decode_outputs`, with zeros for what failed a range check."""
     return {
         spec.name: _decode(spec, integers)
         for spec, integers in zip(plan.outputs, revealed, strict=False)
@@ -128,12 +140,21 @@ def _as_the_model_sees(values: NDArray[np.float64], dtype: str) -> NDArray[np.fl
 def _check_range(
     spec: InputSpec, given: NDArray[Any], scaled: NDArray[np.float64], exponents: NDArray[np.int64]
 ) -> None:
-    outside = np.flatnonzero((scaled < spec.low) | (scaled > spec.high))
+    is_outside = (scaled < spec.low) | (scaled > spec.high)
+    outside = np.flatnonzero(is_outside)
     if outside.size and spec.is_id:
         raise InputError(
             f"Input {spec.name!r} holds the id {given[outside[0]]}, which is outside its table. "
             f"Ids run from {spec.low:.0f} to {spec.high:.0f}."
         )
+    is_small: Any = False
+    if spec.least:
+        sizes = np.abs(scaled).reshape(spec.shape).max(spec.least.axes, keepdims=True)
+        is_small = (sizes > 0) & (sizes < spec.least.size)
+    if not outside.size and not np.any(is_small):
+        return
+    failed = np.atleast_1d(is_outside.reshape(spec.shape) | is_small)
+    rows = np.flatnonzero(failed.reshape(len(failed), -1).any(1)).tolist()
     if outside.size:
         low, high = np.ldexp([spec.low, spec.high], -exponents[outside[0]])
         place = np.unravel_index(outside[0], spec.shape)
@@ -141,16 +162,16 @@ def _check_range(
         index = _INDEX if spec.dtype.startswith("int") else ""
         raise RangeError(
             f"Input {spec.name!r} holds {given[outside[0]]:g}{column}, outside the range "
-            f"[{low:g}, {high:g}] that it was compiled for. {range_errors.CURES['large']}{index}"
+            f"[{low:g}, {high:g}] that it was compiled for. {range_errors.CURES['large']}{index}",
+            rows=rows,
         )
-    if spec.least:
-        sizes = np.abs(scaled).reshape(spec.shape).max(spec.least.axes)
-        if ((sizes > 0) & (sizes < spec.least.size)).any():
-            raise RangeError(
-                f"A row of the input {spec.name!r} is below the range that it was compiled for: "
-                f"none of its entries reaches {spec.least.size:g}, and the model would amplify "
-                f"their rounding. {range_errors.CURES['small']}"
-            )
+    assert spec.least
+    raise RangeError(
+        f"A row of the input {spec.name!r} is below the range that it was compiled for: "
+        f"none of its entries reaches {spec.least.size:g}, and the model would amplify "
+        f"their rounding. {range_errors.CURES['small']}",
+        rows=rows,
+    )
 
 
 def column_exponents(spec: InputSpec | OutputSpec) -> NDArray[np.int64] | int:

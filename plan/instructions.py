@@ -148,7 +148,10 @@ class Negative(Reading, name="negative"):
 class IsZero(Reading, name="is_zero"): ...
 
 
-class Digest(Reading, name="digest"): ...
+@dataclass(frozen=True)
+class Digest(Reading, name="digest"):
+    # With a result for each row, the operand is [outer, rows, inner].
+    inner: int | None = None
 
 
 # Public tables

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,13 @@ def in_layer(plan: Plan, layer: int, fault: Fault | None) -> RangeError:
     return RangeError(f"{place}: {_CAUSES[fault]}. {CURES[fault]}")
 
 
-def somewhere(plan: Plan, query: Mapping[str, NDArray[Any]]) -> RangeError:
+def somewhere(plan: Plan, query: Sequence[NDArray[Any]]) -> RangeError:
     """For a client, which learns one bit. The size of its own encoded inputs points to a cure."""
     faults = set(plan.faults) or {"large", "index"}
     shares = [
-        np.ldexp(float(np.abs(query[spec.name]).max()), -spec.fraction) / max(-spec.low, spec.high)
-        for spec in plan.inputs
-        if "float" in spec.dtype and spec.name in query and spec.low < spec.high
+        np.ldexp(float(np.abs(integers).max()), -spec.fraction) / max(-spec.low, spec.high)
+        for spec, integers in zip(plan.inputs, query, strict=False)
+        if "float" in spec.dtype and spec.low < spec.high
     ]
     if {"large", "small"} <= faults and shares:
         if min(shares) < _FAR_BELOW_THE_SAMPLES:

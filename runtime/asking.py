@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from obliq.errors import RangeError
 from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.questions import Question, about_probabilities, pose
 from obliq.runtime.stats import Result, Stats
-from obliq.runtime.tables.calls import table_inputs, with_labels
+from obliq.runtime.tables.calls import TableInputs, table_inputs, with_labels
 from obliq.runtime.text import tokenize
 
 
@@ -80,9 +81,21 @@ class Asking(ABC):
             return bind_inputs(plans[0], positional, named)
         return table_inputs(table, plans, positional, named)
 
-    def _labelled(self, inputs: Arrays, simulate: bool) -> Result:
-        result = self._evaluate(inputs, simulate)
-        return replace(result, outputs=with_labels(self._public.table, result.outputs))
+    def _labelled(self, inputs: Arrays, simulate: bool, **options: Any) -> Result:
+        """As `_evaluate`, but answer and fail in the terms of the user's table."""
+        table = self._public.table
+
+        def labelled(result: Result) -> Result:
+            return replace(result, outputs=with_labels(table, result.outputs))
+
+        try:
+            return labelled(self._evaluate(inputs, simulate, **options))
+        except RangeError as error:
+            error.result = error.result and labelled(error.result)
+            if isinstance(inputs, TableInputs) and inputs.outlier:
+                count = f" In all, {len(error.rows):,} rows failed." * (len(error.rows) > 1)
+                error.args = (inputs.outlier + count,)
+            raise
 
     def _answer(self, question: Question, simulate: bool) -> Any:
         result = self._labelled(question.inputs, simulate)

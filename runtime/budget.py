@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import threading
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 
+from obliq.errors import InputError
 from obliq.plan import Plan
 from obliq.runtime.machine import usable_memory
 
 # Even an empty query costs bookkeeping, so that no number of them is free.
 _LEAST_BYTES = 1 << 14
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
 def default_limit() -> int:
@@ -41,13 +44,13 @@ class Budget:
     def __init__(self, limit: int, quota: int | None = None) -> None:
         self.limit = limit
         self.used = 0
-        self._quota = limit if quota is None else quota
+        self.quota = limit if quota is None else quota
         self._held: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
 
     def take(self, amount: int, holder: Hashable = None) -> bool:
         with self._lock:
-            if self.used + amount > self.limit or self._held[holder] + amount > self._quota:
+            if self.used + amount > self.limit or self._held[holder] + amount > self.quota:
                 return False
             self.used += amount
             self._held[holder] += amount
@@ -59,3 +62,10 @@ class Budget:
             self._held[holder] -= amount
             if not self._held[holder]:
                 del self._held[holder]
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]i?)?b?", text.strip().lower())
+    if not match:
+        raise InputError(f"{text!r} is no size. Give one such as 500MB or 4GiB.")
+    return int(float(match[1]) * _UNITS[match[2] or ""])

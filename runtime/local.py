@@ -6,15 +6,16 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from obliq import _kernels
 from obliq.errors import ObliqError, PeerError
 from obliq.formatting import format_bytes
 from obliq.plan import Plan
-from obliq.plan.encoding import Integers, bind_inputs
+from obliq.plan.encoding import bind_inputs
 from obliq.plan.variant import Variant
-from obliq.runtime.client.batch import Batch
+from obliq.runtime.client.batch import Answer, Batch, group_size
 from obliq.runtime.machine import usable_memory
 from obliq.runtime.network.emulation import emulated, parse_link
 from obliq.runtime.stats import Result, Stats
@@ -46,29 +47,30 @@ def run_locally(
     with connected_pair(emulate) as (client_end, server_end), ThreadPoolExecutor(1) as pool:
         client = _kernels.Session(client_end.fileno(), server=False, timeout=_TIMEOUT)
         server = _kernels.Session(server_end.fileno(), server=True, timeout=_TIMEOUT)
-        serving = pool.submit(_serve, server, server_end, schedule, weights, len(batch.queries))
-        asked = 0
+        size = group_size(variant.plan)
+        groups = [min(size, batch.count - done) for done in range(0, batch.count, size)]
+        serving = pool.submit(_serve, server, server_end, schedule, weights, groups)
+        queries, answers = batch.queries(), list[Answer]()
 
         def report(fraction: float) -> None:
             if progress:
-                progress((asked + fraction) / len(batch.queries))
-
-        def ask(query: Integers) -> Integers:
-            nonlocal asked
-            with stats.offline.timed():
-                stock, traffic = client.prepare(schedule, None, report if progress else None)
-            stats.offline.add(traffic)
-            asked += 1
-            with stats.online.timed():
-                revealed, traffic = client.run(stock, query)
-            stats.online.add(traffic)
-            return revealed
+                progress((len(answers) + group * fraction) / batch.count)
 
         try:
             with stats.setup.timed():
                 stats.setup.add(client.setup())
                 stats.setup.add(client.introduce(schedule, None))
-            outputs = batch.evaluate(ask)
+            for group in groups:
+                with stats.offline.timed():
+                    stocks, traffic = client.prepare_many(
+                        schedule, None, group, progress and report
+                    )
+                stats.offline.add(traffic)
+                inputs_of_group = list(islice(queries, group))
+                with stats.online.timed():
+                    revealed, traffic = client.run_many(stocks, inputs_of_group)
+                stats.online.add(traffic)
+                answers += revealed
         except BaseException as error:
             server.cancel()
             if isinstance(error, _kernels.LinkError):
@@ -76,7 +78,7 @@ def run_locally(
                 raise PeerError(f"The local server failed: {cause!r}") from cause
             raise
         serving.result()
-    return Result(outputs, stats)
+    return batch.result(answers, stats)
 
 
 def _require_memory(plan: Plan) -> None:
@@ -95,13 +97,13 @@ def _serve(
     end: socket.socket,
     schedule: _kernels.Schedule,
     weights: _kernels.EncodedWeights,
-    queries: int,
+    groups: list[int],
 ) -> None:
     try:
         session.setup()
-        for _ in range(queries):
-            stock, _ = session.prepare(schedule, weights)
-            session.run(stock, [])
+        for group in groups:
+            stocks, _ = session.prepare_many(schedule, weights, group)
+            session.run_many(stocks, [[]] * group)
     except BaseException:
         end.shutdown(socket.SHUT_RDWR)
         raise

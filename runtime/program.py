@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from obliq.errors import ChangedModelError
 from obliq.plan import Plan, Weights
 from obliq.plan.choice import choose_plan, fits, fits_in_pieces
-from obliq.plan.encoding import Arrays, Integers, bind_inputs
+from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.plan.simulator import first_failed_check
 from obliq.plan.variant import Variant
 from obliq.runtime.asking import Asking
@@ -112,15 +113,9 @@ class Program(Asking):
         variant, arrays = self._variant_for(inputs)
         if not simulate:
             return run_locally(variant, arrays, progress=progress)
-
-        def ask(query: Integers) -> Integers:
-            revealed = variant.simulate(query)
-            has_failed = variant.plan.has_range_bit and not revealed[-1].all()
-            if has_failed and (error := first_failed_check(variant.plan, variant.weights, query)):
-                raise error
-            return revealed
-
-        return Result(Batch(variant.plan, arrays).evaluate(ask), None)
+        batch = Batch(variant.plan, arrays)
+        explain = partial(first_failed_check, variant.plan, variant.weights)
+        return batch.result(map(variant.simulate, batch.queries()), None, explain)
 
 
 def load(folder: str | os.PathLike[str]) -> Program:

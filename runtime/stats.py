@@ -64,7 +64,9 @@ class Result:
     Attributes:
         outputs: NumPy arrays by name, in the model's order.
         stats: The query's `Stats`, or None if it was simulated.
+        model_id: That of the server's model that answered, or None if there was no server.
     """
 
     outputs: Arrays
     stats: Stats | None
+    model_id: str | None = None

@@ -1,11 +1,16 @@
 """Runs the files in examples/, and holds each to its model's bar."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import obliq
 import pytest
+from fastapi.testclient import TestClient
+from support import tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 RUNNER = EXAMPLES.parent / "benchmarks/example.py"
@@ -76,3 +81,14 @@ def test_private_search():
 def test_the_index_lists_every_example():
     index = (EXAMPLES / "README.md").read_text()
     assert [path.name for path in EXAMPLES.glob("*.py") if f"({path.name})" not in index] == []
+
+
+def test_fastapi_service(mlp_program):
+    make_app, x = runpy.run_path(EXAMPLES / "fastapi_service.py")["make_app"], tiny.rows(3)
+    with obliq.serve(mlp_program) as server, TestClient(make_app(server.address)) as client:
+        answer = client.post("/predict", json=x.tolist()).json()
+        assert tiny.is_right(np.array(answer["outputs"]["y"]), x)
+        assert answer["model_id"] == server.model_id
+        x[1] *= 1000
+        refusal = client.post("/predict", json=x.tolist())
+        assert (refusal.status_code, refusal.json()["detail"]["rows"]) == (422, [1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -11,18 +10,10 @@ from obliq import _kernels
 from obliq.cli.numbers import Decimal
 from obliq.errors import InputError
 from obliq.plan import Link, Rounding
-from obliq.runtime.client.session import MAX_TIMEOUT
 from obliq.runtime.network.ot import Backend
+from obliq.runtime.network.wire import MAX_TIMEOUT
 
 _Value = TypeVar("_Value")
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-
-
-def parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmg]i?)?b?", text.strip().lower())
-    if not match:
-        raise InputError(f"{text!r} is no size. Give one such as 500MB or 4GiB.")
-    return int(float(match[1]) * _UNITS[match[2] or ""])
 
 
 def only_one(option: str, values: list[_Value] | None, hint: str = "") -> _Value | None:

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -24,6 +24,7 @@ from obliq.formatting import printable
 from obliq.plan import Plan
 from obliq.plan.choice import choose_plan
 from obliq.plan.encoding import Arrays, bind_inputs
+from obliq.runtime.budget import parse_size
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.session import connect
 from obliq.runtime.image import PIXELS
@@ -32,7 +33,7 @@ from obliq.runtime.network.wire import PHASE_TIMEOUT
 from obliq.runtime.program import load
 from obliq.runtime.questions import Question, about_rows, pose, why_no_predictions
 from obliq.runtime.stats import Result
-from obliq.runtime.tables.calls import plain_table, prediction, table_inputs, with_labels
+from obliq.runtime.tables.calls import plain_table, prediction, table_inputs
 from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary, tokenize
 
@@ -75,8 +76,7 @@ def run(
         program = load(folder)
         question = request.question(program._public, decimal)
         write = _writer(output, program._public)
-        result = program._evaluate(question.inputs, simulate, progress)
-        result = replace(result, outputs=with_labels(program.bundle.table, result.outputs))
+        result = program._labelled(question.inputs, simulate, progress=progress)
         write(file, result.outputs)
     _print(result, question, program.bundle.vocabulary, json)
 
@@ -108,7 +108,7 @@ def query(
     """Ask a server, which sees neither the input nor the result."""
     request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
-    limit = None if max_memory is None else options.parse_size(max_memory)
+    limit = None if max_memory is None else parse_size(max_memory)
     with _opened(output) as file, step("Querying") as progress:
         with connect(
             address,

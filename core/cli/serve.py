@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import logging
+import logging.handlers
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 from obliq.cli import options
 from obliq.cli.terminal import step
-from obliq.runtime import budget
-from obliq.runtime.bundle.contents import Bundle
-from obliq.runtime.bundle.folder import read_bundle
-from obliq.runtime.bundle.public import fingerprint
-from obliq.runtime.network import tls
-from obliq.runtime.network.address import Address
-from obliq.runtime.network.ot import Backend, check_backend
-from obliq.runtime.server.listener import Server, check_exposure
-from obliq.runtime.server.service import Limits, Service
-from obliq.runtime.server.telemetry import LOGGER, log, serve_metrics
+from obliq.errors import ObliqError
+from obliq.runtime import serving
+from obliq.runtime.server.service import Limits
+from obliq.runtime.server.telemetry import LOGGER, log
 
 
 def serve(
@@ -48,6 +42,9 @@ def serve(
     idle_timeout: Annotated[
         float, options.seconds("Seconds that a client may stay silent between queries.")
     ] = Limits.idle_timeout,
+    keep_alive: Annotated[
+        float, options.seconds("Seconds that a client with keep_prepared may go without a query.")
+    ] = Limits.keep_alive,
     phase_timeout: options.PhaseTimeout = Limits.phase_timeout,
     drain_timeout: Annotated[
         float, options.seconds("Seconds that running queries get after SIGTERM.")
@@ -61,7 +58,7 @@ def serve(
     if until_stdin_closes:
         threading.Thread(target=_stop_with_stdin, daemon=True).start()
     serve_bundle(
-        lambda: read_bundle(folder),
+        folder,
         listen=listen,
         cert=cert,
         key=key,
@@ -76,62 +73,39 @@ def serve(
         client_share=client_share,
         timeout=timeout,
         idle_timeout=idle_timeout,
+        keep_alive=keep_alive,
         phase_timeout=phase_timeout,
         drain_timeout=drain_timeout,
     )
 
 
-def serve_bundle(
-    load: Callable[[], Bundle],
-    *,
-    listen: str,
-    cert: Path | None = None,
-    key: Path | None = None,
-    client_ca: Path | None = None,
-    insecure: bool = False,
-    max_sessions: int = Limits.sessions,
-    max_memory: str | None = None,
-    max_queries: int | None = None,
-    threads: int | None = None,
-    metrics: str | None = None,
-    ot: Backend = "auto",
-    **more_limits: float,
-) -> None:
-    """Checks the options, then calls `load`, and serves until it is stopped."""
-    check_backend(ot)
-    context = tls.server_context(cert, key, client_ca)
-    address, metrics_address = Address.parse(listen), Address.parse(metrics) if metrics else None
-    for exposed in filter(None, (address, metrics_address)):
-        check_exposure(exposed, context, insecure)
-    memory_bytes = options.parse_size(max_memory) if max_memory else budget.default_limit()
-    limits = Limits(max_sessions, memory_bytes, queries=max_queries, **more_limits)
-    options.use_threads(threads)
-    # Before the slow loading, so that a taken port is reported at once.
-    for wanted in filter(None, (address, metrics_address)):
-        wanted.listen().close()
-    with step("Loading the model"):
-        service = Service(load(), context, limits, ot)
-    budget.return_to_system()
-    LOGGER.addHandler(logging.StreamHandler(sys.stderr))
+def serve_bundle(source: serving.Source, **settings: Any) -> None:
+    """Serve until a signal stops it. The settings are those of `obliq.serve`."""
+    # The log starts after the progress line, which shares its stream.
+    early = logging.handlers.MemoryHandler(capacity=sys.maxsize, flushLevel=logging.CRITICAL + 1)
+    LOGGER.addHandler(early)
     LOGGER.setLevel(logging.INFO)
-    with ExitStack() as resources:
-        listener = resources.enter_context(address.listen())
-        server = Server(listener, service)
-        signal.signal(signal.SIGTERM, lambda *_: server.drain())
-        if metrics_address:
-            probes = serve_metrics(metrics_address, service.metrics, service.draining)
-            log("metrics", address=str(resources.enter_context(probes)))
-        bound = Address(address.host, listener.getsockname()[1])
-        plan = fingerprint(service.offer)
-        log(
-            "listening",
-            address=str(bound),
-            tls=context is not None,
-            fingerprint=plan,
-            rounding=service.rounding,
-        )
-        print(f"listening on {bound}", flush=True)
-        server.serve()
+    with step("Loading the model"):
+        server = serving.serve(source, **settings)
+    with server:
+        early.setTarget(logging.StreamHandler(sys.stderr))
+        early.flushLevel = logging.NOTSET
+        early.flush()
+        signal.signal(signal.SIGTERM, _in_a_thread(server.close))
+        signal.signal(signal.SIGHUP, _in_a_thread(partial(_reload, server)))
+        print(f"listening on {server.address}", flush=True)
+        server.wait()
+
+
+def _in_a_thread(work: Callable[[], None]) -> Callable[..., None]:
+    return lambda *_: threading.Thread(target=work, daemon=True).start()
+
+
+def _reload(server: serving.Server) -> None:
+    try:
+        server.reload()
+    except (ObliqError, MemoryError) as error:
+        log("failed", logging.ERROR, cause=f"cannot reload, so the old model stays: {error}")
 
 
 def _stop_with_stdin() -> None:

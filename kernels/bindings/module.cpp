@@ -296,6 +296,24 @@ void bind_session(py::module_& module) {
             return std::pair(arrays_of(outputs), self.traffic());
           },
           py::arg("stock"), py::arg("inputs"))
+      .def(
+          "run_many",
+          [](Session& self, const std::vector<Stock*>& stocks,
+             const std::vector<std::vector<Integers>>& queries) {
+            std::vector<std::vector<std::span<const i64>>> spans;
+            spans.reserve(queries.size());
+            for (const auto& inputs : queries) spans.push_back(spans_of(inputs));
+            const std::vector<Session::Inputs> inputs(spans.begin(), spans.end());
+            const auto answers =
+                supervised(self, py::none(), [&] { return self.run_many(stocks, inputs); });
+            py::list listed;
+            for (const auto& outputs : answers) {
+              listed.append(outputs ? py::object(arrays_of(*outputs)) : py::object(py::none()));
+            }
+            return std::pair(listed, self.traffic());
+          },
+          py::arg("stocks"), py::arg("queries"))
+      .def("join", &Session::join, py::arg("maker"))
       .def("cancel", &Session::cancel)
       .def("require_own_process", &Session::require_own_process);
 }

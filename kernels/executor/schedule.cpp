@@ -272,17 +272,26 @@ void Schedule::simulate(Party& party) const {
   }
 }
 
-void Schedule::run(Party& party, Flight& flight, std::vector<Correlations> stock,
+void Schedule::run(std::span<Party> parties, Flight& flight,
+                   std::vector<std::vector<Correlations>> stocks,
                    std::span<const std::any> encoded) const {
   struct Running {
-    Running(const Step& own_step, Frame own_frame)
-        : step(own_step), frame(std::move(own_frame)), task(step.instruction->run(frame)) {}
+    Running(const Step& own_step, RegisterFile& own_registers, Frame own_frame)
+        : step(own_step),
+          registers(own_registers),
+          frame(std::move(own_frame)),
+          task(step.instruction->run(frame)) {}
     const Step& step;
+    RegisterFile& registers;
     Frame frame;
     Task task;
   };
-  if (party.role == Role::kClient) party.outputs.resize(output_sizes_.size());
-  RegisterFile register_file(uses_);
+  std::vector<RegisterFile> register_files;
+  register_files.reserve(parties.size());
+  for (Party& party : parties) {
+    if (party.role == Role::kClient) party.outputs.resize(output_sizes_.size());
+    register_files.emplace_back(uses_);
+  }
   std::list<Running> running;
   auto next = order_.begin();
   for (size_t round = 0; round <= online_.rounds; ++round) {
@@ -292,7 +301,7 @@ void Schedule::run(Party& party, Flight& flight, std::vector<Correlations> stock
       if (done != (round == item.step.start + item.step.instruction->rounds())) {
         throw std::logic_error("a protocol did not take the rounds that it declared");
       }
-      if (done) register_file.retire(item.step);
+      if (done) item.registers.retire(item.step);
       return done;
     };
     // In the order in which they sent, which is the order of the peer's messages.
@@ -300,10 +309,14 @@ void Schedule::run(Party& party, Flight& flight, std::vector<Correlations> stock
       item = advance(*item) ? running.erase(item) : std::next(item);
     }
     for (; next != order_.end() && steps_[*next].start == round; ++next) {
-      Frame frame = register_file.frame(steps_[*next], party, &flight);
-      frame.stock = std::move(stock[*next]);
-      frame.encoded = encoded.empty() ? nullptr : &encoded[*next];
-      if (advance(running.emplace_back(steps_[*next], std::move(frame)))) running.pop_back();
+      const Step& step = steps_[*next];
+      for (size_t query = 0; query < parties.size(); ++query) {
+        RegisterFile& registers = register_files[query];
+        Frame frame = registers.frame(step, parties[query], &flight);
+        frame.stock = std::move(stocks[query][*next]);
+        frame.encoded = encoded.empty() ? nullptr : &encoded[*next];
+        if (advance(running.emplace_back(step, registers, std::move(frame)))) running.pop_back();
+      }
     }
   }
 }

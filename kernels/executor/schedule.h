@@ -60,7 +60,8 @@ class Schedule {
   std::vector<Correlations> correlations(std::span<const std::any> encoded) const;
 
   void simulate(Party& party) const;
-  void run(Party& party, Flight& flight, std::vector<Correlations> stock,
+  // The queries share their rounds. Each has a party, and one entry of its stock for each step.
+  void run(std::span<Party> parties, Flight& flight, std::vector<std::vector<Correlations>> stocks,
            std::span<const std::any> encoded) const;
 
  private:

@@ -112,6 +112,7 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
   }
 
   std::vector<Stock> stocks(queries);
+  const std::lock_guard lock(ledger_->mutex);
   const size_t each = all.size() / queries;
   for (size_t query = 0; query < queries; ++query) {
     Stock& stock = stocks[query];
@@ -120,7 +121,7 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
     stock.serial = ++serials;
     std::ranges::move(std::span(all).subspan(query * each, each),
                       std::back_inserter(stock.correlations));
-    prepared_.emplace_back(schedule.get(), stock.serial);
+    ledger_->serials.emplace_back(schedule.get(), stock.serial);
   }
   return stocks;
 }
@@ -137,30 +138,67 @@ DrawnCots Session::draw_cots(size_t count) {
   return drawn;
 }
 
-std::vector<std::vector<i64>> Session::run(Stock& stock,
-                                           std::span<const std::span<const i64>> inputs) {
+void Session::join(const Session& maker) {
+  maker.require_own_process();
   const auto turn = take_turn();
-  require(stock.schedule != nullptr, "this stock has been used; prepare a new one");
-  const auto oldest = std::ranges::find_if(
-      prepared_, [&](const auto& entry) { return entry.first == stock.schedule.get(); });
-  require(oldest != prepared_.end() && oldest->second == stock.serial,
-          "stocks must run on the session that prepared them, in the same order");
-  if (role_ == Role::kClient) stock.schedule->check_inputs(inputs);
-  prepared_.erase(oldest);
-  Stock taken = std::exchange(stock, {});
+  require(role_ == maker.role_ && !seeds_, "only a new connection of the same party can join");
+  ledger_ = maker.ledger_;
+}
 
-  Party party{role_, {}, inputs};
-  std::span<const std::any> encoded;
-  if (taken.weights) {
-    party.weights = taken.weights->plain;
-    encoded = taken.weights->encoded;
+void Session::strike_off(std::span<Stock* const> stocks) {
+  const std::lock_guard lock(ledger_->mutex);
+  auto left = ledger_->serials;
+  for (const Stock* stock : stocks) {
+    const auto oldest = std::ranges::find_if(
+        left, [&](const auto& entry) { return entry.first == stock->schedule.get(); });
+    require(oldest != left.end() && oldest->second == stock->serial,
+            "stocks must run on the session that prepared them, in the same order");
+    left.erase(oldest);
   }
-  run_phase(taken.schedule->online().bytes, 1, [&] {
+  ledger_->serials = std::move(left);
+}
+
+Session::Outputs Session::run(Stock& stock, Inputs inputs) {
+  const std::array stocks = {&stock};
+  auto answers = run_many(stocks, {&inputs, 1});
+  std::optional<Outputs>& outputs = answers.front();
+  if (!outputs) throw PlacementError();
+  return std::move(*outputs);
+}
+
+std::vector<std::optional<Session::Outputs>> Session::run_many(std::span<Stock* const> stocks,
+                                                               std::span<const Inputs> inputs) {
+  const auto turn = take_turn();
+  require(!stocks.empty() && stocks.size() <= kMaxTogether && stocks.size() == inputs.size(),
+          "1 to 64 queries can run together, each with its inputs");
+  for (size_t query = 0; query < stocks.size(); ++query) {
+    require(stocks[query] != nullptr && stocks[query]->schedule != nullptr,
+            "this stock has been used; prepare a new one");
+    require(stocks[query]->schedule == stocks.front()->schedule, "the stocks are of several plans");
+    if (role_ == Role::kClient) stocks[query]->schedule->check_inputs(inputs[query]);
+  }
+  strike_off(stocks);
+
+  const auto schedule = stocks.front()->schedule;
+  const auto weights = stocks.front()->weights;
+  std::vector<Party> parties;
+  std::vector<std::vector<Correlations>> correlations;
+  for (size_t query = 0; query < stocks.size(); ++query) {
+    correlations.push_back(std::exchange(*stocks[query], {}).correlations);
+    parties.push_back({role_, {}, inputs[query]});
+    if (weights) parties.back().weights = weights->plain;
+  }
+  std::span<const std::any> encoded;
+  if (weights) encoded = weights->encoded;
+  run_phase(stocks.size() * schedule->online().bytes, stocks.size(), [&] {
     Flight flight(channel_, 0);
-    taken.schedule->run(party, flight, std::move(taken.correlations), encoded);
+    schedule->run(parties, flight, std::move(correlations), encoded);
   });
-  if (party.placement_failed) throw PlacementError();
-  return std::move(party.outputs);
+  std::vector<std::optional<Outputs>> outputs(parties.size());
+  for (size_t query = 0; query < parties.size(); ++query) {
+    if (!parties[query].placement_failed) outputs[query] = std::move(parties[query].outputs);
+  }
+  return outputs;
 }
 
 }  // namespace obliq

@@ -7,7 +7,7 @@
 namespace obliq {
 
 // Changes whenever a message of any protocol does.
-inline constexpr int kWireVersion = 5;
+inline constexpr int kWireVersion = 6;
 
 // The client's ids did not fit their buckets.
 struct PlacementError : std::runtime_error {
@@ -42,7 +42,7 @@ struct Stock {
   std::shared_ptr<const Schedule> schedule;
   std::shared_ptr<const EncodedWeights> weights;
   std::vector<Correlations> correlations;
-  // Its place among all the stocks of this process. The peer pairs stocks by order alone.
+  // Its place among all the stocks of this process. The peer must run the same one.
   u64 serial = 0;
   Stock() = default;
   Stock(Stock&&) = default;
@@ -59,6 +59,8 @@ struct DrawnCots {
 class Session {
  public:
   static constexpr size_t kMaxTogether = 64;
+  using Inputs = std::span<const std::span<const i64>>;
+  using Outputs = std::vector<std::vector<i64>>;
 
   // `timeout` is for the peer's silence, and `phase_timeout` for one phase of one query. Both
   // parties must name the same `backend`.
@@ -90,7 +92,14 @@ class Session {
   DrawnCots draw_cots(size_t count);
   // One plan's stocks run in the order in which they were prepared. A PlanError leaves the stock
   // whole.
-  std::vector<std::vector<i64>> run(Stock& stock, std::span<const std::span<const i64>> inputs);
+  Outputs run(Stock& stock, std::span<const std::span<const i64>> inputs);
+  // One online phase for several queries of one plan. A query whose ids did not fit their buckets
+  // has no outputs.
+  std::vector<std::optional<Outputs>> run_many(std::span<Stock* const> stocks,
+                                               std::span<const Inputs> inputs);
+  // Lets this connection run the stocks that `maker` prepares, even while that prepares more. It
+  // needs no set-up. The peer must join its own two ends likewise.
+  void join(const Session& maker);
 
   // These three may be called from any thread. The first two are about the latest phase.
   transport::Traffic traffic() { return channel_.traffic(); }
@@ -106,6 +115,13 @@ class Session {
     std::vector<std::any> replies;
   };
 
+  // The stocks that have not run yet, oldest first.
+  struct Ledger {
+    std::mutex mutex;
+    std::vector<std::pair<const Schedule*, u64>> serials;
+  };
+
+  void strike_off(std::span<Stock* const> stocks);
   std::unique_lock<std::mutex> take_turn() {
     owner_.require();
     return std::unique_lock(busy_);
@@ -125,7 +141,7 @@ class Session {
   Replies replies_;
   std::map<std::shared_ptr<const Schedule>, Introduced> introduced_;
   u64 streams_used_ = 0;
-  std::vector<std::pair<const Schedule*, u64>> prepared_;  // the stocks not yet run
+  std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   std::atomic<double> progress_ = 0;
 };
 

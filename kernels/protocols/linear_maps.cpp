@@ -201,33 +201,49 @@ class Digest : public Instruction {
  public:
   explicit Digest(Operands& operands) : label_(operands.index) {
     operands.require_counts(1, 1);
-    require(operands.out[0].size == 1, "wrong size");
+    rows_ = operands.out[0].size;
+    inner_ = operands.number_or("inner", operands.in[0].size, 1, operands.in[0].size);
+    require(operands.in[0].size % (rows_ * inner_) == 0, "wrong size");
     bits_ = operands.number("bits", 1, operands.in[0].ring);
   }
-  double other_failure() const override { return 0x1p-64; }
+  double other_failure() const override { return static_cast<double>(rows_) * 0x1p-64; }
   void simulate(Frame& frame) const override {
-    u64 seen = 0;
-    for (size_t i = 0; i < frame.in[0]->size(); ++i) seen |= (*frame.in[0])[i];
-    *frame.out[0] = Words(1, static_cast<u64>((seen & low_mask(bits_)) != 0));
+    const Words& x = *frame.in[0];
+    Words seen(rows_, 0);
+    for (size_t run = 0; run < x.size() / inner_; ++run) {
+      u64 any = 0;
+      for (size_t i = run * inner_; i < (run + 1) * inner_; ++i) any |= x[i];
+      seen[run % rows_] |= static_cast<u64>((any & low_mask(bits_)) != 0);
+    }
+    *frame.out[0] = std::move(seen);
   }
   Task run(Frame& frame) const override {
-    const size_t size = frame.in[0]->size();
+    const size_t size = frame.in[0]->size() / rows_;
     const auto server = static_cast<u64>(frame.party.role);
     Words values(size);
-    simd::for_each(size, [=, in = frame.in[0]->data(), out = values.data()](size_t i) {
-      out[i] = negate_if(server, in[i]);
-    });
+    Words digests(rows_);
     // The label keeps two digests of equal shares from cancelling in a sum.
     Words message(1 + ceil_div(size * bits_, 64), 0);
     message[0] = label_;
-    simd::pack(values.data(), size, bits_, reinterpret_cast<u8*>(&message[1]));
-    const Block digest = digest_of(std::as_bytes(std::span(message.data(), message.size())));
-    *frame.out[0] = Words(1, negate_if(server, digest[0]));
+    for (size_t row = 0; row < rows_; ++row) {
+      for (size_t start = 0; start < size; start += inner_) {
+        simd::for_each(inner_,
+                       [server, in = &(*frame.in[0])[start * rows_ + row * inner_],
+                        out = &values[start]](size_t i) { out[i] = negate_if(server, in[i]); });
+      }
+      simd::pack(values.data(), size, bits_, reinterpret_cast<u8*>(&message[1]));
+      const Block digest = digest_of(std::as_bytes(std::span(message.data(), message.size())));
+      digests[row] = negate_if(server, digest[0]);
+    }
+    *frame.out[0] = std::move(digests);
     co_return;
   }
 
  private:
   u64 label_;
+  // The operand is [outer, rows, inner], and each row has a digest of its own.
+  size_t rows_;
+  size_t inner_;
   unsigned bits_;
 };
 
@@ -241,7 +257,7 @@ Factories linear_map_instructions() {
           {"sub", {make<Elementwise<std::minus<u64>>>, {}}},
           {"scale", {make<Scale>, {"values"}}},
           {"sum", {make<Sum>, {"outer", "length", "inner"}}},
-          {"digest", {make<Digest>, {"bits"}}}};
+          {"digest", {make<Digest>, {"bits", "inner"}}}};
 }
 
 }  // namespace obliq

@@ -8,6 +8,7 @@
 // sum       Over the middle axis of [outer, length, inner].
 // digest    One 64-bit value that is 0 if all inputs are 0 modulo 2^bits, and otherwise random:
 //           shares of zero are each other's negation, so both parties hash the same bytes.
+//           With several results, the input is [outer, results, inner], and each has its own.
 #pragma once
 
 #include "protocols/instruction.h"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from obliq.plan import Plan
@@ -17,6 +18,12 @@ from obliq.runtime.image import ImageSettings
 from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 
+MODEL_ID_BYTES = 16
+
+
+def new_model_id() -> str:
+    return secrets.token_hex(MODEL_ID_BYTES)
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -27,6 +34,8 @@ class Bundle:
     table: Table | None = None
     # The public part as it was read: encoding it again might change its fingerprint.
     stored_public: bytes | None = None
+    # Drawn at random, since a hash would let a client test a guess at the weights.
+    model_id: str = field(default_factory=new_model_id)
 
     @property
     def plans(self) -> tuple[Plan, ...]:

@@ -18,7 +18,7 @@ from typing import Any
 
 import xxhash
 from obliq.errors import InputError
-from obliq.runtime.bundle.contents import Bundle
+from obliq.runtime.bundle.contents import Bundle, new_model_id
 from obliq.runtime.bundle.private import decode_private, encode_private
 from obliq.runtime.bundle.public import (
     FormatError,
@@ -60,7 +60,7 @@ def write_bundle(folder: Path, bundle: Bundle) -> None:
                 manifest = _Manifest(
                     VERSION,
                     _write_part(folder, "public", [public], 0o666),
-                    _write_part(folder, "private", list(encode_private(bundle.variants)), 0o600),
+                    _write_part(folder, "private", list(encode_private(bundle)), 0o600),
                 )
                 _write_draft(folder, MANIFEST, [_MANIFEST.dump_json(manifest, indent=2)], 0o666)
                 os.fsync(descriptor)
@@ -80,7 +80,7 @@ def read_bundle(folder: Path) -> Bundle:
     with _reading(public_path):
         public = decode_public(public_data)
     with _reading(private_path):
-        variants = decode_private(private_data, public.plans)
+        variants, model_id = decode_private(private_data, public.plans)
     return Bundle(
         variants,
         public.vocabulary,
@@ -88,6 +88,7 @@ def read_bundle(folder: Path) -> Bundle:
         public.image,
         public.table,
         stored_public=public_data,
+        model_id=model_id or new_model_id(),
     )
 
 

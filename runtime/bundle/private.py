@@ -6,15 +6,16 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq.plan import Plan
 from obliq.plan.accuracy import Accuracy
 from obliq.plan.variant import Variant
+from obliq.runtime.bundle.contents import MODEL_ID_BYTES, Bundle
 from obliq.runtime.bundle.public import FormatError, parse_json
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
@@ -35,18 +36,20 @@ class _Entry:
     error: dict[str, float]
     accuracy: Accuracy | None = None
     revision: str | None = None
+    # The same in each entry. An earlier bundle has none.
+    model_id: Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * MODEL_ID_BYTES}}}$")] | None = None
 
 
 _INDEX = TypeAdapter(list[_Entry], config={"ser_json_inf_nan": "constants"})
 
 
-def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
+def encode_private(bundle: Bundle) -> Iterator[bytes | memoryview]:
     """The file's content, in pieces. An array that several variants have is stored once."""
     offsets: dict[bytes, int] = {}
     stored: list[memoryview] = []
     entries = []
     end = 0
-    for variant in variants:
+    for variant in bundle.variants:
         arrays = []
         for weight in variant.weights:
             content = np.ascontiguousarray(weight).reshape(-1).view(np.uint8).data
@@ -58,7 +61,9 @@ def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
             dtype: Literal["<i2", "<i8"] = "<i2" if weight.dtype == np.int16 else "<i8"
             arrays.append(_Array(dtype, weight.shape, offsets[digest]))
         error = {name: float(value) for name, value in variant.error.items()}
-        entries.append(_Entry(tuple(arrays), error, variant.accuracy, variant.revision))
+        entries.append(
+            _Entry(tuple(arrays), error, variant.accuracy, variant.revision, bundle.model_id)
+        )
     index = _INDEX.dump_json(entries)
     index += b" " * (-(_LENGTH_BYTES + len(index)) % _ALIGNMENT)
     yield len(index).to_bytes(_LENGTH_BYTES, "little") + index
@@ -67,8 +72,8 @@ def encode_private(variants: Sequence[Variant]) -> Iterator[bytes | memoryview]:
         yield bytes(-len(content) % _ALIGNMENT)
 
 
-def decode_private(data: bytes, plans: Sequence[Plan]) -> list[Variant]:
-    """Variants whose weights are read-only views of `data`."""
+def decode_private(data: bytes, plans: Sequence[Plan]) -> tuple[list[Variant], str | None]:
+    """Variants whose weights are read-only views of `data`, and the model's id."""
     length = int.from_bytes(data[:_LENGTH_BYTES], "little")
     start = _LENGTH_BYTES + length
     if length > _MAX_INDEX_BYTES or start > len(data) or start % _ALIGNMENT:
@@ -80,7 +85,7 @@ def decode_private(data: bytes, plans: Sequence[Plan]) -> list[Variant]:
     for plan, entry in zip(plans, entries, strict=True):
         weights = [_view(data, start, array) for array in entry.weights]
         variants.append(Variant(plan, weights, entry.error, entry.accuracy, entry.revision))
-    return variants
+    return variants, entries[0].model_id
 
 
 def _view(data: bytes, start: int, array: _Array) -> NDArray[Any]:

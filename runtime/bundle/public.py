@@ -162,7 +162,9 @@ def _check_plan(plan: Plan, seconds: float) -> None:
             raise FormatError("two tensors have one name")
     if [_size(spec) for spec in plan.inputs] != schedule.input_sizes:
         raise FormatError("the inputs do not fit the instructions")
-    if [_size(spec) for spec in plan.outputs] + [1] * plan.has_range_bit != schedule.output_sizes:
+    batch = plan.inputs[0].shape[:1] if plan.rowwise and plan.inputs else ()
+    verdicts = [[size] * plan.has_range_bit for size in (1, *batch)]
+    if all([*map(_size, plan.outputs), *own] != schedule.output_sizes for own in verdicts):
         raise FormatError("the outputs do not fit the instructions")
     for spec in plan.inputs:
         limit = 2.0 ** (63 - max(spec.fraction, -900))

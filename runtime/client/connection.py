@@ -6,8 +6,8 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from obliq import _kernels
 from obliq.errors import ObliqError, PeerError
@@ -21,6 +21,9 @@ from obliq.runtime.network.ot import Backend
 from obliq.runtime.network.tunnel import Tunnel
 from obliq.runtime.network.wire import Kind
 from obliq.runtime.stats import Phase
+
+# A query can also wait for the first connection, so the second is not worth a long wait.
+_JOIN_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -36,65 +39,52 @@ class Route:
     link: EmulatedLink | None
 
 
-class _Declined(Exception):
+class DeclinedError(PeerError):
     """The server has refused to prepare a query, which leaves the connection as it was."""
 
 
-class ServerConnection:
-    """One thread at a time may use it, except for `cancel`."""
+class StoppingError(DeclinedError):
+    """It has refused because it is shutting down."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    # Lets a second connection join the session.
+    token: bytes = field(repr=False)
+    model_id: str
+    # The seconds for which the server waits for any frame, and for a query.
+    idle_timeout: float
+    keep_alive: float
+
+
+class Connection:
+    """It can run queries. One thread at a time may use it, except for `cancel`."""
 
     def __init__(self, route: Route) -> None:
-        # What has been paid once for this connection, and is in no result yet.
-        self.setup = Phase()
-        self._introduced: set[int] = set()
         self._route = route
         self._resources = ExitStack()
+        self._kernel: _kernels.Session
         self.closed = False
-        with self.setup.timed(), self._talking():
-            self._socket = self._open()
-            terms = self._request(Kind.HELLO, wire.VERSIONS.pack(*wire.own_versions()), self.setup)
-            _, offer = wire.receive(self._socket, (Kind.OFFER,), route.timeout)
-            self.setup.bytes += wire.HEADER.size + len(offer)
-            self.ot = self._agree(printable(terms.decode(errors="replace")))
-            self.fingerprint = public.fingerprint(offer)
-            self._check_pin()
-            self.public = public.decode_public(offer, max(public.CHECK_SECONDS, route.timeout / 6))
-            self._kernel = wire.kernel_session(
-                self._socket,
-                server=False,
-                timeout=route.timeout,
-                phase_timeout=route.phase_timeout,
-                ot=self.ot,
-            )
-            self.setup.add(self._kernel.setup())
 
-    def prepare(
-        self, index: int, count: int, report: Callable[[float], object] | None, continues: bool
-    ) -> list[tuple[_kernels.Stock, Phase]]:
-        """Run one offline phase of the plan with that index. Each query gets its share of it."""
-        schedule, cost = self.public.plans[index].schedule, Phase()
-        with self._talking():
-            with cost.timed():
-                self._check_idle()
-                self._request(Kind.PREPARE, wire.REQUEST.pack(index, count, continues), cost)
-            if index not in self._introduced:
-                with self.setup.timed():
-                    self.setup.add(self._kernel.introduce(schedule, None))
-                self._introduced.add(index)
-            with cost.timed():
-                stocks, traffic = self._kernel.prepare_many(schedule, None, count, report)
-        cost.add(traffic)
-        return list(zip(stocks, cost.split(count), strict=True))
-
-    def run(self, index: int, stock: _kernels.Stock, query: Integers, cost: Phase) -> Integers:
-        """Run one online phase, and add it to `cost`."""
+    def run(
+        self, index: int, first_id: int, stocks: list[_kernels.Stock], queries: list[Integers]
+    ) -> tuple[list[Integers | None], Phase]:
+        """Run one online phase for these queries."""
+        cost = Phase()
         with cost.timed(), self._talking():
             self._check_idle()
-            request = wire.REQUEST.pack(index, 1, False)
+            request = wire.RUN_REQUEST.pack(index, len(stocks), first_id)
             cost.bytes += wire.send(self._socket, Kind.RUN, request, self._route.timeout)
-            revealed, traffic = self._kernel.run(stock, query)
+            revealed, traffic = self._kernel.run_many(stocks, queries)
         cost.add(traffic)
-        return revealed
+        return revealed, cost
+
+    def check(self, *, ping: bool = False) -> None:
+        """Raise PeerError if the server has left. A ping tells it that the client has not."""
+        with self._talking():
+            self._check_idle()
+            if ping:
+                wire.send(self._socket, Kind.PING, b"", self._route.timeout)
 
     def require_own_process(self) -> None:
         try:
@@ -107,19 +97,31 @@ class ServerConnection:
 
     def cancel(self) -> None:
         self._kernel.cancel()
+        # This wakes a thread that waits for a frame.
+        with suppress(OSError):
+            self._raw.shutdown(socket.SHUT_RD)
 
     def close(self) -> None:
         self.closed = True
         self._resources.close()
 
-    def _open(self) -> wire.Stream:
+    def _start_kernel(self, ot: str) -> None:
         route = self._route
-        raw = self._resources.enter_context(emulated(self._dial(), route.link))
-        if route.context is None:
-            return raw
-        tunnel = Tunnel(raw, route.context, route.server.host)
-        tunnel.handshake(route.timeout)
-        return tunnel
+        self._kernel = wire.kernel_session(
+            self._socket,
+            server=False,
+            timeout=route.timeout,
+            phase_timeout=route.phase_timeout,
+            ot=ot,
+        )
+
+    def _open(self) -> None:
+        route = self._route
+        self._raw = self._resources.enter_context(emulated(self._dial(), route.link))
+        self._socket: wire.Stream = self._raw
+        if route.context is not None:
+            self._socket = Tunnel(self._raw, route.context, route.server.host)
+            self._socket.handshake(route.timeout)
 
     def _dial(self) -> socket.socket:
         try:
@@ -131,14 +133,12 @@ class ServerConnection:
                 "address, and that `obliq serve` is running there."
             ) from error
 
-    def _request(self, kind: Kind, payload: bytes, cost: Phase) -> bytes:
+    def _request(self, kind: Kind, payload: bytes, wanted: Kind, cost: Phase) -> tuple[bool, bytes]:
+        """Return whether the server gave the frame that was wanted, and not a refusal."""
         sent = wire.send(self._socket, kind, payload, self._route.timeout)
-        wanted = Kind.TERMS if kind == Kind.HELLO else Kind.ACCEPT
         answer, content = wire.receive(self._socket, (wanted, Kind.REFUSAL), self._route.timeout)
-        if answer == Kind.REFUSAL:
-            raise (_Declined if kind == Kind.PREPARE else PeerError)(self._refusal(content))
         cost.add(Phase(bytes=sent + wire.HEADER.size + len(content), rounds=1))
-        return content
+        return answer == wanted, content
 
     def _check_idle(self) -> None:
         """Between queries, a server speaks only to say why it has closed the session."""
@@ -149,6 +149,80 @@ class ServerConnection:
     def _refusal(self, content: bytes) -> str:
         message = printable(content.decode(errors="replace"))
         return f"The server at {self._route.server} says: {message}"
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """Name what went wrong in an exchange. One that was cut off ends the connection."""
+        server = self._route.server
+        if self.closed:
+            raise PeerError(f"The session with {server} is closed. Connect again.")
+        start = time.monotonic()
+        try:
+            yield
+        except DeclinedError:
+            raise
+        except BaseException as error:
+            self.close()
+            if cause := _explain(error, time.monotonic() - start):
+                raise PeerError(f"Cannot use the server at {server}: {cause}.") from error
+            raise
+
+
+class FirstConnection(Connection):
+    """It opens a session, and prepares its queries."""
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        # What has been paid once for this connection.
+        self.setup = Phase()
+        self._introduced: set[int] = set()
+        with self.setup.timed(), self._talking():
+            self._open()
+            hello = wire.VERSIONS.pack(*wire.own_versions())
+            is_welcome, terms = self._request(Kind.HELLO, hello, Kind.TERMS, self.setup)
+            if not is_welcome:
+                raise PeerError(self._refusal(terms))
+            offer = self._receive(Kind.OFFER)
+            self.ot = self._agree(printable(terms.decode(errors="replace")))
+            self.fingerprint = public.fingerprint(offer)
+            self._check_pin()
+            self.public = public.decode_public(offer, max(public.CHECK_SECONDS, route.timeout / 6))
+            token, model_id, *seconds = wire.TICKET.unpack(self._receive(Kind.TICKET))
+            if not all(0 < limit <= wire.MAX_TIMEOUT for limit in seconds):
+                raise wire.FrameError("its ticket has an impossible time")
+            self.ticket = Ticket(token, model_id.hex(), *seconds)
+            self._start_kernel(self.ot)
+            self.setup.add(self._kernel.setup())
+
+    def prepare(
+        self, index: int, count: int, report: Callable[[float], object] | None, continues: bool
+    ) -> tuple[list[tuple[_kernels.Stock, Phase]], Phase]:
+        """Run one offline phase of the plan with that index. Each query gets its share of it.
+
+        Also return what that has added to the setup.
+        """
+        schedule, cost, setup = self.public.plans[index].schedule, Phase(), Phase()
+        with self._talking():
+            with cost.timed():
+                self._check_idle()
+                request = wire.REQUEST.pack(index, count, continues)
+                is_accepted, reason = self._request(Kind.PREPARE, request, Kind.ACCEPT, cost)
+            if not is_accepted:
+                is_final = reason == wire.STOPPING.encode()
+                raise (StoppingError if is_final else DeclinedError)(self._refusal(reason))
+            if index not in self._introduced:
+                with setup.timed():
+                    setup.add(self._kernel.introduce(schedule, None))
+                self._introduced.add(index)
+            with cost.timed():
+                stocks, traffic = self._kernel.prepare_many(schedule, None, count, report)
+        cost.add(traffic)
+        return list(zip(stocks, cost.split(count), strict=True)), setup
+
+    def _receive(self, kind: Kind) -> bytes:
+        _, payload = wire.receive(self._socket, (kind,), self._route.timeout)
+        self.setup.bytes += wire.HEADER.size + len(payload)
+        return payload
 
     def _agree(self, offered: str) -> str:
         uses = f"The server at {self._route.server} uses the OT back end {offered!r}"
@@ -169,24 +243,23 @@ class ServerConnection:
                 f"{self.fingerprint}, not {pinned}. Ask its owner for the current one."
             )
 
-    @contextmanager
-    def _talking(self) -> Iterator[None]:
-        """Name what went wrong in an exchange. One that was cut off ends the connection."""
-        server = self._route.server
-        if self.closed:
-            raise PeerError(f"The session with {server} is closed. Connect again.")
-        start = time.monotonic()
-        try:
-            yield
-        except _Declined as error:
-            raise PeerError(str(error)) from None
-        except _kernels.PlacementError:
-            raise
-        except BaseException as error:
-            self.close()
-            if cause := _explain(error, time.monotonic() - start):
-                raise PeerError(f"Cannot use the server at {server}: {cause}.") from error
-            raise
+
+class SecondConnection(Connection):
+    """It runs the first one's queries, while that prepares more."""
+
+    def __init__(self, first: FirstConnection) -> None:
+        timeout = min(first._route.timeout, _JOIN_SECONDS)
+        super().__init__(replace(first._route, timeout=timeout))
+        self.setup = Phase()
+        with self.setup.timed(), self._talking():
+            self._open()
+            hello = wire.VERSIONS.pack(*wire.own_versions()) + first.ticket.token
+            self.has_joined, reason = self._request(Kind.HELLO, hello, Kind.ACCEPT, self.setup)
+            if not self.has_joined and reason != wire.ELSEWHERE.encode():
+                raise PeerError(self._refusal(reason))
+            self._route = first._route
+            self._start_kernel(first.ot)
+            self._kernel.join(first._kernel)
 
 
 def _explain(error: BaseException, seconds: float) -> str | None:

@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
+import asyncio
 import numbers
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Any
 
 from obliq import _kernels
-from obliq.errors import InputError
+from obliq.errors import InputError, PeerError
 from obliq.plan import Plan
 from obliq.plan.choice import choose_plan, plan_for_rows
-from obliq.plan.encoding import Arrays, Integers, bind_inputs
+from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime import budget
 from obliq.runtime.asking import Asking
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.client.batch import Batch
-from obliq.runtime.client.connection import Route, ServerConnection
-from obliq.runtime.client.stockroom import Stockroom
+from obliq.runtime.client.batch import Answer, Batch, group_size
+from obliq.runtime.client.connection import DeclinedError, Route, StoppingError
+from obliq.runtime.client.keeper import Keeper
+from obliq.runtime.client.link import Link
 from obliq.runtime.network import tls, wire
 from obliq.runtime.network.address import Address
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
-from obliq.runtime.stats import Phase, Result, Stats
+from obliq.runtime.stats import Result, Stats
 from obliq.runtime.text import Vocabulary, plan_for_tokens
 
-MAX_TIMEOUT = 1_000_000
+# Calls that are awaited run in so many threads, and more wait for their turn.
+_ASYNC_THREADS = 4
 
 
 def connect(
@@ -43,6 +49,7 @@ def connect(
     max_memory: int | None = None,
     ot: Backend | None = None,
     emulate: str | None = None,
+    keep_prepared: int = 0,
 ) -> Session:
     """Open a session with `obliq serve`.
 
@@ -59,22 +66,27 @@ def connect(
         max_memory: The bytes that prepared queries may take. The default is half of the memory.
         ot: Refuse a server that uses another OT extension than this.
         emulate: Slow the link to `"lan"`, `"wan"` or `"MBITS,RTT_MS"`, for measurements.
+        keep_prepared: Keep so many queries in stock, from a background thread. The session then
+            also stays alive while it is idle, and connects again after it has lost its server.
 
     Raises:
         PeerError: The server is unreachable, untrusted, busy or of another release.
     """
-    for name, limit in (("timeout", timeout), ("phase timeout", phase_timeout)):
-        if not isinstance(limit, numbers.Real) or not 0 < limit <= MAX_TIMEOUT:
-            raise InputError(f"The {name} is {limit!r}; give seconds, above 0 up to {MAX_TIMEOUT}.")
+    limits = (
+        wire.require_seconds("timeout", timeout),
+        wire.require_seconds("phase timeout", phase_timeout),
+    )
+    if not isinstance(keep_prepared, numbers.Integral) or keep_prepared < 0:
+        raise InputError(f"keep_prepared is {keep_prepared!r}; give a whole number from 0.")
     if ot is not None:
         check_backend(ot)
     server = Address.parse(address)
     secure = (ca, cert, key) != (None, None, None) or not (insecure or server.is_loopback)
     context = tls.client_context(ca, cert, key) if secure else None
     link = parse_link(emulate)
-    route = Route(server, context, float(timeout), float(phase_timeout), fingerprint, ot, link)
+    route = Route(server, context, *limits, fingerprint, ot, link)
     memory = budget.default_limit() if max_memory is None else max_memory
-    return Session(ServerConnection(route), memory)
+    return Session(route, memory, int(keep_prepared))
 
 
 class Session(Asking):
@@ -84,18 +96,45 @@ class Session(Asking):
     Threads may share a session. A forked process may not, and gets an `ObliqError`.
 
     Attributes:
-        fingerprint: Names the server's plans and tokenizer, as `obliq inspect` does.
-        ot: The OT extension that the server has chosen.
         progress: Set this to a function, which then gets the fraction done of each call.
     """
 
-    def __init__(self, connection: ServerConnection, max_memory: int) -> None:
-        self.fingerprint = connection.fingerprint
-        self.ot = connection.ot
+    def __init__(self, route: Route, max_memory: int, keep_prepared: int = 0) -> None:
         self.progress: Callable[[float], Any] | None = None
-        self._connection = connection
-        self._stock = Stockroom(self.plans, max_memory)
-        self._lock = threading.RLock()
+        self._route, self._max_memory = route, max_memory
+        self._only_link: Link | None = None
+        self._keeper: Keeper | None = None
+        self._workers = ThreadPoolExecutor(_ASYNC_THREADS, "obliq")
+        link = Link(route, max_memory)
+        if not keep_prepared:
+            self._only_link = link
+            return
+        try:
+            link.stock.require_room(0, keep_prepared)
+            self._keeper = Keeper(link, keep_prepared, self._reconnect)
+        except BaseException:
+            link.close()
+            raise
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the server's plans and tokenizer, as `obliq inspect` does."""
+        return self._link.first.fingerprint
+
+    @property
+    def model_id(self) -> str:
+        """Names the server's model. It changes with the weights, and tells nothing of them."""
+        return self._link.first.ticket.model_id
+
+    @property
+    def ot(self) -> str:
+        """The OT extension that the server has chosen."""
+        return self._link.first.ot
+
+    @property
+    def prepared(self) -> int:
+        """How many queries are in stock, over all plans."""
+        return len(self._link.stock)
 
     @property
     def plans(self) -> tuple[Plan, ...]:
@@ -117,17 +156,19 @@ class Session(Asking):
         """
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"Cannot prepare {count!r} queries; give a whole number from 0.")
-        index = plan_for_tokens(self.plans, tokens)
+        link = self._live_link()
+        plans = link.first.public.plans
+        index = plan_for_tokens(plans, tokens)
         if rows is not None:
             if not isinstance(rows, numbers.Integral) or rows < 1 or not self._public.table:
                 raise InputError("rows is for a table model, and is a whole number from 1.")
-            index = plan_for_rows(self.plans, rows)
-        with self._turn():
-            self._stock.require_room(index, count)
-            for done in range(0, count, _kernels.MAX_TOGETHER):
-                group = int(min(count - done, _kernels.MAX_TOGETHER))
-                report = self._reporter(done, group, count)
-                self._stock.add(index, self._connection.prepare(index, group, report, False))
+            index = plan_for_rows(plans, rows)
+        link.stock.require_room(index, count)
+        for done in range(0, count, _kernels.MAX_TOGETHER):
+            group = int(min(count - done, _kernels.MAX_TOGETHER))
+            link.prepare(index, partial(int, group), self._reporter(done, group, count), False)
+        if self._keeper:
+            self._keeper.note_use(index)
 
     def run(self, /, *inputs: Any, **named_inputs: Any) -> Result:
         """Ask one private query, or several for a larger batch. Prepares what is not in stock.
@@ -138,18 +179,40 @@ class Session(Asking):
         """
         return self._labelled(self._inputs(inputs, named_inputs), simulate=False)
 
+    async def run_async(self, /, *inputs: Any, **named_inputs: Any) -> Result:
+        """As `run`, without blocking the event loop.
+
+        If it is cancelled, the phase that is under way ends in the background, and no other
+        starts. So the session stays usable.
+        """
+        self._link.first.require_own_process()
+        cancelled = threading.Event()
+
+        def run() -> Result:
+            return self._labelled(self._inputs(inputs, named_inputs), False, cancelled=cancelled)
+
+        try:
+            future = self._workers.submit(run)
+        except RuntimeError:
+            raise PeerError(
+                f"The session with {self._route.server} is closed. Connect again."
+            ) from None
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
     def close(self) -> None:
         """End the session, and discard what was prepared. Another thread's call is cut off.
 
         In a forked process this does nothing, since the session is the parent's.
         """
-        try:
-            self._connection.cancel()
-        except _kernels.ForkError:
-            return
-        with self._lock:
-            self._stock.clear()
-            self._connection.close()
+        with suppress(_kernels.ForkError):
+            if self._keeper:
+                self._keeper.stop()
+            self._link.close()
+            self._workers.shutdown(wait=False)
 
     def __enter__(self) -> Session:
         return self
@@ -163,46 +226,86 @@ class Session(Asking):
         self.close()
 
     @property
-    def _public(self) -> PublicPart:
-        return self._connection.public
+    def _link(self) -> Link:
+        link = self._keeper.link if self._keeper else self._only_link
+        assert link
+        return link
 
-    def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
+    @property
+    def _public(self) -> PublicPart:
+        return self._link.first.public
+
+    def _live_link(self) -> Link:
+        self._link.first.require_own_process()
+        return self._keeper.live_link() if self._keeper else self._link
+
+    def _reconnect(self) -> Link:
+        """A text may be tokenized already, so the new model must read inputs as the old did."""
+        link = Link(self._route, self._max_memory)
+        if _reading(link.first.public) != _reading(self._public):
+            link.close()
+            raise PeerError(
+                f"The server at {self._route.server} now has a model with other inputs, labels or "
+                "another tokenizer. Connect again."
+            )
+        return link
+
+    def _evaluate(
+        self, inputs: Arrays, simulate: bool, cancelled: threading.Event | None = None
+    ) -> Result:
         if simulate:
             raise InputError("A session cannot simulate, as it has no weights. Use obliq.load.")
-        arrays = bind_inputs(self.plans[0], (), inputs)
-        index = choose_plan(self.plans, arrays)
+        link, stats = self._live_link(), Stats()
+        try:
+            return self._ask(link, inputs, stats, cancelled)
+        except PeerError as error:
+            if self._keeper and isinstance(error, StoppingError):
+                link.close()
+            # The server may have left before the keeper saw it. A call tries one more.
+            if not (self._keeper and link.has_ended):
+                raise
+        return self._ask(self._live_link(), inputs, stats, cancelled)
+
+    def _ask(
+        self, link: Link, inputs: Arrays, stats: Stats, cancelled: threading.Event | None
+    ) -> Result:
+        plans = link.first.public.plans
+        arrays = bind_inputs(plans[0], (), inputs)
+        index = choose_plan(plans, arrays)
         # This comes before any array of the plan's size is made.
-        self._stock.require_room(index, 0 if self._stock.has(index) else 1)
-        batch = Batch(self.plans[index], arrays)
-        offline, online = Phase(), Phase()
-        asked = 0
+        link.stock.require_room(index, 0)
+        batch, group = Batch(plans[index], arrays), group_size(plans[index])
+        queries, answers = batch.queries(), list[Answer]()
 
-        def ask(query: Integers) -> Integers:
-            nonlocal asked
-            if not self._stock.has(index):
-                report = self._reporter(asked, 1, len(batch.queries))
-                self._stock.add(index, self._connection.prepare(index, 1, report, asked > 0))
-            asked += 1
-            stock, cost = self._stock.take(index)
-            offline.add(cost)
-            return self._connection.run(index, stock, query, online)
+        def lacking() -> int:
+            return 0 if link.stock.count(index) else max(min(count, link.stock.room(index)), 1)
 
-        with self._turn():
-            outputs = batch.evaluate(ask)
-            setup, self._connection.setup = self._connection.setup, Phase()
-        return Result(outputs, Stats(setup, offline, online))
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Keep other threads out, and free the stock once the connection has ended."""
-        self._connection.require_own_process()
-        with self._lock:
+        while (left := batch.count - len(answers)) and not (cancelled and cancelled.is_set()):
+            if answered := link.run(index, queries, left, stats):
+                answers += answered
+                if self._keeper:
+                    self._keeper.note_use(index)
+                if self.progress and batch.count > 1:
+                    self.progress(len(answers) / batch.count)
+                continue
+            count = min(left, group)
             try:
-                yield
-            finally:
-                if self._connection.closed:
-                    self._stock.clear()
+                link.prepare(
+                    index, lacking, self._reporter(len(answers), count, batch.count), bool(answers)
+                )
+            except DeclinedError as error:
+                if count == 1 or isinstance(error, StoppingError):
+                    raise
+                group = count // 2  # The server may have room for fewer.
+        if left:
+            raise asyncio.CancelledError
+        return batch.result(answers, stats, model_id=link.first.ticket.model_id)
 
     def _reporter(self, done: int, group: int, count: int) -> Callable[[float], Any] | None:
         progress = self.progress
         return (lambda fraction: progress((done + group * fraction) / count)) if progress else None
+
+
+def _reading(public: PublicPart) -> object:
+    """All that decides how a call's raw input is read, and how its answer is."""
+    return replace(public, plans=()), [spec.name for spec in public.plans[0].inputs]

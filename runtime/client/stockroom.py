@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from obliq import _kernels
 from obliq.errors import InputError, PeerError
@@ -12,30 +15,49 @@ from obliq.plan import Plan
 from obliq.runtime.budget import query_bytes
 from obliq.runtime.stats import Phase
 
-# A query's correlations, and what its offline phase cost.
-Prepared = tuple[_kernels.Stock, Phase]
+
+class Prepared(NamedTuple):
+    # The server has numbered its half alike.
+    id: int
+    stock: _kernels.Stock
+    # Its share of its offline phase.
+    cost: Phase
 
 
 class Stockroom:
-    """Each plan has a queue, which is named by the plan's index."""
+    """Each plan has a queue, which is named by the plan's index. Threads may share it."""
 
     def __init__(self, plans: Sequence[Plan], limit: int) -> None:
         self._sizes = [query_bytes(plan) for plan in plans]
         self._queues: list[deque[Prepared]] = [deque() for _ in plans]
         self._limit = limit
+        self._ids = itertools.count()
+        self._lock = threading.Lock()
 
-    def has(self, index: int) -> bool:
-        return bool(self._queues[index])
+    def __len__(self) -> int:
+        return sum(map(len, self._queues))
 
-    def add(self, index: int, prepared: Iterable[Prepared]) -> None:
-        self._queues[index].extend(prepared)
+    def count(self, index: int) -> int:
+        return len(self._queues[index])
 
-    def take(self, index: int) -> Prepared:
-        return self._queues[index].popleft()
+    def add(self, index: int, prepared: Iterable[tuple[_kernels.Stock, Phase]]) -> None:
+        with self._lock:
+            self._queues[index].extend(Prepared(next(self._ids), *pair) for pair in prepared)
+
+    def take(self, index: int, most: int) -> list[Prepared]:
+        with self._lock:
+            queue = self._queues[index]
+            return [queue.popleft() for _ in range(min(most, len(queue)))]
 
     def clear(self) -> None:
-        for queue in self._queues:
-            queue.clear()
+        with self._lock:
+            for queue in self._queues:
+                queue.clear()
+
+    def room(self, index: int) -> int:
+        """How many more queries of that plan fit."""
+        used = sum(len(queue) * size for queue, size in zip(self._queues, self._sizes, strict=True))
+        return (self._limit - used) // self._sizes[index]
 
     def require_room(self, index: int, count: int) -> None:
         each, limit = self._sizes[index], format_bytes(self._limit)
@@ -44,8 +66,7 @@ class Stockroom:
                 f"The server's plan needs {format_bytes(each)} of memory for a query, and the "
                 f"limit is {limit}. If you expect that, raise max_memory (--max-memory)."
             )
-        used = sum(len(queue) * size for queue, size in zip(self._queues, self._sizes, strict=True))
-        if count > (room := (self._limit - used) // each):
+        if count > (room := self.room(index)):
             raise InputError(
                 f"The memory limit of {limit} leaves room for {room} more queries, not {count}. "
                 "Prepare fewer, use those in stock, or raise max_memory."

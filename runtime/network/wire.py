@@ -2,13 +2,17 @@
 
 client                     server
 HELLO (versions)       ->
-                       <-  TERMS (the OT back end), OFFER (the public part)
+                       <-  TERMS (the OT back end), OFFER (the public part), TICKET
            the kernels' setup
 PREPARE (plan, count)  ->
                        <-  ACCEPT
            the kernels' offline phase
-RUN (plan)             ->
+RUN (plan, count, id)  ->
            the kernels' online phase
+
+A second connection, which runs queries while the first prepares more, starts with
+HELLO (versions, token) ->
+                       <-  ACCEPT
 
 The server may send REFUSAL in place of an answer, or to an idle client. The header, HELLO and
 REFUSAL never change, so that any two versions can tell each other that they differ.
@@ -16,27 +20,41 @@ REFUSAL never change, so that any two versions can tell each other that they dif
 
 from __future__ import annotations
 
+import numbers
 import socket
 import struct
 import time
 from enum import IntEnum
 
 from obliq import _kernels
+from obliq.errors import InputError
 from obliq.runtime.bundle import public
+from obliq.runtime.bundle.contents import MODEL_ID_BYTES
 from obliq.runtime.network.address import readable
 from obliq.runtime.network.tunnel import Tunnel
 
 Stream = socket.socket | Tunnel
 
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<4sBI")
 MAGIC = b"OBLQ"
 # The version of these frames, and that of the kernels' messages.
 VERSIONS = struct.Struct("<II")
 # The plan's index, the number of queries, and whether they continue a batch.
 REQUEST = struct.Struct("<IH?")
+# The plan's index, the number of queries, and the id of the first one's stock. Both parties number
+# a session's stocks from 0 as they are made.
+RUN_REQUEST = struct.Struct("<IHQ")
+TOKEN_BYTES = 32
+# The session's secret token, the model's id, and the seconds for which the server waits for any
+# frame, and for a query.
+TICKET = struct.Struct(f"<{TOKEN_BYTES}s{MODEL_ID_BYTES}sdd")
+# The refusals after which a client can go on by itself.
+STOPPING = "It is shutting down. Connect again."
+ELSEWHERE = "It does not have that session."
 # Seconds for one phase of one query: a peer that sends a byte now and then is never silent.
 PHASE_TIMEOUT = 1800.0
+MAX_TIMEOUT = 1_000_000
 _CHUNK = 1 << 20
 
 
@@ -48,6 +66,8 @@ class Kind(IntEnum):
     ACCEPT = 5
     RUN = 6
     TERMS = 7
+    TICKET = 8
+    PING = 9
 
 
 _LENGTHS = {
@@ -56,7 +76,9 @@ _LENGTHS = {
     Kind.OFFER: range(public.MAX_BYTES + 1),
     Kind.PREPARE: range(REQUEST.size, REQUEST.size + 1),
     Kind.ACCEPT: range(1),
-    Kind.RUN: range(REQUEST.size, REQUEST.size + 1),
+    Kind.RUN: range(RUN_REQUEST.size, RUN_REQUEST.size + 1),
+    Kind.TICKET: range(TICKET.size, TICKET.size + 1),
+    Kind.PING: range(1),
     Kind.TERMS: range(1, 33),
 }
 
@@ -67,6 +89,12 @@ class FrameError(ValueError):
 
 class Closed(ConnectionError):
     """The peer closed the connection between two frames."""
+
+
+def require_seconds(name: str, limit: object) -> float:
+    if not isinstance(limit, numbers.Real) or not 0 < float(limit) <= MAX_TIMEOUT:
+        raise InputError(f"The {name} is {limit!r}; give seconds, above 0 up to {MAX_TIMEOUT}.")
+    return float(limit)
 
 
 def own_versions() -> tuple[int, int]:

@@ -84,6 +84,7 @@ class Report:
     revealed_bits: int
     unbounded_by: list[str]
     fingerprint: str
+    model_id: str
     revision: str | None
     # Of a text model: the bucket that the nodes describe, and all that it has.
     tokens: int | None
@@ -117,6 +118,7 @@ class Report:
         facts.append(f"Memory of a prepared query: {format_bytes(self.stock_bytes)} in each party")
         if self.revision:
             facts.append(f"Revision of the model: {printable(self.revision)}")
+        facts.append(f"Model id: {self.model_id}")
         facts.append(f"Fingerprint: {self.fingerprint}")
         return facts
 
@@ -155,6 +157,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
         revealed_bits=max(map(privacy.revealed_bits, bundle.plans)),
         unbounded_by=sorted({op for each in bundle.plans for op in privacy.unbounded_by(each)}),
         fingerprint=fingerprint(bundle.public),
+        model_id=bundle.model_id,
         revision=variant.revision,
         tokens=bucket_of(plan) if buckets else None,
         buckets=buckets,

@@ -29,7 +29,7 @@ def check_exposure(address: Address, context: ssl.SSLContext | None, insecure: b
         )
 
 
-class Server:
+class Listener:
     def __init__(self, listener: socket.socket, service: Service) -> None:
         """Takes over a listening socket."""
         self.service = service
@@ -53,6 +53,12 @@ class Server:
                 connection.abort()
             self._join(_ABORT_SECONDS)
             log("stopped")
+
+    def abort(self) -> None:
+        """From any thread: stop without waiting for running queries."""
+        self.drain()
+        for connection in list(self._running.values()):
+            connection.abort()
 
     def drain(self) -> None:
         """From any thread, or a signal handler."""

@@ -6,6 +6,7 @@ import ssl
 import sys
 import threading
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from obliq.errors import InputError
 from obliq.formatting import format_bytes
@@ -14,6 +15,9 @@ from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.network.ot import Backend
 from obliq.runtime.network.wire import PHASE_TIMEOUT
 from obliq.runtime.server.telemetry import Metrics
+
+if TYPE_CHECKING:
+    from obliq.runtime.server.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Limits:
     timeout: float = 60.0
     idle_timeout: float = 60.0
     drain_timeout: float = 120.0
+    # Seconds without a query, for a client that keeps its session alive.
+    keep_alive: float = 3600.0
     phase_timeout: float = PHASE_TIMEOUT
     # The part of the sessions and of the memory that one client may hold.
     client_share: float = 1.0
@@ -37,10 +43,10 @@ class Limits:
             raise InputError(f"--client-share is {self.client_share}; give above 0, up to 1.")
 
 
-class Service:
-    def __init__(
-        self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits, ot: Backend = "auto"
-    ) -> None:
+class Model:
+    """One bundle, ready to serve. It lives as long as a session uses it."""
+
+    def __init__(self, bundle: Bundle, limits: Limits) -> None:
         """Encodes the weights, which is the work that depends on the model alone."""
         self.query_bytes = [budget.query_bytes(plan) for plan in bundle.plans]
         if max(self.query_bytes) > limits.memory_bytes:
@@ -48,20 +54,34 @@ class Service:
                 f"One query needs {format_bytes(max(self.query_bytes))} of memory, and the limit "
                 f"is {format_bytes(limits.memory_bytes)}. Raise --max-memory."
             )
+        self.id = bundle.model_id
         self.offer = bundle.public
         self.rounding = bundle.plans[0].rounding
         self.schedules = [plan.schedule for plan in bundle.plans]
         self.weights = [variant.encoded_weights for variant in bundle.variants]
+
+
+class Service:
+    def __init__(
+        self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits, ot: Backend = "auto"
+    ) -> None:
         self.context = context
         self.limits = limits
         self.ot = ot
-        # Whatever its share, a client can run one query.
         share = limits.client_share
         self.sessions = budget.Budget(limits.sessions, max(int(share * limits.sessions), 1))
-        self.stock = budget.Budget(
-            limits.memory_bytes, max(int(share * limits.memory_bytes), *self.query_bytes)
-        )
+        self.stock = budget.Budget(limits.memory_bytes, int(share * limits.memory_bytes))
         # A query counts from its preparation, and is given back only if it never ran.
         self.queries = budget.Budget(sys.maxsize, limits.queries)
         self.metrics = Metrics(self.sessions, self.stock)
         self.draining = threading.Event()
+        # By the hash of each token, so that the time of a lookup tells nothing of one.
+        self.by_token: dict[bytes, Ledger] = {}
+        self.load(bundle)
+
+    def load(self, bundle: Bundle) -> None:
+        """New sessions get this model. If it cannot be served, they keep getting the old one."""
+        model = Model(bundle, self.limits)
+        # Whatever its share, a client can run one query.
+        self.stock.quota = max(self.stock.quota, *model.query_bytes)
+        self.model = model

@@ -21,6 +21,7 @@ from obliq.runtime.network.address import Address
 from obliq.runtime.stats import Phase
 
 LOGGER = logging.getLogger("obliq.server")
+LOGGER.addHandler(logging.NullHandler())
 
 
 def log(event: str, level: int = logging.INFO, /, **fields: Any) -> None:

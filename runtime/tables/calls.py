@@ -14,7 +14,13 @@ from obliq.plan.encoding import Arrays, named_arguments
 from obliq.plan.table import Column, Labels, Table, Tensor, View, positions_of
 from obliq.runtime.tables.cells import read_cells
 from obliq.runtime.tables.rows import Rows, is_table, rows_of, rows_of_tensors
-from obliq.runtime.tables.views import require_in_range, views_of
+from obliq.runtime.tables.views import first_outlier, views_of
+
+
+class TableInputs(Arrays):
+    """The inputs of a plan, with the message about the first cell that is outside its range."""
+
+    outlier: str | None = None
 
 
 def table_inputs(
@@ -30,8 +36,8 @@ def table_inputs(
 
 
 def inputs_of_rows(table: Table, plans: Sequence[Plan], rows: Rows) -> Arrays:
-    arrays = views_of(table, read_cells(table, rows))
-    require_in_range(table, plans[choose_plan(plans, arrays)], rows, arrays)
+    arrays = TableInputs(views_of(table, read_cells(table, rows)))
+    arrays.outlier = first_outlier(table, plans[choose_plan(plans, arrays)], rows, arrays)
     return arrays
 
 

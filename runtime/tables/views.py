@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.errors import InputError, RangeError
+from obliq.errors import InputError
 from obliq.plan import Plan, range_errors
 from obliq.plan.encoding import Arrays, column_exponents
 from obliq.plan.ordering import from_words, keys_of, missing_key, to_words, values_of
@@ -39,9 +39,12 @@ def readings_of(table: Table, arrays: Arrays) -> Readings:
     return readings[:, :UNREAD]
 
 
-def require_in_range(table: Table, plan: Plan, rows: Rows, arrays: Arrays) -> None:
-    """Make the checks of `encode_inputs` here, where each cell's row and column are known."""
-    specs = {spec.name: spec for spec in plan.inputs}
+def first_outlier(table: Table, plan: Plan, rows: Rows, arrays: Arrays) -> str | None:
+    """Make the checks of `encode_inputs` here, where each cell's row and column are known.
+
+    A cell that is no valid input is an `InputError`. One outside its range costs only its row.
+    """
+    specs, outliers = {spec.name: spec for spec in plan.inputs}, []
     for view in table.views:
         spec, values = specs[view.name], arrays[view.name].reshape(rows.count, -1)
         if view.encoding != "values" or (spec.scales and spec.scales.axis != 1):
@@ -51,20 +54,19 @@ def require_in_range(table: Table, plan: Plan, rows: Rows, arrays: Arrays) -> No
         is_broken = (values != np.rint(values)) & ("float" not in spec.dtype)
         with np.errstate(over="ignore"):
             seen = values.astype(spec.dtype) if spec.dtype in ("float16", "float32") else values
-        for row, place in np.argwhere((seen < lows) | (seen > highs) | is_broken)[:1].tolist():
-            if view.columns[place] == UNREAD:
-                continue
+        is_wrong = is_broken if is_broken.any() else (seen < lows) | (seen > highs)
+        for row, place in np.argwhere(is_wrong & (np.array(view.columns) != UNREAD))[:1].tolist():
             position, value = table.columns[view.columns[place]].position, values[row, place]
-            if is_broken[row, place]:
-                cause = f"{value:g} is no whole number, and the model takes {spec.dtype}. Round it."
-                raise InputError(about_cell(table, rows, row, position, cause))
             cause = (
-                f"{value:g} is outside the range [{lows[place]:g}, {highs[place]:g}] that the "
+                f"{value:g} is no whole number, and the model takes {spec.dtype}. Round it."
+                if is_broken.any()
+                else f"{value:g} is outside the range [{lows[place]:g}, {highs[place]:g}] that the "
                 f"model was compiled for. {range_errors.CURES['large']}"
             )
-            raise (InputError if spec.is_id else RangeError)(
-                about_cell(table, rows, row, position, cause)
-            )
+            outliers.append((row, about_cell(table, rows, row, position, cause)))
+            if is_broken.any() or spec.is_id:
+                raise InputError(outliers[-1][1])
+    return min(outliers)[1] if outliers else None
 
 
 def _view(view: View, readings: Readings, key_bits: int) -> NDArray[Any]:

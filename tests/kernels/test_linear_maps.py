@@ -104,3 +104,13 @@ def test_two_digests_of_the_same_shares_do_not_cancel(parties):
     x = s.value([0, 1, 0])
     s.reveal(s.emit("sub", [s.emit("digest", [x], (1, 64), bits=8) for _ in range(2)], (1, 64)))
     assert parties.query(s)[0] != 0
+
+
+@pytest.mark.parametrize("inner", [1, 3, 70])
+def test_each_row_has_a_digest_of_its_own(evaluate, inner):
+    values = np.full((2, 5, inner), 1 << 13)
+    values[0, 1, -1] += 1
+    values[1, 4, 0] += 1 << 12
+    s = Sketch()
+    s.reveal(s.emit("digest", [s.value(values.ravel())], (5, 64), bits=13, inner=inner))
+    assert (evaluate(s)[0] != 0).tolist() == [False, True, False, False, True]

@@ -81,8 +81,9 @@ def test_queries_prepared_together_share_no_mask(mlp_program, backend):
         stats = [session.run(tiny.rows()).stats for _ in range(4)]
         counted = sum(phase["bytes"] for each in stats for phase in each.to_dict().values())
         assert relay.moved == counted
-    run = frame(wire.Kind.RUN, wire.REQUEST.pack(0, 1, False))
-    sent = [np.frombuffer(part, np.uint8) for part in relay.to_server.split(run)[1:]]
+    run = frame(wire.Kind.RUN, b"", wire.RUN_REQUEST.size)
+    parts = relay.to_server.split(run)[1:]
+    sent = [np.frombuffer(part[wire.RUN_REQUEST.size :], np.uint8) for part in parts]
     assert len(sent) == 4
     # Headers are equal; of the rest, one byte in 256 is.
     fixed = np.all(np.equal(sent, sent[0]), axis=0)

@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import obliq
 import pytest
-from obliq import _kernels
 from obliq.runtime.client.batch import Batch
 from obliq.runtime.local import run_locally
 from support import tiny
@@ -33,7 +32,11 @@ def test_a_saved_program_takes_any_batch(tmp_path, count):
     program = obliq.load(tmp_path)
     result = program.run(x)
     assert tiny.is_right(result.outputs["y"], x)
-    assert result.stats.online.bytes == -(-count // 3) * program.plan.schedule.online.bytes
+    # The queries share their rounds, and with those the headers of their messages.
+    one, queries = program.plan.schedule.online, -(-count // 3)
+    headers = one.bytes - sum(cost.online_bytes for cost in program.plan.schedule.costs)
+    assert result.stats.online.bytes == queries * (one.bytes - headers) + headers
+    assert result.stats.online.rounds == one.rounds
 
 
 def test_rows_that_may_depend_on_each_other_are_not_split(mlp_program):
@@ -61,14 +64,10 @@ def test_each_new_shape_is_recompiled_once(mlp_program):
 
 
 def test_a_failed_placement_does_not_stop_the_batch(mlp_program):
-    asked = []
-
-    def ask(query):
-        asked.append(query)
-        raise _kernels.PlacementError
-
+    asked, batch = [], Batch(mlp_program.plan, {"x": tiny.rows(3)})
+    # An answer of None stands for ids that did not fit.
     with pytest.raises(obliq.ObliqError, match="buckets"):
-        Batch(mlp_program.plan, {"x": tiny.rows(3)}).evaluate(ask)
+        batch.result(map(asked.append, batch.queries()), None)
     assert len(asked) == 3
 
 

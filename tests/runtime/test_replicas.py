@@ -1,43 +1,14 @@
-import os
-import shutil
-import subprocess
-from contextlib import ExitStack, suppress
-from pathlib import Path
-
+import obliq
 import pytest
-from support.servers import dial, free_port, serving_process, wait_until
+from support import tiny
+from support.replicas import HAPROXY, behind_haproxy
+from support.servers import wait_until
 
-CONFIG = Path(__file__).parents[2] / "examples" / "haproxy" / "haproxy.cfg"
-HAPROXY = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def accepts(address):
-    with suppress(OSError), dial(address):
-        return True
+pytestmark = pytest.mark.skipif(not HAPROXY, reason="needs haproxy")
 
 
-@pytest.mark.skipif(not HAPROXY, reason="needs haproxy")
 def test_one_of_two_replicas_stops(mlp_bundle, tmp_path, still_serves):
-    with ExitStack() as stack:
-        front = f"127.0.0.1:{free_port()}"
-        config = CONFIG.read_text().replace("127.0.0.1:7433", front)
-        replicas = []
-        for number in (1, 2):
-            replica = stack.enter_context(
-                serving_process(mlp_bundle, tmp_path / f"{number}.log", "--metrics", "127.0.0.1:0")
-            )
-            health = replica.events("metrics")[0]["address"].rpartition(":")[2]
-            example = f"127.0.0.1:750{number} port 950{number}"
-            assert example in config
-            config = config.replace(example, f"{replica.address} port {health}")
-            replicas.append(replica)
-        (tmp_path / "haproxy.cfg").write_text(config)
-        proxy = stack.enter_context(
-            subprocess.Popen([HAPROXY, "-db", "-f", tmp_path / "haproxy.cfg"])
-        )
-        stack.callback(proxy.kill)
-        wait_until(lambda: accepts(front))
-
+    with behind_haproxy(mlp_bundle, tmp_path) as (front, replicas):
         for _ in range(4):
             still_serves(front)
         wait_until(lambda: all(replica.events("online") for replica in replicas))
@@ -47,3 +18,21 @@ def test_one_of_two_replicas_stops(mlp_bundle, tmp_path, still_serves):
         for _ in range(4):
             still_serves(front)
         wait_until(lambda: sum(len(replica.events("online")) for replica in replicas) == 8)
+
+
+def test_a_stocked_session_moves_to_the_replica_that_is_left(mlp_bundle, tmp_path, caplog):
+    x = tiny.rows()
+    with (
+        behind_haproxy(mlp_bundle, tmp_path) as (front, replicas),
+        obliq.connect(front, keep_prepared=2) as session,
+    ):
+        wait_until(lambda: session.prepared == 2)
+        assert tiny.is_right(session.run(x).outputs["y"], x)
+        wait_until(lambda: any(replica.events("online") for replica in replicas))
+        own, other = sorted(replicas, key=lambda replica: not replica.events("online"))
+        # The proxy has sent the second connection elsewhere first, and it has found its way.
+        assert own.events("online")[0]["connection"] != own.events("offline")[0]["connection"]
+        own.child.kill()
+        wait_until(lambda: other.events("offline") and session.prepared == 2)
+        assert tiny.is_right(session.run(x).outputs["y"], x)
+    assert not caplog.records

@@ -177,7 +177,7 @@ def test_a_client_that_turns_to_garbage(server, clean_stats, phase, filler):
         (b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", b"does not speak"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 2**32 - 1), b"impossible length"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 8) + b"abc", b"cut off"),
-        (wire.HEADER.pack(wire.MAGIC, wire.Kind.RUN, 7) + bytes(7), b"out of turn"),
+        (wire.HEADER.pack(wire.MAGIC, wire.Kind.RUN, 14) + bytes(14), b"out of turn"),
         (wire.HEADER.pack(wire.MAGIC, wire.Kind.HELLO, 8) + bytes(8), b"wire version"),
     ],
     ids=["random", "http", "huge", "cut", "early", "version"],
@@ -201,8 +201,9 @@ def test_a_stranger_is_refused(server, message, words):
 )
 def test_a_request_for_what_is_not_there(server, kind, plan, count, words):
     with obliq.connect(server.address) as session:
-        wire.send(session._connection._socket, kind, wire.REQUEST.pack(plan, count, False), 10)
-        assert words in wire.receive(session._connection._socket, (wire.Kind.REFUSAL,), 10)[1]
+        layout = wire.RUN_REQUEST if kind == wire.Kind.RUN else wire.REQUEST
+        wire.send(session._link.first._socket, kind, layout.pack(plan, count, 0), 10)
+        assert words in wire.receive(session._link.first._socket, (wire.Kind.REFUSAL,), 10)[1]
     assert query(server.address)
 
 

@@ -93,8 +93,8 @@ def test_a_shared_openssl_is_used_without_the_interpreter(secure, authority):
     if "libssl.so.3" not in Path("/proc/self/maps").read_text():
         pytest.skip("this Python has no shared OpenSSL 3")
     with obliq.connect(secure.address, authority.pem) as session:
-        assert session._connection._socket.native is not None
-        assert session._connection._socket._tls.cipher()[0] == "TLS_AES_128_GCM_SHA256"
+        assert session._link.first._socket.native is not None
+        assert session._link.first._socket._tls.cipher()[0] == "TLS_AES_128_GCM_SHA256"
 
 
 def test_both_directions_at_once_do_not_deadlock(records, authority):

@@ -74,7 +74,7 @@ class Frames:
     """The same bytes for the parser of the control frames and for that of the kernels'."""
 
     def __init__(self):
-        payloads = {wire.Kind.ACCEPT: b"", wire.Kind.HELLO: bytes(8), wire.Kind.RUN: bytes(7)}
+        payloads = {wire.Kind.ACCEPT: b"", wire.Kind.HELLO: bytes(8), wire.Kind.RUN: bytes(14)}
         payloads[wire.Kind.REFUSAL] = b"busy"
         self.seeds = [wire.HEADER.pack(wire.MAGIC, k, len(p)) + p for k, p in payloads.items()]
         early = [_kernel_frame(bytes(lane), lane) for lane in (1, 5, 63)]

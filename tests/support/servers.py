@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from obliq.runtime.network.address import Address
-from obliq.runtime.server.listener import Server
+from obliq.runtime.server.listener import Listener
 from obliq.runtime.server.service import Limits, Service
 
 OBLIQ = [sys.executable, "-P", "-m", "obliq"]
@@ -45,7 +45,7 @@ def free_port():
 @dataclass
 class Running:
     address: str
-    server: Server
+    server: Listener
     thread: threading.Thread
 
     @property
@@ -60,7 +60,7 @@ class Running:
 def serving(program, context=None, ot="auto", **limits):
     listener = Address("127.0.0.1", 0).listen()
     address = f"127.0.0.1:{listener.getsockname()[1]}"
-    server = Server(listener, Service(program.bundle, context, Limits(**limits), ot))
+    server = Listener(listener, Service(program.bundle, context, Limits(**limits), ot))
     thread = threading.Thread(target=server.serve, daemon=True)
     thread.start()
     try:

@@ -16,7 +16,7 @@ from obliq.plan.table import Table
 from obliq.runtime import answers
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.image import PIXELS, ImageSettings
-from obliq.runtime.tables.calls import inputs_of_rows, prediction
+from obliq.runtime.tables.calls import as_probabilities, inputs_of_rows, prediction
 from obliq.runtime.tables.rows import rows_of
 from obliq.runtime.task import Task, answering_outputs, usual_outputs
 from obliq.runtime.text import encode_for_plans
@@ -59,7 +59,7 @@ def about_probabilities(public: PublicPart, rows: Any) -> Question:
             "them, or they were left out when it was compiled. Use predict."
         )
     inputs = about_rows(public.table, public.plans, rows).inputs
-    return Question(inputs, lambda outputs: outputs[name].astype(np.float64).clip(0, 1))
+    return Question(inputs, lambda outputs: as_probabilities(outputs[name]).astype(np.float64))
 
 
 def why_no_predictions(public: PublicPart) -> str | None:

@@ -19,6 +19,8 @@ from obliq.ir.graph import Node
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+# Half of the votes, in leaves of float32, may add up to a little more than 0.5.
+_ABOVE_A_TIE = 0.5 + 2.0**-23
 _NOTE = "Sums and averages of trees"
 
 
@@ -42,7 +44,7 @@ def tree_classifier(b: Builder, op: Operator) -> Outputs:
     score = _sums(b, op, forest.scaled(1, base[-1]))
     is_share = transform == "NONE" and (forest.leaves >= 0).all()
     first, second = (b.slice(labels, 0, place, 1) for place in (0, 1))
-    label = b.reshape(b.where(b.less(0.5 * is_share, score), second, first), [-1])
+    label = b.reshape(b.where(b.less(_ABOVE_A_TIE * is_share, score), second, first), [-1])
     if transform not in ("NONE", "LOGISTIC"):
         raise GraphError(f"its post_transform {transform} needs a score for each class")
     score = transformed(b, transform, score)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,6 +49,8 @@ class Originals:
     doubles: Mapping[str, Array] = field(default_factory=dict)
     # For a matrix, the library's own function behind each column that has one.
     features: Mapping[Node, Sequence[Feature | None]] = field(default_factory=dict)
+    # The columns among which a selector has chosen in secret.
+    candidates: Set[int] = frozenset()
 
 
 class Tracer:

@@ -68,7 +68,8 @@ class _Rewriter:
             and not tracer.codes_of(column)
         }
         trees = {node: TracedTrees(node, tracer, wide) for node in nodes if node.op == "trees"}
-        self._keyed = sorted({column for traced in trees.values() for column in traced.columns})
+        keyed = {column for traced in trees.values() for column in traced.columns}
+        self._keyed = sorted(keyed and keyed | originals.candidates)
         keys = [self._view("keys", self._keyed, 2)] if self._keyed else []
         if any(traced.needs_doubles for traced in trees.values()):
             keys.append(self._view("low_words", self._keyed, 2))
@@ -135,9 +136,9 @@ class _Rewriter:
                 else before_layout(failed).attributes.get("keys", np.zeros(0))
             )
             passes = traced.function(known.astype(np.float64)) == 0
-            if not codes and not (
-                passes.size and passes.all()
-            ):  # The encoder does not read the column itself.
+            beyond = np.array([known.min(initial=0) - 1.5, known.max(initial=0) + 1.5])
+            # The encoder may not read the column itself. The check then stays in the plan.
+            if not codes and not (passes.size and passes.all() and traced.function(beyond).all()):
                 return False
             accepted.append((traced.column, known[passes].astype(float).tolist()))
         for number, values in accepted:

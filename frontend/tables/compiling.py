@@ -131,7 +131,7 @@ def _calibration(
     is_plain = not ranges and all(view.encoding == "values" for view in table.views)
     ranges |= {view.name: declared[view.name] for view in table.views if view.name in declared}
     if not is_plain:
-        rows = np.concatenate([rows, sampling.made_up_rows(table, graph, rows)])
+        rows = np.concatenate([rows, sampling.made_up_rows(table, graph, rows, model.cell_types())])
     # The calibration reaches the ends of an input's range by itself, but not those of a column's.
     of_columns = {name: ends for name, ends in declared.items() if name not in ranges}
     if of_columns:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 import onnx
-from obliq.converters.model import client_inputs, convert_table
+from numpy.typing import NDArray
+from obliq.converters.model import DTYPES, client_inputs, convert_table
 from obliq.converters.registry import attributes_of
 from obliq.converters.strings import STRING, Strings
 from obliq.converters.tables.tracing import Originals
@@ -111,6 +112,17 @@ class OnnxTable:
         if is_table(sample):
             return rows_of(table, sample)
         return rows_of_tensors(table, self._source.named_inputs(sample))
+
+    def cell_types(self) -> list[Any]:
+        pairs = zip(client_inputs(self._model), self._positions, strict=True)
+        return [
+            np.dtype(DTYPES.get(x.type.tensor_type.elem_type, object))
+            for x, own in pairs
+            for _ in own
+        ]
+
+    def has_ties(self, table: Table, readings: Readings) -> NDArray[np.bool_]:
+        return np.zeros(len(readings), bool)
 
     def answers(self, table: Table, readings: Readings) -> Arrays | None:
         cells = [cells_of(*pair) for pair in zip(table.columns, readings.T, strict=True)]

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
-from obliq.errors import InputError
+from obliq.errors import AccuracyWarning, InputError
 from obliq.frontend.ranges import Ranges
 from obliq.frontend.tables.source import TableModel
 from obliq.ir.graph import Graph
@@ -19,6 +23,7 @@ _MISSING_SHARE = 0.1
 _LARGEST_CUT = 1e30
 # Scores that are closer than this are a tie, which float rounding may break either way.
 _TIE = 1e-6
+_RARE_TIES = 0.01
 
 
 def columns_in(table: Table, encoding: Encoding) -> set[int]:
@@ -30,7 +35,7 @@ def numbers_in_fixed_point(table: Table) -> list[int]:
     return sorted(c for c in columns_in(table, "values") if table.columns[c].categories is None)
 
 
-def made_up_rows(table: Table, graph: Graph, given: Readings) -> Readings:
+def made_up_rows(table: Table, graph: Graph, given: Readings, types: Sequence[Any]) -> Readings:
     """Rows with each category, with missing values, and with numbers on either side of the cuts."""
     random = np.random.default_rng(0)
     choices = {number: _choices(column) for number, column in enumerate(table.columns)}
@@ -49,9 +54,26 @@ def made_up_rows(table: Table, graph: Graph, given: Readings) -> Readings:
             rows[:, number] = np.resize(random.permutation(own), count)
         elif len(cuts.get(number, ())) and number not in columns_in(table, "values"):
             rows[:, number] = random.choice(cuts[number], count)
-        if column.accepts_missing:
+        if column.categories is None and types[column.position].kind in "biu":
+            rows[:, number] = rows[:, number].clip(-(2**31), 2**31).astype(types[column.position])
+        elif column.accepts_missing:
             rows[random.random(count) < _MISSING_SHARE, number] = np.nan
-    return np.asarray(rows)
+    return _with_one_cell_each(table, rows)
+
+
+def _with_one_cell_each(table: Table, rows: Readings) -> Readings:
+    """Where a column is read in several ways, make all of them read the same cell."""
+    read = sorted({number for view in table.views for number in view.columns} - {UNREAD})
+    for position in {table.columns[number].position for number in read}:
+        numbers = [number for number in read if table.columns[number].position == position]
+        known = max((table.columns[number].categories or () for number in numbers), key=len)
+        for number in numbers if len(numbers) > 1 and known else ():
+            own = table.columns[number].categories
+            codes = (
+                known if own is None else [own.index(x) if x in own else len(own) for x in known]
+            )
+            rows[:, number] = np.resize(codes, len(rows))
+    return rows
 
 
 def rows_at_the_ends(table: Table, ranges: Ranges, like: Readings) -> Readings:
@@ -72,11 +94,22 @@ def rows_at_the_ends(table: Table, ranges: Ranges, like: Readings) -> Readings:
 
 
 def without_ties(model: TableModel, table: Table, rows: Readings) -> Readings:
-    answers = model.answers(table, rows) if table.probabilities and not model.fixed_batch else None
-    if not answers or (scores := answers[table.probabilities or ""]).shape[1:] in ((), (1,)):
-        return rows
-    second, best = np.sort(scores, 1)[:, -2:].T
-    return rows[best - second > _TIE] if (best - second > _TIE).any() else rows
+    """Leave out the rows on which the library's own answer is arbitrary."""
+    is_tied = model.has_ties(table, rows)
+    if is_tied.mean() > _RARE_TIES:
+        warnings.warn(
+            f"For {is_tied.mean():.0%} of the sample rows, several stored rows are as near as the "
+            "last neighbour. The library picks among those in an order of its own, so its answers "
+            "to such rows will differ. Drop repeated rows, or use more features.",
+            AccuracyWarning,
+            stacklevel=6,
+        )
+    has_votes = table.probabilities and columns_in(table, "keys") and not model.fixed_batch
+    answers = model.answers(table, rows) if has_votes else None
+    if answers and (scores := answers[table.probabilities or ""]).shape[1:] not in ((), (1,)):
+        second, best = np.sort(scores, 1)[:, -2:].T
+        is_tied |= best - second <= _TIE
+    return rows if is_tied.all() else rows[~is_tied]
 
 
 def spread(table: Table, rows: Readings, count: int) -> Readings:

@@ -25,6 +25,10 @@ class TableModel(Protocol):
 
     def converted(self, rows: int, outputs: Sequence[str] | None) -> tuple[Graph, Table]: ...
     def rows_of(self, table: Table, sample: Any) -> Rows: ...
+    def cell_types(self) -> list[Any]: ...
+    def has_ties(self, table: Table, readings: Readings) -> NDArray[np.bool_]:
+        """For each row: whether the library's own answer hangs on the order of equal distances."""
+
     def answers(self, table: Table, readings: Readings) -> Arrays | None:
         """The outputs from the model's own library, with labels as the plan numbers them."""
 

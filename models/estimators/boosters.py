@@ -94,7 +94,9 @@ def _xgboost(model: Any, declared: Declared, is_sparse: bool) -> Ensemble:
         forest = missing_within(forest, float(np.float32(value)), just_above(np.float32(value)))
     encodings = listed.get("cats", {}).get("enc", [])
     stored = {i: _xgboost_categories(x, declared.get(i, ())) for i, x in enumerate(encodings)}
-    categories = {**declared, **{feature: own for feature, own in stored.items() if own}}
+    kinds = learner.get("feature_types") or ()
+    given = {i: own for i, own in declared.items() if list(kinds[i : i + 1]) == ["c"]}
+    categories = {**given, **{feature: own for feature, own in stored.items() if own}}
     return Ensemble(forest, True, link, categories=categories)
 
 

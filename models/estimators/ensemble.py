@@ -46,7 +46,7 @@ class Ensemble:
             scores = b.sub(b.constant(-self.offset, public=False), values)
             labels = b.sub(1, b.mul(b.cast(is_outlier, "int"), 2))
             return {"label": b.reshape(labels, [-1]), "scores": b.reshape(scores, [-1])}
-        if sums.shape[1] > 1:
+        if sums.shape[1] > 1 or self.link == "identity":
             return {"label": b.reshape(arg_max(b, sums)[1], [-1]), "probabilities": values}
         label = b.reshape(b.cast(b.less(0, sums), "int"), [-1])
         return {"label": label, "probabilities": b.concat([b.sub(1, values), values], 1)}

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from obliq.converters.strings import STRING, Strings
 from obliq.converters.tables.tracing import Originals
 from obliq.converters.tables.views import with_views
-from obliq.errors import InputError, UnsupportedModelError
+from obliq.errors import AccuracyWarning, InputError, UnsupportedModelError
 from obliq.frontend.tables.source import cell_for_each_code, cells_of
 from obliq.ir.builder import Builder
 from obliq.ir.graph import Graph, Node, Origin, Output
 from obliq.models.estimators.boosters import library_of, read_booster
 from obliq.models.estimators.layers import Build, Exported
-from obliq.models.estimators.neighbours import is_nearest_neighbours, neighbours_outputs
+from obliq.models.estimators.linear import (
+    is_one_against_the_rest,
+    linear_outputs,
+    reason_against_export,
+)
+from obliq.models.estimators.neighbours import (
+    has_tied_neighbours,
+    is_nearest_neighbours,
+    neighbours_outputs,
+)
 from obliq.models.estimators.sklearn_trees import read_sklearn
 from obliq.models.estimators.steps import Signal, Walk
 from obliq.models.estimators.tree_head import TreeHead
@@ -41,6 +51,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+# The models that need no exporter, each with the rule that gives its outputs.
+_OWN_RULES: list[tuple[Callable[[Any], bool], Callable[[Builder, Any, Node], list[Node]]]] = [
+    (lambda model: model is None, lambda b, model, x: [x]),
+    (is_nearest_neighbours, neighbours_outputs),
+    (is_one_against_the_rest, linear_outputs),
+]
+
 
 class Estimator:
     fixed_batch: int | None = None
@@ -51,8 +68,8 @@ class Estimator:
         self._model, self._example = model, example
         self._names, width = _names_and_width(model, example)
         self._types = _column_types(self._names, width, example)
-        self._walk = Walk([np.float32 if x == np.float32 else np.float64 for x in self._types])
-        self._final, self._signals = _final_step(model, self._walk, self._walk.raw)
+        self._walk = Walk(list(map(_numpy_type, self._types)))
+        self._final, self._signals = _final_step(model, self._walk)
         declared = {
             feature: list(own.categories)
             for feature, signal in enumerate(self._signals)
@@ -64,6 +81,14 @@ class Estimator:
         )
         self._head = trees and TreeHead(trees, self._walk, self._signals)
         self._exported = Exported(self._final, len(self._signals))
+        self._own_rule = next((rule for is_for, rule in _OWN_RULES if is_for(self._final)), None)
+        if self._head and self._head.depends_on_types and example is None:
+            warnings.warn(
+                "Without an example the columns are taken to be float64. The library rounds "
+                "float32 columns otherwise before its trees, so give a row of the real types.",
+                AccuracyWarning,
+                stacklevel=4,
+            )
         self._columns: tuple[Column, ...] | None = None
 
     def converted(self, rows: int, outputs: Sequence[str] | None) -> tuple[Graph, Table]:
@@ -86,7 +111,8 @@ class Estimator:
         )
         graph = Graph((numbers, *codes.values()), wanted, tuple(build.disclosures))
         inputs = {numbers: range(width), **{node: [i] for i, node in codes.items()}}
-        graph, found, views = with_views(graph, inputs, columns, Originals(features=build.features))
+        originals = Originals(features=build.features, candidates=self._walk.candidates)
+        graph, found, views = with_views(graph, inputs, columns, originals)
         names = [output.name for output in wanted]
         has_classes = "probabilities" in names
         table = Table(
@@ -99,7 +125,7 @@ class Estimator:
             "probabilities" if has_classes else None,
             tuple(self._final.classes_.tolist()) if has_classes else (),
         )
-        self._columns = self._columns or self._accepted_by_library(table)
+        self._columns = self._columns or self._accepted_by_library(table, build.undefined)
         return graph, replace(table, columns=self._columns)
 
     def rows_of(self, table: Table, sample: Any) -> Rows:
@@ -112,6 +138,19 @@ class Estimator:
                 return self._answers(self._frame(table, readings))
         except Exception:  # The three libraries' errors have no common base.
             return None
+
+    def cell_types(self) -> list[Any]:
+        return [signal.dtype for signal in self._walk.raw]
+
+    def has_ties(self, table: Table, readings: Readings) -> NDArray[np.bool_]:
+        if not is_nearest_neighbours(self._final):
+            return np.zeros(len(readings), bool)
+        rows = self._frame(table, readings)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for step in _steps_of(self._model)[:-1]:
+                rows = rows if step in (None, "passthrough") else step.transform(rows)
+            return has_tied_neighbours(self._final, rows)
 
     @property
     def _reads_float32(self) -> bool:
@@ -126,10 +165,11 @@ class Estimator:
             x = build.matrix(b, [signal.entry for signal in self._signals])
             build.features[x] = list(map(self._walk.feature, self._signals))
             names = self._exported_names()
-            if self._final is None or is_nearest_neighbours(self._final):
-                nodes: list[Node] | None = (
-                    neighbours_outputs(b, self._final, x) if self._final else [x]
-                )
+            nodes: list[Node] | None = None
+            if self._own_rule:
+                nodes = self._own_rule(b, self._final, x)
+            elif reason := reason_against_export(self._final):
+                build.obstacles.append(f"{name}: {reason}")
             else:
                 nodes = self._exported.outputs(build, x, len(names))
             results = {
@@ -158,7 +198,7 @@ class Estimator:
     def _labels(self) -> Labels:
         classes = np.asarray(self._final.classes_)
         values = tuple(classes.tolist())
-        if not self._head and not is_nearest_neighbours(self._final):
+        if not self._head and not self._own_rule:
             # The exporter gives numbers as they are, and strings by their codes.
             is_text = self._exported.model.graph.output[0].type.tensor_type.elem_type == STRING
             values = Strings(self._exported.model).values if is_text else ()
@@ -183,19 +223,24 @@ class Estimator:
 
     def _frame(self, table: Table, readings: Readings) -> Any:
         """Rows with these readings, in the form in which the model was trained."""
-        cells = {x.column: readings[:, x.column].astype(x.dtype) for x in self._walk.raw}
+        cells = {x.column: _in_type(readings[:, x.column], x.dtype) for x in self._walk.raw}
         read = {number for view in table.views for number in view.columns} - {UNREAD}
-        for number, column in enumerate(table.columns):
+        # Of several ways to read a column, the one with the most categories knows it best.
+        for number, column in sorted(
+            enumerate(table.columns), key=lambda x: len(x[1].categories or ())
+        ):
             if column.categories is not None and column.position not in read:
                 own = pd.Series(cells_of(column, readings[:, number]), dtype=object)
-                is_text = any(isinstance(x, str) for x in column.categories)
+                is_text = all(isinstance(x, str) for x in column.categories[:1])
                 is_native = self._head and number in self._head.pandas_columns
                 own = own if is_text or is_native else own.astype(float)
                 cells[column.position] = _categorical(own, column) if is_native else own
         frame = pd.DataFrame(cells)
         return frame.set_axis(list(self._names), axis=1) if self._names else frame.to_numpy()
 
-    def _accepted_by_library(self, table: Table) -> tuple[Column, ...]:
+    def _accepted_by_library(
+        self, table: Table, undefined: Mapping[int, set[int]]
+    ) -> tuple[Column, ...]:
         """Ask the library which missing values and unknown categories it takes."""
         base = np.zeros(len(table.columns))
         if self._example is not None:
@@ -235,11 +280,15 @@ class Estimator:
                 first = count + (NOT_A_NUMBER if is_strict else UNKNOWN)
                 special = filter(partial(accepts, [i]), range(first, count + SPECIAL_CODES))
                 codes = {*range(count), *special} - (
-                    self._walk.undefined.get(i, set()) if i in computed else set()
+                    undefined.get(i, set()) if i in computed else set()
                 )
                 columns[i] = replace(column, accepted=tuple(map(float, sorted(codes))))
             elif column.accepts_missing and not (takes_all or accepts([i], np.nan)):
                 columns[i] = replace(column, accepts_missing=False)
+        # Otherwise the columns that may be missing would be those that a selector has dropped.
+        if any(not columns[i].accepts_missing for i in self._walk.candidates & {*lenient_numbers}):
+            for i in self._walk.candidates:
+                columns[i] = replace(columns[i], accepts_missing=False)
         return tuple(columns)
 
 
@@ -261,15 +310,34 @@ def _require_fitted(model: Any) -> None:
         raise InputError(f"The {type(model).__name__} is not fitted. Call fit first.") from error
 
 
-def _final_step(model: Any, walk: Walk, signals: list[Signal]) -> tuple[Any, list[Signal]]:
-    """Return the step that predicts, or None if all only transform, and the signals it gets."""
+def _steps_of(model: Any) -> list[Any]:
     model = getattr(model, "best_estimator_", model)
-    if isinstance(model, Pipeline):
-        # imbalanced-learn's samplers act only while a pipeline is trained.
-        for step in (step for _, step in model.steps[:-1] if not hasattr(step, "fit_resample")):
-            signals = walk.through(step, signals)
-        return _final_step(model.steps[-1][1], walk, signals)
-    return (model, signals) if hasattr(model, "predict") else (None, walk.through(model, signals))
+    if not isinstance(model, Pipeline):
+        return [model]
+    # imbalanced-learn's samplers act only while a pipeline is trained.
+    first = [step for _, step in model.steps[:-1] if not hasattr(step, "fit_resample")]
+    return [*first, *_steps_of(model.steps[-1][1])]
+
+
+def _final_step(model: Any, walk: Walk) -> tuple[Any, list[Signal]]:
+    """Return the step that predicts, or None if all only transform, and the signals it gets."""
+    signals, steps = walk.raw, _steps_of(model)
+    final = steps.pop() if hasattr(steps[-1], "predict") else None
+    for step in steps:
+        signals = walk.through(step, signals)
+    return final, signals
+
+
+def _numpy_type(dtype: Any) -> Any:
+    """pandas has types of its own, which become objects or float64 in scikit-learn."""
+    is_plain = isinstance(dtype, np.dtype) or dtype is np.float64
+    return np.dtype(dtype if is_plain and np.dtype(dtype).kind in "biuf" else np.float64)
+
+
+def _in_type(values: NDArray[np.float64], dtype: Any) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):
+        typed = values.astype(dtype)
+    return typed if dtype.kind == "f" or (typed == values).all() else values
 
 
 def _names_and_width(model: Any, example: Any) -> tuple[tuple[str, ...] | None, int]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import onnx
 from obliq.converters.model import convert_table
 from obliq.converters.tables.features import Feature
@@ -42,6 +44,8 @@ class Build:
     obstacles: list[str] = field(default_factory=list)
     # For the matrix that an exported model reads, since trees may be inside it.
     features: dict[Node, list[Feature | None]] = field(default_factory=dict)
+    # For each `Column`, the codes that a table in the graph has no number for.
+    undefined: dict[int, set[int]] = field(default_factory=dict)
     _made: dict[Layer, Node] = field(default_factory=dict)
 
     def matrix(self, b: Builder, entries: Sequence[Entry]) -> Node:
@@ -66,11 +70,17 @@ class Exported:
         from skl2onnx.common.data_types import FloatTensorType
 
         types = [("X", FloatTensorType([None, self.width]))]
+        step = copy(self.step)
+        # The exporter refuses this setting, which no prediction depends on, and boolean labels.
+        if getattr(step, "flatten_transform", False):
+            step.flatten_transform = False
+        if np.asarray(vars(step).get("classes_", 0)).dtype == bool:
+            step.classes_ = step.classes_.astype(np.int64)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 exported: onnx.ModelProto = convert_sklearn(
-                    self.step, "step", types, target_opset=_OPSETS
+                    step, "step", types, target_opset=_OPSETS
                 )
         except Exception as error:  # Its converters raise errors of many unrelated classes.
             cause = str(error).partition("\n")[0][:200]

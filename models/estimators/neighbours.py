@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from obliq.converters import algebra
 from obliq.converters.selection import arg_max, top_k
 from obliq.ir.builder import Builder
@@ -22,6 +23,15 @@ def is_nearest_neighbours(model: Any) -> bool:
         and model.effective_metric_ in ("euclidean", "manhattan")
         and model.effective_metric_params_.get("w") is None
         and model.weights in (None, "uniform", "distance")
+    )
+
+
+def has_tied_neighbours(model: Any, rows: Any) -> NDArray[np.bool_]:
+    """Whether the last neighbour is no nearer than the next stored row."""
+    count = model.n_neighbors
+    distances = model.kneighbors(rows, min(count + 1, model.n_samples_fit_))[0]
+    return np.asarray(
+        np.isclose(distances[:, count - 1 : count], distances[:, count:], 1e-6).any(1)
     )
 
 

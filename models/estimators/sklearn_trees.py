@@ -19,6 +19,7 @@ _AVERAGED = (
     ensemble.ExtraTreesClassifier,
     ensemble.ExtraTreesRegressor,
 )
+_BAGGED = ensemble.BaggingClassifier, ensemble.BaggingRegressor
 _BOOSTED = ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor
 _BINNED = ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor
 
@@ -29,6 +30,8 @@ def read_sklearn(model: Any) -> Ensemble | None:
         return _isolation(model)
     if isinstance(model, _AVERAGED) and not (is_classifier(model) and model.n_outputs_ > 1):
         found = _averaged(model)
+    elif isinstance(model, _BAGGED) and isinstance(model.estimator_, tree.BaseDecisionTree):
+        found = _bagged(model)
     elif isinstance(model, _BOOSTED) and _starts_from_a_constant(model):
         found = _boosted(model)
     elif isinstance(model, _BINNED):
@@ -55,6 +58,17 @@ def _averaged(model: Any) -> Ensemble:
         return own / own.sum(-1, keepdims=True) if is_classifier(model) else own
 
     trees = [_tree(x, values(x.tree_.value)) for x in getattr(model, "estimators_", [model])]
+    return Ensemble(Forest.joined(trees).scaled(1 / len(trees)), float32=True)
+
+
+def _bagged(model: Any) -> Ensemble:
+    """Each tree has seen only some of the features, and perhaps only some of the classes."""
+    trees = []
+    for estimator, features in zip(model.estimators_, model.estimators_features_, strict=True):
+        own = _averaged(estimator).forest
+        if is_classifier(model):
+            own = replace(own, leaves=own.leaves @ np.eye(model.n_classes_)[estimator.classes_])
+        trees.append(replace(own, features=features[own.features]))
     return Ensemble(Forest.joined(trees).scaled(1 / len(trees)), float32=True)
 
 

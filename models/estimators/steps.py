@@ -6,7 +6,6 @@ encoder then becomes a secret table, and a tree can read the column itself.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -14,16 +13,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import sklearn
 from obliq.converters.tables.features import Feature
 from obliq.errors import UnsupportedModelError
 from obliq.frontend.tables.source import cell_for_each_code
 from obliq.ir.builder import Builder
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Node, Origin
+from obliq.models.estimators import cellwise
 from obliq.models.estimators.layers import Build, Entry, Exported, Layer
 from obliq.plan.table import Column
 from obliq.runtime.tables.cells import is_nan
+from scipy.sparse import csr_matrix
 from sklearn import compose, feature_selection, impute, pipeline, preprocessing
 
 _ENCODERS = preprocessing.OneHotEncoder, preprocessing.OrdinalEncoder, preprocessing.TargetEncoder
@@ -51,6 +51,7 @@ class Signal:
     # The `Column` that it is a function of, and that function of its reading. None if it has more.
     column: int | None = None
     function: Callable[[Array], Array] = np.asarray
+    # As the library has it. A step computes in the common type of all its features.
     dtype: Any = np.float64
     # Whether it is the column itself, but for what an imputer replaces.
     is_raw: bool = False
@@ -64,12 +65,10 @@ class Walk:
         self.columns = [Column(position) for position in range(len(dtypes))]
         # Those that a selector has seen. A tree gets them all, so the selection stays secret.
         self.candidates: set[int] = set()
-        # For each column, the codes that an encoder turns into NaN. Only a tree can read those.
-        self.undefined: dict[int, set[int]] = {}
         self.is_sparse = False
         layer = Layer(Origin("X", "Input"), lambda b, build: build.numbers)
         self.raw = [
-            Signal((layer, i), i, partial(_as_given, dtype), dtype, is_raw=True)
+            Signal((layer, i), i, partial(cellwise.as_given, dtype), dtype, is_raw=True)
             for i, dtype in enumerate(dtypes)
         ]
 
@@ -86,18 +85,18 @@ class Walk:
         if kind is compose.ColumnTransformer and not step.transformer_weights:
             return self._by_columns(step, signals)
         if kind is pipeline.FeatureUnion and not step.transformer_weights:
-            parts = [inner for _, inner in step.transformer_list if inner != "drop"]
-            return [signal for inner in parts for signal in self.through(inner, signals)]
+            return self._side_by_side([(inner, signals) for _, inner in step.transformer_list])
         if kind is impute.SimpleImputer:
             return self._imputed(step, signals)
-        if kind in _ENCODERS and all(signal.is_raw for signal in signals):
+        if kind in _ENCODERS:
             return self._encoded(step, signals)
         if isinstance(step, feature_selection.SelectorMixin):
             return self._selected(step, signals, step.get_support(indices=True))
         layer = _exported(step, signals)
         is_binning = kind is preprocessing.KBinsDiscretizer and step.encode == "ordinal"
-        if kind in _MONOTONE or is_binning:
-            return [_mapped(step, signals, i, layer) for i in range(len(signals))]
+        is_power = kind is preprocessing.PowerTransformer and step.method == "yeo-johnson"
+        if kind in _MONOTONE or is_binning or is_power:
+            return [_mapped(step, signals, i, layer, self.is_sparse) for i in range(len(signals))]
         self.is_sparse = kind is preprocessing.KBinsDiscretizer and step.encode == "onehot"
         return [Signal((layer, i)) for i in range(_width_after(step, len(signals)))]
 
@@ -124,31 +123,63 @@ class Walk:
         return Feature(signal.column, signal.function, codes, signal.holes)
 
     def _by_columns(self, step: Any, signals: list[Signal]) -> list[Signal]:
-        results = []
-        for name, inner, _ in step.transformers_:
-            own = [signals[i] for i in step._transformer_to_input_indices[name]]
-            results += self.through(inner, own) if own and inner != "drop" else []
+        places = step._transformer_to_input_indices
+        parts = [
+            (inner, [signals[i] for i in places[name]]) for name, inner, _ in step.transformers_
+        ]
+        results = self._side_by_side(parts)
         self.is_sparse = bool(step.sparse_output_)
         return results
 
+    def _side_by_side(self, parts: list[tuple[Any, list[Signal]]]) -> list[Signal]:
+        results, was_sparse, is_sparse = [], self.is_sparse, False
+        for step, own in parts:
+            if own and step != "drop":
+                self.is_sparse = was_sparse
+                results += self.through(step, own)
+                is_sparse |= self.is_sparse
+        self.is_sparse = is_sparse
+        dtype = np.result_type(*{signal.dtype for signal in results})
+        return [replace(signal, dtype=dtype) for signal in results]
+
     def _imputed(self, step: Any, signals: list[Signal]) -> list[Signal]:
-        marker, origin = step.missing_values, _origin(step)
+        marker, origin, dtype = step.missing_values, _origin(step), working_type(signals)
         holes = () if marker is None or is_nan(marker) else (marker,)
-        entries = [signal.entry for signal in signals]
-        flags = Layer(origin, lambda b, build: _marks(b, build.matrix(b, entries), holes))
-        filled, indicators = [], []
-        for i, (signal, fill) in enumerate(zip(signals, step.statistics_, strict=True)):
-            is_exact = signal.is_raw or not holes or (signal.column or 0) >= len(self.raw)
-            own = (
-                replace(signal, holes=(*signal.holes, *holes)) if is_exact else Signal(signal.entry)
+        pairs = list(zip(signals, step.statistics_, strict=True))
+        # Text and codes go through tables, and the numbers through one layer.
+        numbers = [
+            i
+            for i, (x, fill) in enumerate(pairs)
+            if not (isinstance(fill, str) or self._is_coded(x))
+        ]
+        entries = [signals[i].entry for i in numbers]
+        fills = [0.0 if is_nan(pairs[i][1]) else pairs[i][1] for i in numbers]
+        flags = Layer(origin, lambda b, build: cellwise.marks(b, build.matrix(b, entries), holes))
+        layer = Layer(origin, partial(cellwise.filled_entries, entries, fills, holes))
+        results, indicators = [], []
+        for i, (signal, fill) in enumerate(pairs):
+            if signal.is_raw or self._is_coded(signal) or not holes:
+                own = replace(signal, holes=(*signal.holes, *holes), dtype=dtype)
+            else:
+                own = Signal(signal.entry)
+            filled = replace(
+                own, function=partial(cellwise.filled, signal.function, dtype, marker, fill)
             )
-            if not is_nan(fill):  # A column that had no value at all is dropped.
-                function = partial(_filled, signal.function, marker, fill)
-                filled.append((replace(own, function=function), signal.entry, fill))
-            function = partial(_flagged, signal.function, marker)
-            indicators.append(replace(own, entry=(flags, i), function=function, is_raw=False))
-        layer = Layer(origin, partial(_filled_entries, [x[1:] for x in filled], holes))
-        results = [replace(own, entry=(layer, i)) for i, (own, *_) in enumerate(filled)]
+            flagged = replace(
+                own, function=partial(cellwise.flagged, signal.function, marker), is_raw=False
+            )
+            if i in numbers:
+                filled = replace(filled, entry=(layer, numbers.index(i)))
+                flagged = replace(flagged, entry=(flags, numbers.index(i)))
+            elif self._is_coded(signal):
+                filled, flagged = (self._tabulated(origin, x) for x in (filled, flagged))
+            elif step.add_indicator:
+                column, values = self.coded(flagged, ())
+                flagged = self._tabulated(
+                    origin, Signal(own.entry, column, partial(cellwise.at_codes, values))
+                )
+            results += [] if is_nan(fill) else [filled]  # A column that had no value is dropped.
+            indicators.append(flagged)
         if step.add_indicator and len(step.indicator_.features_):
             results += self._selected(step, indicators, step.indicator_.features_)
         return results
@@ -158,17 +189,32 @@ class Walk:
         widths = step._n_features_outs if type(step) is preprocessing.OneHotEncoder else even
         results: list[Signal] = []
         for i, signal in enumerate(signals):
-            column, cells = self.coded(signal, step.categories_[i])
-            table = _encodings(step, i, cells)[:, len(results) : len(results) + widths[i]]
-            layer = Layer(_origin(step), partial(_looked_up, column, table))
+            own, column = slice(len(results), len(results) + widths[i]), signal.column
+            if signal.is_raw:
+                column, cells = self.coded(signal, _public_categories(signal, step.categories_[i]))
+            elif self._is_coded(signal):
+                cells = self._at_each_code(signal)
+            else:
+                known = np.array(
+                    [
+                        x
+                        for x in step.categories_[i]
+                        if not is_nan(x.item() if isinstance(x, np.generic) else x)
+                    ],
+                    float,
+                )
+                table = cellwise.encodings(step, i, np.append(known, known.max() + 1))[:, own]
+                layer = Layer(_origin(step), partial(cellwise.matched, signal.entry, known, table))
+                results += [Signal((layer, place)) for place in range(widths[i])]
+                continue
+            table = cellwise.encodings(step, i, cells)[:, own]
+            layer = Layer(_origin(step), partial(cellwise.looked_up, column, table))
             results += [
-                Signal((layer, place), column, partial(_at_codes, values))
+                Signal((layer, place), column, partial(cellwise.at_codes, values))
                 for place, values in enumerate(table.T)
             ]
-            is_refused = np.isnan(table).all(1) & (widths[i] > 0)
-            self.undefined.setdefault(column, set()).update(np.flatnonzero(is_refused).tolist())
         self.is_sparse = bool(getattr(step, "sparse_output", False))
-        return results
+        return [replace(signal, dtype=getattr(step, "dtype", np.float64)) for signal in results]
 
     def _selected(self, step: Any, signals: list[Signal], kept: Array) -> list[Signal]:
         """A product with a secret 0/1 matrix hides which were kept."""
@@ -178,19 +224,44 @@ class Walk:
             picks = b.constant(np.eye(len(signals), dtype=np.int64)[:, kept], public=False)
             return b.matmul(build.matrix(b, [signal.entry for signal in signals]), picks)
 
-        layer = Layer(_origin(step), make)
-        return [replace(signals[old], entry=(layer, new)) for new, old in enumerate(kept)]
+        layer, dtype = Layer(_origin(step), make), np.result_type(*{x.dtype for x in signals})
+        return [
+            replace(signals[old], entry=(layer, new), dtype=dtype) for new, old in enumerate(kept)
+        ]
+
+    def _is_coded(self, signal: Signal) -> bool:
+        return signal.column is not None and signal.column >= len(self.raw)
+
+    def _at_each_code(self, signal: Signal) -> Array:
+        feature = self.feature(signal)
+        assert feature
+        return feature.at(np.arange(feature.codes, dtype=np.float64))
+
+    def _tabulated(self, origin: Origin, signal: Signal) -> Signal:
+        table = self._at_each_code(signal)[:, None]
+        return replace(
+            signal, entry=(Layer(origin, partial(cellwise.looked_up, signal.column, table)), 0)
+        )
+
+
+def working_type(signals: Sequence[Signal]) -> Any:
+    """scikit-learn computes in float32 only where that is the features' common type."""
+    return np.float32 if np.result_type(*{x.dtype for x in signals}) == np.float32 else np.float64
+
+
+def _public_categories(signal: Signal, categories: Array) -> list[Any]:
+    """An encoder's own order is secret, and so is a mean that an imputer has put among codes."""
+    known = [x for x in categories.tolist() if x is not None and not is_nan(x)]
+    fractions = [x for x in known if isinstance(x, float) and x % 1]
+    if len(fractions) == 1 and signal.function(np.array([np.nan], object))[0] == fractions[0]:
+        known.remove(fractions[0])
+    return sorted(
+        known, key=lambda x: (isinstance(x, str), x if isinstance(x, str | int | float) else 0)
+    )
 
 
 def _origin(step: Any) -> Origin:
     return Origin(type(step).__name__.lower(), type(step).__name__)
-
-
-def _transformed(step: Any, rows: Array) -> Array:
-    with warnings.catch_warnings(), sklearn.config_context(assume_finite=True):
-        warnings.simplefilter("ignore")
-        result = step.transform(rows)
-    return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
 
 
 def _exported(step: Any, signals: list[Signal]) -> Layer:
@@ -215,7 +286,7 @@ def _width_after(step: Any, width: int) -> int:
     try:
         if type(step) in _ENCODERS:
             return len(step.get_feature_names_out())
-        return int(_transformed(step, np.ones((2, width))).shape[1])
+        return int(cellwise.transformed(step, np.ones((2, width))).shape[1])
     except Exception as error:  # It may be any code of the user's.
         raise UnsupportedModelError(
             f"The step {type(step).__name__} does not take a matrix of numbers ({error}). Apply it "
@@ -223,74 +294,14 @@ def _width_after(step: Any, width: int) -> int:
         ) from error
 
 
-def _mapped(step: Any, signals: list[Signal], place: int, layer: Layer) -> Signal:
-    signal, dtype = signals[place], np.result_type(*(x.dtype for x in signals))
+def _mapped(step: Any, signals: list[Signal], place: int, layer: Layer, is_sparse: bool) -> Signal:
+    signal, dtype = signals[place], working_type(signals)
 
     def function(readings: Array) -> Array:
         values = signal.function(readings).astype(dtype)
         rows = np.repeat(np.nan_to_num(values)[:, None], len(signals), 1)
-        return np.where(np.isnan(values), values, _transformed(step, rows)[:, place])
+        # A scaler rounds a sparse matrix in another way.
+        results = cellwise.transformed(step, csr_matrix(rows) if is_sparse else rows)
+        return np.where(np.isnan(values), values, results[:, place])
 
     return replace(signal, entry=(layer, place), function=function, dtype=dtype, is_raw=False)
-
-
-def _as_given(dtype: Any, readings: Array) -> Array:
-    """A raw signal's function also takes the cells of categories, in an array of objects."""
-    return readings if readings.dtype == object else readings.astype(dtype)
-
-
-def _is_marked(values: Array, marker: Any) -> Array:
-    if values.dtype != object:
-        return np.asarray(
-            np.isnan(values) if marker is None or is_nan(marker) else values == marker
-        )
-    return np.array([is_nan(x) if is_nan(marker) else x == marker for x in values], bool)
-
-
-def _filled(function: Callable[[Array], Array], marker: Any, fill: Any, readings: Array) -> Array:
-    values = function(readings).copy()
-    values[_is_marked(values, marker)] = fill
-    return values
-
-
-def _flagged(function: Callable[[Array], Array], marker: Any, readings: Array) -> Array:
-    return _is_marked(function(readings), marker).astype(np.float64)
-
-
-def _marks(b: Builder, x: Node, holes: tuple[Any, ...]) -> Node:
-    return b.equal(x, b.constant(float(holes[0]), public=False)) if holes else b.is_missing(x)
-
-
-def _filled_entries(
-    fills: list[tuple[Entry, Any]], holes: tuple[Any, ...], b: Builder, build: Build
-) -> Node:
-    x = build.matrix(b, [entry for entry, _ in fills])
-    return b.where(
-        _marks(b, x, holes), b.constant([float(fill) for _, fill in fills], public=False), x
-    )
-
-
-def _encodings(step: Any, place: int, cells: Array) -> Array:
-    """The encoder's whole result for each cell in that column. It is NaN where it refuses."""
-
-    def encoded(own: Array) -> Array:
-        rows = np.tile(np.array([known[0] for known in step.categories_], object), (len(own), 1))
-        rows[:, place] = own
-        is_numeric = all(known.dtype != object for known in step.categories_)
-        try:
-            return _transformed(step, rows.astype(float) if is_numeric else rows).astype(float)
-        except (TypeError, ValueError):
-            if len(own) == 1:
-                return np.full((1, len(step.get_feature_names_out())), np.nan)
-            return np.concatenate([encoded(half) for half in np.array_split(own, 2)])
-
-    return encoded(cells)
-
-
-def _looked_up(column: int, table: Array, b: Builder, build: Build) -> Node:
-    rows = b.gather(b.constant(np.nan_to_num(table), public=False), build.codes[column])
-    return b.reshape(rows, [-1, table.shape[1]])
-
-
-def _at_codes(values: Array, codes: Array) -> Array:
-    return np.asarray(values[codes.astype(int)])

@@ -32,6 +32,11 @@ class TreeHead:
             or (ensemble.float32 and signal.is_raw)
             for signal, feature in zip(signals, features, strict=True)
         )
+        # Whether the paths depend on the float type in which the columns are given.
+        self.depends_on_types = any(
+            feature and not feature.codes and not signal.is_raw
+            for signal, feature in zip(signals, features, strict=True)
+        )
         rounded = [x.rounded_to_float32() if x and ensemble.float32 else x for x in features]
         forest = pulled_back(ensemble.forest, rounded, 32 if self._float32 else 64)
         self._columns = sorted({x.column for x in features if x} | walk.candidates)

@@ -16,6 +16,8 @@ from obliq.runtime.tables.cells import read_cells
 from obliq.runtime.tables.rows import Rows, is_table, rows_of, rows_of_tensors
 from obliq.runtime.tables.views import first_outlier, views_of
 
+_ROUNDING = 0.002
+
 
 class TableInputs(Arrays):
     """The inputs of a plan, with the message about the first cell that is outside its range."""
@@ -66,6 +68,12 @@ def prediction(table: Table, outputs: Arrays) -> NDArray[Any]:
     """As in scikit-learn, a single target has no axis of its own."""
     values = outputs[table.prediction]
     return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def as_probabilities(values: NDArray[Any]) -> NDArray[Any]:
+    """Undo a rounding past 0 or 1. An ONNX file may also give raw scores that name."""
+    clipped = values.clip(0, 1)
+    return np.where(np.abs(values - clipped) < _ROUNDING, clipped, values)
 
 
 def _labelled(labels: Labels, integers: NDArray[Any]) -> NDArray[Any]:

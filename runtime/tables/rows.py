@@ -95,7 +95,8 @@ def rows_of(table: Table, given: Any) -> Rows:
         return given.rows(table)
     if isinstance(given, Mapping) or is_frame(given):
         header = list(given.columns if is_frame(given) else given)
-        if header == list(range(table.width)):  # A DataFrame without names.
+        is_numbered = header == list(range(table.width))
+        if is_numbered and set(table.names or ()) != set(map(str, header)):
             return _side_by_side({place: _array(given[place]) for place in header})
         places = find_columns(table, header, "The table")
         return _side_by_side({position: _array(given[header[i]]) for position, i in places.items()})

@@ -193,3 +193,16 @@ def test_strings_that_the_model_does_not_list_are_never_confused():
         obliq.UnsupportedModelError, match=r"(?s)two secret strings.*gives back a string"
     ):
         obliq.compile(model)
+
+
+def test_a_tied_vote_goes_to_the_first_class_and_raw_scores_stay_raw(known, unseen):
+    rows, new = full(known[0]), full(unseen)
+    model = ensemble.RandomForestClassifier(10, random_state=0).fit(rows, known[2])
+    assert (model.predict_proba(new) == 0.5).any()
+    found = obliq.compile(to_onnx(model, rows[:1])).predict(new, simulate=True)
+    assert found.tolist() == model.predict(new).tolist()
+    model = make_pipeline(StandardScaler(), svm.SVC()).fit(rows[:60], known[2][:60])
+    scores = obliq.compile(to_onnx(model, rows[:1]), rows[:64]).predict_proba(
+        new[:64], simulate=True
+    )
+    assert np.abs(scores[:, 0] - model.decision_function(new[:64])).max() < 0.01

@@ -10,13 +10,16 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    Binarizer,
     FunctionTransformer,
     OneHotEncoder,
     OrdinalEncoder,
     SplineTransformer,
+    StandardScaler,
 )
 from support.servers import serving
 from support.tables import NUMBERS, TEXTS, preparation
@@ -32,6 +35,28 @@ MODELS = {
                 (SimpleImputer(add_indicator=True), ["age", "ratio"]),
                 (FunctionTransformer(np.log1p), ["yearly income"]),
                 (OrdinalEncoder(), ["city"]),
+            ),
+            Ridge(),
+        ],
+        1,
+    ),
+    "modified huber": ([preparation(), SGDClassifier(loss="modified_huber", random_state=0)], 3),
+    "logistic by descent": ([preparation(), SGDClassifier(loss="log_loss", random_state=0)], 3),
+    "one against the rest": ([preparation(), OneVsRestClassifier(LogisticRegression())], 3),
+    "an imputer over text and numbers": (
+        [
+            SimpleImputer(strategy="most_frequent", add_indicator=True),
+            make_column_transformer((OneHotEncoder(), [3, 4, 8]), (StandardScaler(), [0, 2])),
+            Ridge(),
+        ],
+        1,
+    ),
+    "encoders behind and before other steps": (
+        [
+            make_column_transformer(
+                (make_pipeline(Binarizer(threshold=1), OneHotEncoder()), ["children"]),
+                (make_pipeline(OrdinalEncoder(), SimpleImputer()), ["job"]),
+                (OneHotEncoder(), ["children"]),
             ),
             Ridge(),
         ],
@@ -192,3 +217,33 @@ def test_a_refusal_names_every_step(known):
         obliq.compile(model, frame)
     with pytest.raises(obliq.InputError, match="not fitted"):
         obliq.compile(Ridge(), frame)
+
+
+@pytest.mark.parametrize(
+    "model", [svm.SVC(break_ties=True), OneVsRestClassifier(svm.SVC(probability=True))]
+)
+def test_a_model_whose_export_would_give_other_labels_is_refused(model, known):
+    frame = known[0][["yearly income"]][:60]
+    with pytest.raises(obliq.UnsupportedModelError, match=r"set \w+=False"):
+        obliq.compile(model.fit(frame, known[3][:60]), frame)
+
+
+@pytest.mark.usefixtures("short_ladder")
+def test_the_public_categories_show_neither_a_mean_nor_an_order():
+    rows = np.array([[0], [1], [3], [np.nan]] * 5)
+    encoder = make_pipeline(SimpleImputer(), OneHotEncoder())
+    program = obliq.compile(make_pipeline(encoder, Ridge()).fit(rows, np.arange(20)), rows)
+    assert program.bundle.table.columns[-1].categories == (0, 1, 3)
+    texts = np.array([["low"], ["high"]] * 5, object)
+    model = make_pipeline(OrdinalEncoder(categories=[["low", "high"]]), Ridge()).fit(
+        texts, range(10)
+    )
+    assert obliq.compile(model, texts).bundle.table.columns[-1].categories == ("high", "low")
+
+
+@pytest.mark.usefixtures("short_ladder")
+def test_tied_neighbours_warn():
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 8, (60, 3)).astype(float)
+    with pytest.warns(obliq.AccuracyWarning, match="as near as the last neighbour"):
+        obliq.compile(neighbors.KNeighborsRegressor(3).fit(rows, random.random(60)), rows)

@@ -9,12 +9,18 @@ from obliq.runtime.bundle.public import encode_public
 from sklearn import ensemble
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.feature_selection import SelectKBest
+from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, OrdinalEncoder, StandardScaler, TargetEncoder
+from sklearn.preprocessing import (
+    MinMaxScaler,
+    OrdinalEncoder,
+    PowerTransformer,
+    StandardScaler,
+    TargetEncoder,
+)
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from support.tables import NUMBERS, TEXTS, preparation
 
@@ -29,6 +35,9 @@ FORMS = {
     "array": lambda x: x[[*NUMBERS, "children"]].to_numpy(),
     "float32": lambda x: x[NUMBERS].astype(np.float32),
     "full": lambda x: x[[*NUMBERS, "children"]].fillna(0.0),
+    "flag": lambda x: x[["ratio"]].astype(np.float32).assign(flag=x["children"] > 1),
+    "mixed": lambda x: x[["ratio", "age"]].astype({"ratio": np.float32}),
+    "counted": lambda x: x[["ratio", "children"]].astype({"children": "category"}),
     "categories": lambda x: x.astype(dict.fromkeys([*TEXTS, "children"], "category")),
 }
 XGBOOST = {"n_estimators": 8, "n_jobs": 1}
@@ -129,13 +138,44 @@ MODELS = {
         "frame",
         "three",
     ),
-    "bagging": (ensemble.BaggingRegressor(n_estimators=3, random_state=0), "full", "score"),
+    "bagging": (
+        ensemble.BaggingClassifier(n_estimators=3, max_features=2, random_state=0),
+        "numbers",
+        "three",
+    ),
+    "one class": (forest(), "numbers", "same"),
+    "float32 beside a flag": (
+        make_pipeline(StandardScaler(), DecisionTreeRegressor()),
+        "flag",
+        "score",
+    ),
+    "float32 beside float64": (
+        make_pipeline(
+            SimpleImputer(),
+            make_column_transformer((PowerTransformer(), [0])),
+            DecisionTreeRegressor(),
+        ),
+        "mixed",
+        "score",
+    ),
+    "a sparse scaler": (
+        make_pipeline(
+            preparation().set_params(sparse_threshold=1.0),
+            StandardScaler(with_mean=False),
+            forest(),
+        ),
+        "frame",
+        "two",
+    ),
+    "xgboost behind an imputer of categories": (
+        make_pipeline(SimpleImputer(), xgboost.XGBRegressor(**XGBOOST)),
+        "counted",
+        "score",
+    ),
     "a vote": (
         piped(
             ensemble.VotingClassifier(
-                [("trees", forest()), ("line", LogisticRegression())],
-                voting="soft",
-                flatten_transform=False,
+                [("trees", forest()), ("line", LogisticRegression())], voting="soft"
             )
         ),
         "frame",
@@ -151,6 +191,7 @@ def fitted(name, known):
         "score": score,
         "positive": np.exp(score),
         "pair": np.column_stack([score, 1e4 * score]),
+        "same": np.full(len(two), "good"),
         "two": two,
         "three": three,
         "0 or 1": (two == "lost").astype(int),
@@ -169,7 +210,7 @@ def assert_same(program, model, rows, simulate=True):
     if hasattr(model, "predict_proba"):
         shares = model.predict_proba(rows)
         assert np.abs(program.predict_proba(rows, simulate=simulate) - shares).max() < 0.005
-        is_clear = np.diff(np.sort(shares)[:, -2:])[:, 0] > 1e-6
+        is_clear = np.diff(np.sort(shares), prepend=0)[:, -1] > 1e-6
     assert found.dtype == wanted.dtype
     assert found[is_clear].tolist() == wanted[is_clear].tolist()
 
@@ -186,7 +227,9 @@ def test_one_example_row_gives_the_librarys_answers(name, known, unseen):
 @pytest.mark.parametrize("name", ["xgboost", "forest behind a scaler", "tree"])
 def test_the_protocols_give_them_too(name, link, known, unseen):
     model, form = fitted(name, known)
-    assert_same(obliq.compile(model, link=link), model, form(unseen)[:40], simulate=False)
+    assert_same(
+        obliq.compile(model, form(unseen)[:1], link=link), model, form(unseen)[:40], simulate=False
+    )
 
 
 @pytest.mark.parametrize("scaled", [False, True])
@@ -209,7 +252,7 @@ def test_the_floats_around_each_threshold_go_the_librarys_way(model, scaled):
         ]
         + [centres, [[-0.0], [5e-324], [np.nan]]]
     )
-    assert_same(obliq.compile(model), model, rows)
+    assert_same(obliq.compile(model, values[:1]), model, rows)
 
 
 def test_a_chain_of_hundreds_of_levels():
@@ -289,3 +332,24 @@ def test_the_weights_of_deep_trees_grow_with_their_size():
         return sum(array.size for array in obliq.compile(model).weights)
 
     assert weights(4000) < 25 * weights(400)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [SelectKBest(k=2), ensemble.AdaBoostClassifier(n_estimators=2)],
+        [
+            RFE(DecisionTreeClassifier(random_state=0), n_features_to_select=2),
+            ensemble.GradientBoostingClassifier(n_estimators=2),
+        ],
+    ],
+)
+def test_the_table_does_not_show_what_a_selector_keeps(steps):
+    rows = np.random.default_rng(0).normal(size=(200, 5))
+    models = (make_pipeline(*steps).fit(rows, rows[:, own].sum(1) > 0) for own in ([0, 1], [2, 4]))
+    assert len({obliq.compile(model, rows[:9]).bundle.table for model in models}) == 1
+
+
+def test_a_scaler_without_an_example_warns_of_its_float_type(known):
+    with pytest.warns(obliq.AccuracyWarning, match="taken to be float64"):
+        obliq.compile(fitted("forest behind a scaler", known)[0])

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from ssl import SSLObject
+from ssl import SSLError
 from typing import Any
 
 import numpy as np
@@ -174,13 +174,38 @@ class EncodedWeights:
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
 
-class OpenSslRecords:
-    """Lets the kernels encrypt and decrypt for an `SSLObject` without the interpreter."""
+class TlsError(SSLError):
+    """Its one argument is OpenSSL's reason."""
 
-def with_records(
-    create: Callable[[], SSLObject], suites: str, records_per_key: int, /
-) -> tuple[SSLObject, OpenSslRecords | None]:
-    """What `create` makes, and its records if this Python has a shared OpenSSL 3."""
+class CertificateError(TlsError):
+    """The peer's certificate failed the check that the argument names."""
+
+RECORDS_PER_KEY: int
+
+class TlsContext:
+    """One party's settings for TLS 1.3; see transport/tls.h. Paths are in the system's encoding."""
+
+    def __init__(self, *, server: bool) -> None: ...
+    def trust_file(self, path: bytes, /) -> None: ...
+    def trust_folder(self, path: bytes, /) -> None: ...
+    def identify(self, chain: bytes, key: bytes, /) -> None: ...
+
+class TlsRecords:
+    """One TLS connection, apart from its socket; see transport/tls.h."""
+
+    def __init__(
+        self, context: TlsContext, server_name: bytes, records_per_key: int, /
+    ) -> None: ...
+    def handshake(self, arrived: bytes, /) -> bool: ...
+    def outgoing(self) -> bytes: ...
+    def encrypt(self, plain: bytes, /) -> bytes: ...
+    def decrypt(self, arrived: bytes, limit: int, /) -> bytes: ...
+    @property
+    def pending(self) -> bool: ...
+    @property
+    def cipher(self) -> str: ...
+    @property
+    def peer_certificate(self) -> bytes | None: ...
 
 class Session:
     """One party's end of a connection. Both parties make the same calls in the same order.
@@ -261,5 +286,6 @@ def instruction_sets() -> list[str]:
     """The vector paths that this CPU can run, from the portable one to the default."""
 
 def use_instruction_set(name: str) -> None: ...
+def threads() -> int: ...
 def set_threads(count: int) -> None:
-    """Limit the threads of each call. Sessions that run at once each have that many."""
+    """Limit the threads that compute at one time, over all sessions of the process."""

@@ -78,7 +78,7 @@ MaxQueries = Annotated[
 ]
 Threads = Annotated[
     int | None,
-    typer.Option(min=1, help="For one query. Default: the usable processors, within a quota."),
+    typer.Option(min=1, help="For the whole process. Default: its processors, within a quota."),
 ]
 Metrics = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Answer /health and /metrics here.")

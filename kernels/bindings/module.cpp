@@ -8,11 +8,11 @@
 #include <variant>
 
 #include "base/threads.h"
-#include "bindings/tls_stream.h"
 #include "executor/checkpoint.h"
 #include "executor/session.h"
 #include "ot/emp_ferret.h"
 #include "simd/dispatch.h"
+#include "transport/tls_stream.h"
 
 namespace py = pybind11;
 
@@ -20,6 +20,7 @@ namespace obliq {
 
 void bind_active_memory(py::module_& module);  // in active.cpp
 void bind_limits(py::module_& module);         // in limits.cpp
+void bind_tls(py::module_& module);            // in tls.cpp
 
 namespace {
 
@@ -139,7 +140,8 @@ std::unique_ptr<Session> make_session(int socket, bool server, double timeout, d
   if (tls.is_none()) {
     stream = std::make_unique<transport::SocketStream>(socket);
   } else {
-    stream = tls_stream(socket, tls);
+    auto records = tls.attr("records").cast<std::shared_ptr<transport::TlsRecords>>();
+    stream = std::make_unique<transport::TlsStream>(socket, std::move(records));
   }
   return std::make_unique<Session>(std::move(stream), server ? Role::kServer : Role::kClient,
                                    transport::Seconds(timeout), transport::Seconds(phase_timeout),
@@ -222,16 +224,6 @@ void bind_schedule(py::module_& module) {
              });
            }),
            py::arg("schedule").none(false), py::arg("weights"), py::arg("siblings") = py::tuple());
-}
-
-void bind_tls(py::module_& module) {
-  const py::class_<OpenSslRecords> records_class(module, "OpenSslRecords");
-  module.def("with_records", [](const py::function& create, const std::string& suites,
-                                u64 records_per_key) {
-    py::object connection;
-    auto records = OpenSslRecords::of([&] { connection = create(); }, suites, records_per_key);
-    return std::pair(connection, std::move(records));
-  });
 }
 
 void bind_session(py::module_& module) {
@@ -338,5 +330,6 @@ PYBIND11_MODULE(_kernels, module) {
   obliq::bind_active_memory(module);
   module.def("instruction_sets", &obliq::simd::instruction_sets);
   module.def("use_instruction_set", &obliq::simd::use_instruction_set, py::arg("name"));
+  module.def("threads", &obliq::thread_count);
   module.def("set_threads", &obliq::set_thread_count, py::arg("count"));
 }

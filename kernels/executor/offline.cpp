@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/core.h"
 #include "base/threads.h"
 
 namespace obliq {
@@ -9,11 +10,10 @@ namespace {
 
 constexpr size_t kEmpLanes = 4;  // each holds whole epochs of COTs
 
-// Calls body(lane, cores) for each lane on its own thread, which computes only while it holds one
-// of the cores. The first failure ends all lanes, and is thrown.
+// Calls body(lane) for each lane on its own thread, which computes only while it holds a core for
+// the phase of `core`. The first failure ends all lanes, and is thrown.
 template <class Body>
-void run_side_by_side(size_t lanes, transport::Channel& channel, Body body) {
-  Cores cores(thread_count());
+void run_side_by_side(size_t lanes, Core& core, transport::Channel& channel, Body body) {
   std::mutex mutex;
   std::exception_ptr failure;
   const auto guarded = [&](const auto& step) {
@@ -26,11 +26,13 @@ void run_side_by_side(size_t lanes, transport::Channel& channel, Body body) {
     }
   };
   const auto run_lane = [&](size_t lane) {
-    cores.acquire();
     if (lanes >= 2 * thread_count()) keep_thread_serial();
-    guarded([&] { body(lane, cores); });
-    cores.release();
+    guarded([&] {
+      const Core own(core.phase());
+      body(lane);
+    });
   };
+  core.lend();
   std::vector<std::jthread> threads;
   guarded([&] {
     for (size_t lane = 0; lane < lanes; ++lane) threads.emplace_back(run_lane, lane);
@@ -107,6 +109,7 @@ size_t OfflineSchedule::scratch_bytes() const {
 void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel& channel,
                                const ot::Seeds& seeds, u64 first_stream,
                                std::atomic<double>& progress) const {
+  Core core(Priority::kOffline);
   parallel_for(stock.size(), [&](size_t instruction) {
     for (const auto& item : stock[instruction].items()) item->allocate(seeds.role);
   });
@@ -114,15 +117,16 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
   double effort = 0;
   for (const LanePlan& plan : lanes_) effort += static_cast<double>(plan.effort);
 
-  run_side_by_side(lanes_.size(), channel, [&](size_t index, Cores& cores) {
+  run_side_by_side(lanes_.size(), core, channel, [&](size_t index) {
     channel.throw_if_failed();
     const LanePlan& plan = lanes_[index];
-    Flight flight(channel, index, &cores);
+    Flight flight(channel, index);
     ot::SoftSpoken base(seeds, first_stream + index, supply_.field());
     const auto source = supply_.extension(index, plan.ots, flight, seeds, base, secrets);
     ot::RandomOts ots(seeds, source ? *source : base, first_stream + index);
     Lane lane{seeds.role, flight, ots};
     for (const Job& job : plan.jobs) {
+      Core::of_this_thread()->offer();
       stock[job.instruction].items()[job.correlation]->generate(lane, job.first, job.count);
       progress += static_cast<double>(job.effort) / effort;
     }

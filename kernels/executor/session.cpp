@@ -1,5 +1,7 @@
 #include "executor/session.h"
 
+#include "base/core.h"
+
 namespace obliq {
 namespace {
 
@@ -47,6 +49,7 @@ void Session::run_phase(size_t limit, size_t queries, Phase phase) {
 void Session::setup() {
   const auto turn = take_turn();
   run_phase(ot::Seeds::kTrafficLimit, 1, [&] {
+    const Core core(Priority::kOffline);
     Flight flight(channel_, 0);
     seeds_.emplace(flight, role_, backend_);
   });
@@ -77,6 +80,7 @@ void Session::introduce(const std::shared_ptr<const Schedule>& schedule,
   run_phase(limit, 1, [&] {
     if (!seeds_) throw PlanError("the session has not been set up");
     if (known != introduced_.end() || limit == 0) return;
+    const Core core(Priority::kOffline);
     Flight flight(channel_, 0);
     Introduced& own = introduced_[schedule] = {weights, {}};
     if (weights) {
@@ -191,6 +195,7 @@ std::vector<std::optional<Session::Outputs>> Session::run_many(std::span<Stock* 
   std::span<const std::any> encoded;
   if (weights) encoded = weights->encoded;
   run_phase(stocks.size() * schedule->online().bytes, stocks.size(), [&] {
+    const Core core(Priority::kOnline);
     Flight flight(channel_, 0);
     schedule->run(parties, flight, std::move(correlations), encoded);
   });

@@ -1,5 +1,7 @@
 #include "transport/flight.h"
 
+#include "base/core.h"
+
 namespace obliq::transport {
 
 u8* Flight::append(size_t bytes) {
@@ -16,13 +18,14 @@ void Flight::exchange() {
   if (consumed_ != incoming_.size()) throw std::logic_error("a protocol left a message unread");
   incoming_ = {};
   consumed_ = 0;
-  if (cores_ != nullptr) cores_->release();
+  Core* core = Core::of_this_thread();
+  if (core != nullptr) core->lend();
   incoming_ = channel_.exchange(lane_, {outgoing_.data(), written_}, expected_);
   outgoing_ = Bytes(kHeaderBytes);
   written_ = kHeaderBytes;
   expected_ = 0;
-  if (cores_ == nullptr) return;
-  cores_->acquire();
+  if (core == nullptr) return;
+  core->reclaim();
   channel_.throw_if_failed();  // or each lane in the queue for a core would still do its step
 }
 

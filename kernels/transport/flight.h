@@ -2,7 +2,6 @@
 // get what came in the same order. Sizes come from the plan, never from the peer.
 #pragma once
 
-#include "base/threads.h"
 #include "simd/packing.h"
 #include "transport/channel.h"
 
@@ -10,13 +9,12 @@ namespace obliq::transport {
 
 class Flight {
  public:
-  // A thread that holds one of `cores` lends it out while it waits for the peer.
-  Flight(Channel& channel, size_t lane, Cores* cores = nullptr)
-      : channel_(channel), lane_(lane), cores_(cores) {}
+  Flight(Channel& channel, size_t lane) : channel_(channel), lane_(lane) {}
 
   // Valid until the next append or put.
   u8* append(size_t bytes);
   void expect_bytes(size_t bytes) { expected_ += bytes; }
+  // A thread that holds a core lends it out while it waits for the peer.
   void exchange();
   // Valid until the next exchange.
   const u8* next(size_t bytes);
@@ -43,7 +41,6 @@ class Flight {
  private:
   Channel& channel_;
   size_t lane_;
-  Cores* cores_;
   Bytes outgoing_{kHeaderBytes};
   size_t written_ = kHeaderBytes;
   size_t expected_ = 0;

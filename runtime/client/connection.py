@@ -31,7 +31,7 @@ class Route:
     """How to reach a server, and what to insist on. The fields are those of `obliq.connect`."""
 
     server: Address
-    context: ssl.SSLContext | None
+    context: _kernels.TlsContext | None
     timeout: float
     phase_timeout: float
     fingerprint: str | None

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import ssl
+from contextlib import suppress
 
+from obliq import _kernels
 from obliq.errors import InputError
 
 File = str | os.PathLike[str] | None
@@ -13,12 +15,11 @@ File = str | os.PathLike[str] | None
 HANDSHAKE_RECORD = b"\x16"
 
 
-def client_context(ca: File, cert: File, key: File) -> ssl.SSLContext:
+def client_context(ca: File, cert: File, key: File) -> _kernels.TlsContext:
     """Checks the chain and the host name: against `ca`, or else the system's authorities."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context = _kernels.TlsContext(server=False)
     if ca is None:
-        context.load_default_certs()
+        _load_system_authorities(context)
     else:
         _load_authority(context, ca)
     if cert is not None or key is not None:
@@ -26,28 +27,25 @@ def client_context(ca: File, cert: File, key: File) -> ssl.SSLContext:
     return context
 
 
-def server_context(cert: File, key: File, client_ca: File) -> ssl.SSLContext | None:
+def server_context(cert: File, key: File, client_ca: File) -> _kernels.TlsContext | None:
     """None if no file is given."""
     if cert is None and key is None and client_ca is None:
         return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.num_tickets = 0
+    context = _kernels.TlsContext(server=True)
     _load_identity(context, cert, key)
     if client_ca is not None:
-        context.verify_mode = ssl.CERT_REQUIRED
         _load_authority(context, client_ca)
     return context
 
 
 def explain(error: ssl.SSLError) -> str:
     """Why a client's TLS connection failed, and the cure."""
-    if isinstance(error, ssl.SSLCertVerificationError):
+    reason = error.args[-1]
+    if isinstance(error, _kernels.CertificateError):
         return (
-            f"its certificate is not trusted: {error.verify_message.rstrip('.')}. Check the host "
+            f"its certificate is not trusted: {reason}. Check the host "
             "name and the certificate's dates, and give its authority with --ca (ca=)"
         )
-    reason = (getattr(error, "reason", None) or str(error)).lower().replace("_", " ")
     if "certificate required" in reason:
         return "it requires a client certificate. Give --cert and --key (cert=, key=)"
     if "certificate" in reason or "unknown ca" in reason or "decrypt error" in reason:
@@ -60,23 +58,33 @@ def explain(error: ssl.SSLError) -> str:
     return f"TLS failed ({reason}). Check that it is an obliq server with TLS 1.3"
 
 
-def _load_authority(context: ssl.SSLContext, path: str | os.PathLike[str]) -> None:
+def _load_system_authorities(context: _kernels.TlsContext) -> None:
+    """Python knows where they are. A wheel's OpenSSL knows only the system that built it."""
+    places = ssl.get_default_verify_paths()
+    if places.cafile:
+        # Without this file the folder may still serve, and else no server is trusted.
+        with suppress(_kernels.TlsError):
+            context.trust_file(os.fsencode(places.cafile))
+    if places.capath:
+        context.trust_folder(os.fsencode(places.capath))
+
+
+def _load_authority(context: _kernels.TlsContext, path: str | os.PathLike[str]) -> None:
     try:
-        context.load_verify_locations(path)
-    except OSError as error:
+        context.trust_file(os.fsencode(path))
+    except _kernels.TlsError as error:
         raise InputError(
-            f"Cannot read the authority {path}: {error.strerror}. Give a PEM certificate."
+            f"Cannot read the authority {path}: {error.args[0]}. Give a PEM certificate."
         ) from error
 
 
-def _load_identity(context: ssl.SSLContext, cert: File, key: File) -> None:
+def _load_identity(context: _kernels.TlsContext, cert: File, key: File) -> None:
     if cert is None or key is None:
         raise InputError("TLS needs both a certificate and its key: give --cert and --key.")
     try:
-        # The empty password keeps OpenSSL from waiting at a prompt.
-        context.load_cert_chain(cert, key, password="")
-    except OSError as error:
+        context.identify(os.fsencode(cert), os.fsencode(key))
+    except _kernels.TlsError as error:
         raise InputError(
-            f"Cannot use the certificate {cert} with the key {key}: {error.strerror}. Give "
+            f"Cannot use the certificate {cert} with the key {key}: {error.args[0]}. Give "
             "matching PEM files, the key without a passphrase."
         ) from error

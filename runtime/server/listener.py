@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import logging
 import socket
-import ssl
 import threading
 import time
 
+from obliq import _kernels
 from obliq.errors import InputError
 from obliq.runtime.network.address import Address, readable
 from obliq.runtime.server.connection import Connection
@@ -21,7 +21,7 @@ _ABORT_SECONDS = 1.0
 MAX_UNGREETED = 128
 
 
-def check_exposure(address: Address, context: ssl.SSLContext | None, insecure: bool) -> None:
+def check_exposure(address: Address, context: _kernels.TlsContext | None, insecure: bool) -> None:
     if not (context or insecure or address.is_loopback):
         raise InputError(
             f"{address} can be reached from other machines, so it needs TLS: give --cert and "

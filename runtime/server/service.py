@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ssl
 import sys
 import threading
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from obliq import _kernels
 from obliq.errors import InputError
 from obliq.formatting import format_bytes
 from obliq.runtime import budget
@@ -63,7 +63,11 @@ class Model:
 
 class Service:
     def __init__(
-        self, bundle: Bundle, context: ssl.SSLContext | None, limits: Limits, ot: Backend = "auto"
+        self,
+        bundle: Bundle,
+        context: _kernels.TlsContext | None,
+        limits: Limits,
+        ot: Backend = "auto",
     ) -> None:
         self.context = context
         self.limits = limits

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -200,3 +201,22 @@ def test_a_stock_is_refused_in_a_forked_process(parties):
     child.join(60)
     assert child.exitcode == 0
     assert parties.run(schedule, stocks, s.inputs)[0] != 0
+
+
+def test_sessions_that_prepare_and_query_at_once_all_finish_on_one_thread():
+    s = quick_instructions(random_secrets(0), random_secrets(1), 256)
+    expected = np.concatenate(s.simulate())
+
+    def session(_):
+        with Parties() as parties:
+            parties.setup()
+            return [np.concatenate(parties.query(s)) for _ in range(2)]
+
+    before = _kernels.threads()
+    _kernels.set_threads(1)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(session, range(3)))
+    finally:
+        _kernels.set_threads(before)
+    assert_array_equal(results, [[expected] * 2] * 3)

@@ -1,12 +1,12 @@
 import datetime
 import ssl
-from pathlib import Path
 
 import obliq
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 from obliq import _kernels
-from obliq.runtime.network import tls, tunnel
+from obliq.runtime.network import tls
 from obliq.runtime.network.address import Address
 from obliq.runtime.server.listener import check_exposure
 from support import tiny
@@ -41,20 +41,13 @@ def stranger(tmp_path):
     return Authority(tmp_path / "theirs")
 
 
-@pytest.fixture(params=["native", "python"])
-def records(request, monkeypatch):
-    """Both ways in which the kernels encrypt."""
-    if request.param == "python":
-        monkeypatch.setattr(_kernels, "with_records", lambda create, *_: (create(), None))
-
-
 @pytest.fixture
 def secure(mlp_program, authority):
     with serving(mlp_program, tls.server_context(*authority.issue(), None)) as running:
         yield running
 
 
-def test_nothing_travels_in_the_clear(records, secure, authority, mlp_program, still_serves):
+def test_nothing_travels_in_the_clear(secure, authority, mlp_program, still_serves):
     with Relay(secure.address) as relay:
         still_serves(relay.address, ca=authority.pem)
     assert b"OBLQ\x01" not in relay.to_server
@@ -67,7 +60,7 @@ def test_tls_over_an_emulated_link(secure, authority, still_serves):
 
 
 @pytest.mark.parametrize("phase", ["setup", "offline", "online"])
-def test_a_lost_peer(records, secure, authority, clean_stats, still_serves, phase):
+def test_a_lost_peer(secure, authority, clean_stats, still_serves, phase):
     with (
         Relay(secure.address, cut, inside(clean_stats, phase)) as relay,
         pytest.raises(obliq.PeerError),
@@ -77,7 +70,7 @@ def test_a_lost_peer(records, secure, authority, clean_stats, still_serves, phas
     still_serves(secure.address, ca=authority.pem)
 
 
-def test_a_changed_record_is_refused(records, secure, authority, clean_stats):
+def test_a_changed_record_is_refused(secure, authority, clean_stats):
     def flip(relay, piece, to_server):
         return piece if to_server else piece[:-1] + bytes([piece[-1] ^ 1])
 
@@ -89,15 +82,70 @@ def test_a_changed_record_is_refused(records, secure, authority, clean_stats):
         session.run(tiny.rows())
 
 
-def test_a_shared_openssl_is_used_without_the_interpreter(secure, authority):
-    if "libssl.so.3" not in Path("/proc/self/maps").read_text():
-        pytest.skip("this Python has no shared OpenSSL 3")
-    with obliq.connect(secure.address, authority.pem) as session:
-        assert session._link.first._socket.native is not None
-        assert session._link.first._socket._tls.cipher()[0] == "TLS_AES_128_GCM_SHA256"
+def shake_hands(authority, issued_to, expected):
+    """A client's and a server's records after a handshake in memory."""
+    contexts = (
+        tls.client_context(authority.pem, None, None),
+        tls.server_context(*authority.issue(issued_to), None),
+    )
+    client, server = (_kernels.TlsRecords(context, expected, 1000) for context in contexts)
+    assert not client.handshake(b"")
+    assert not server.handshake(client.outgoing())
+    assert client.handshake(server.outgoing())
+    assert server.handshake(client.outgoing())
+    return client, server
 
 
-def test_both_directions_at_once_do_not_deadlock(records, authority):
+def test_the_fastest_cipher_is_chosen(authority):
+    client, server = shake_hands(authority, "127.0.0.1", b"127.0.0.1")
+    assert client.cipher == "TLS_AES_128_GCM_SHA256"
+    assert server.decrypt(client.encrypt(b"hello"), 2) == b"he"
+    assert server.pending
+    assert server.decrypt(b"", 100) == b"llo"
+    assert not server.pending
+
+
+@pytest.mark.parametrize(
+    ("issued_to", "right", "wrong"),
+    [
+        ("a.obliq.invalid", b"a.obliq.invalid", b"b.obliq.invalid"),
+        ("*.obliq.invalid", b"a.obliq.invalid", b"a.b.obliq.invalid"),
+        ("::1", b"::1", b"127.0.0.1"),
+    ],
+)
+def test_a_certificate_serves_for_its_own_name_alone(authority, issued_to, right, wrong):
+    shake_hands(authority, issued_to, right)
+    with pytest.raises(_kernels.CertificateError, match="mismatch"):
+        shake_hands(authority, issued_to, wrong)
+
+
+@pytest.mark.parametrize("name", [b"", b".obliq.invalid", b"a.obliq.invalid\0"])
+def test_a_name_that_would_weaken_the_check_is_refused(authority, name):
+    with pytest.raises(_kernels.TlsError, match="not valid"):
+        shake_hands(authority, "a.obliq.invalid", name)
+
+
+def test_without_an_authority_the_systems_decide(secure, authority, monkeypatch, still_serves):
+    monkeypatch.setattr(Address, "is_loopback", False)
+    with pytest.raises(obliq.PeerError, match="not trusted"):
+        obliq.connect(secure.address)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority.pem))
+    still_serves(secure.address)
+
+
+def test_a_key_with_a_passphrase_is_refused_without_a_prompt(authority):
+    cert, key = authority.issue()
+    locked = serialization.load_pem_private_key(key.read_bytes(), None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(b"secret"),
+    )
+    key.write_bytes(locked)
+    with pytest.raises(obliq.InputError, match="without a passphrase"):
+        tls.server_context(cert, key, None)
+
+
+def test_both_directions_at_once_do_not_deadlock(authority):
     """The ReLU's messages cross, and are larger than any socket's buffers."""
     program, x = tiny.compile_mlp(batch=20_000), tiny.rows(20_000)
     with (
@@ -190,7 +238,7 @@ def test_a_long_session_renews_its_keys(secure, authority, monkeypatch, still_se
         return len(relay.to_server)
 
     usual = sent()
-    monkeypatch.setattr(tunnel, "RECORDS_PER_KEY", 4)
+    monkeypatch.setattr(_kernels, "RECORDS_PER_KEY", 4)
     # Each KeyUpdate is a record of 27 bytes.
     assert sent() >= usual + 3 * 27
 

@@ -1,7 +1,5 @@
 #include <set>
-#include <thread>
 
-#include "base/threads.h"
 #include "ot/emp_ferret.h"
 #include "ot/ferret.h"
 #include "parties.h"
@@ -66,30 +64,6 @@ TEST_CASE("each secret of Ferret has a code of its own") {
   });
   CHECK(codes.client == codes.server);
   CHECK(codes.client.size() == 3);
-}
-
-TEST_CASE("lanes take turns on the cores, and none is left waiting") {
-  constexpr size_t kCores = 2;
-  constexpr size_t kLanes = 8;
-  constexpr size_t kTurns = 20;
-  for (size_t phase = 0; phase < 200; ++phase) {
-    Cores cores(kCores);
-    std::atomic<size_t> holders{0};
-    std::atomic<size_t> turns_within_limit{0};
-    const auto take_turns = [&] {
-      for (size_t turn = 0; turn < kTurns; ++turn) {
-        cores.acquire();
-        if (++holders <= kCores) ++turns_within_limit;
-        std::this_thread::sleep_for(std::chrono::microseconds(1));
-        --holders;
-        cores.release();
-      }
-    };
-    std::vector<std::jthread> lanes(kLanes);
-    for (std::jthread& lane : lanes) lane = std::jthread(take_turns);
-    lanes.clear();
-    REQUIRE(turns_within_limit == kLanes * kTurns);
-  }
 }
 
 TEST_CASE("queries that are prepared together each give their own result") {

@@ -35,8 +35,8 @@ _PRECISIONS: dict[Link, list[tuple[int, int]]] = {
 }
 # An activation that errs by 2^-p of a level is quantised to the wrong level about once in 2^p.
 # Samples seldom show that, so such a model starts with float32's digits, and gets fewer only if
-# those do not fit.
-_PRECISIONS_TO_QUANTIZE = (24, MOST_TABLE_BITS)
+# those do not fit. The pairs are as above.
+_PRECISIONS_TO_QUANTIZE = ((24, 0), (24, 2), (24, 5), (MOST_TABLE_BITS, 0))
 # A margin for small inputs is worth no more bits than this.
 _MOST_BITS_FOR_A_MARGIN = 15
 # Past this many times the tolerance, scaling the columns is tried before more bits are.
@@ -140,7 +140,7 @@ class _Search:
     def best_attempt(self) -> _Attempt:
         plain = _Form(Balanced(self._graph, {}, {}), self._calibration)
         if quantizes_inexact_values(self._graph):
-            return self._chosen([self._finest(plain)])
+            return self._chosen([self._best_before_quantizing(plain)])
         start = self._start(plain)
         climbs, first = [[start]], self._precisions[0]
         if start.worst <= _FAR_OFF * self._goal and not start.changed:
@@ -164,9 +164,22 @@ class _Search:
             attempt = self._attempt(form, *self._precisions[0])
         return attempt
 
+    def _best_before_quantizing(self, plain: _Form) -> _Attempt:
+        """A flipped rounding spoils a few samples. If most miss, a column may be too small."""
+        attempt = self._finest(plain)
+        if self._median_error(attempt) <= self._goal or not (scaled := self._scaled()):
+            return attempt
+        other = self._finest(scaled)
+        return other if 2 * self._median_error(other) < self._median_error(attempt) else attempt
+
+    def _median_error(self, attempt: _Attempt) -> float:
+        each = (self.yardstick.accuracy([trial]).columns.values() for trial in attempt.trials)
+        errors = [max((error.share for error in columns), default=0.0) for columns in each]
+        return float(np.median(errors or [math.inf]))
+
     def _finest(self, form: _Form) -> _Attempt:
-        for precision in _PRECISIONS_TO_QUANTIZE:
-            attempt = self._attempt(form, precision, precision - MOST_TABLE_BITS)
+        for precision, table_slack in _PRECISIONS_TO_QUANTIZE:
+            attempt = self._attempt(form, precision, table_slack)
             if attempt.trials:
                 break
         return attempt

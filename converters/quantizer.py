@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from obliq.converters import algebra
 from obliq.ir.builder import Builder, GraphError, is_constant, is_public, public_scalar, value_of
-from obliq.ir.graph import LAYOUT, Node
+from obliq.ir.graph import HUGE, LAYOUT, Node
 
 _DEEPEST_SEARCH = 24
 _LEVELS = {
@@ -56,6 +56,17 @@ class Quantizer:
         low, high = _levels(element)
         if is_constant(scale) and not (value_of(scale) > 0).all():
             raise GraphError("its scale is not positive; quantise the model again")
+        if is_constant(scale) and value_of(scale).max() > HUGE:
+            raise GraphError(
+                "its scale spans an attention mask, which erases the scores beside it; quantise "
+                "the model again with op_types_to_quantize=['MatMul']"
+            )
+        source = x.inputs[0] if x.op == "broadcast" else x
+        if source.op == "where" and all(map(is_constant, [*source.inputs[1:], scale, zero])):
+            # This is how a mask is made. Its huge constant saturates, and so never gets encoded.
+            bit, *choices = source.inputs
+            levels = (self.quantize(b, choice, scale, zero, element) for choice in choices)
+            return b.broadcast(b.where(bit, *levels), x.shape)
         if not self._rounds and not is_constant(x):
             return algebra.clip(b, b.add(algebra.divide(b, x, scale), zero), low, high)
         if not is_constant(scale):
@@ -63,7 +74,10 @@ class Quantizer:
         elif found := self.scaled(b, x):
             if found.scale is scale:
                 return algebra.clip(b, b.add(found.whole, zero), low, high)
-            factor = b.fold(np.divide, found.scale, scale)
+            # A larger factor saturates every number but 0 just as well.
+            factor = b.fold(
+                lambda own, new: np.minimum(own / new, high - low + 1), found.scale, scale
+            )
             return b.quantize(found.whole, zero, factor, low=low, high=high)
         return b.quantize(x, zero, b.function("reciprocal", scale), scale, low=low, high=high)
 

@@ -14,7 +14,6 @@ import numpy as np
 import onnx
 from obliq.converters import rules  # noqa: F401 (importing it fills the registry)
 from obliq.converters.algebra import wrapped
-from obliq.converters.faults import Faults
 from obliq.converters.functions import instantiated, subgraphs
 from obliq.converters.liveness import live_nodes
 from obliq.converters.quantizer import Quantizer
@@ -25,6 +24,7 @@ from obliq.converters.strings import Strings
 from obliq.converters.tensors import read_tensor
 from obliq.errors import UnsupportedModelError
 from obliq.ir.builder import Builder, GraphError, is_constant, value_of
+from obliq.ir.faults import Faults
 from obliq.ir.graph import Disclosure, Node, Origin
 
 # Counts each turn of a loop.

@@ -82,6 +82,12 @@ class OnnxSource:
         """None where onnxruntime cannot run the model: it lacks kernels for some types."""
         return self.outputs_of(self._session, inputs)
 
+    def with_session(self, session: Any) -> OnnxSource:
+        """The same model, with its float outputs from another session."""
+        other = copy.copy(self)
+        other._session = session
+        return other
+
     def outputs_of(self, session: Any, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
         try:
             return self._run(session, inputs) if session else None

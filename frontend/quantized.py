@@ -13,11 +13,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from obliq.compiler.accuracy import Trial, differences, largest_errors
+from obliq.compiler.accuracy import Trial, Yardstick, differences, largest_errors
 from obliq.compiler.pipeline import Compilation
 from obliq.compiler.settings import Settings
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.frontend.agreement import held_against
+from obliq.frontend.onnx_sessions import session
+from obliq.frontend.onnx_source import OnnxSource
 from obliq.frontend.source import Source
 from obliq.ir.evaluate import evaluate
 from obliq.ir.graph import Graph
@@ -58,39 +60,51 @@ def nearest_form(
     settings: Settings,
     has_samples: bool,
 ) -> Form:
-    def form(graph: Graph, compiled: Compilation, noise: Sequence[Trial]) -> Form:
-        slack = {name: _NOISE_MARGIN * error for name, error in largest_errors(noise).items()}
-        return Form(graph, compiled, *held_against(source, compiled, settings, has_samples, slack))
+    """`rounded` and `smooth` are the model's graphs with and without the rounding."""
 
-    def smooth_form() -> Form:
-        compiled = compile_graph(smooth)
-        return form(smooth, compiled, _beside(rounded, compiled))
+    def form(graph: Graph, other: Graph | None) -> Form:
+        compiled = compile_graph(graph)
+        noise = largest_errors(_beside(other, compiled.trials)) if other else {}
+        slack = {name: _NOISE_MARGIN * error for name, error in noise.items()}
+        found = Form(graph, compiled, *held_against(source, compiled, settings, has_samples, slack))
+        if not (found.misses and isinstance(source, OnnxSource)):
+            return found
+        # As it is written, a QDQ file has sums in floats. A usual session makes them exact.
+        fused = source.with_session(session(source.model, "exact sums"))
+        second = Form(graph, compiled, *held_against(fused, compiled, settings, False, slack))
+        return second if second.checked and not second.misses else found
 
     if any(y.node.kind == "float" and np.dtype(y.dtype).kind != "f" for y in smooth.outputs):
-        return form(rounded, compile_graph(rounded), [])  # An output is a level itself.
+        return form(rounded, None)  # An output is a level itself.
     try:
-        compiled = compile_graph(rounded)
+        exact = form(rounded, smooth)
     except UnsupportedModelError:  # Its flips look like a lack of bits.
-        return smooth_form()
-    noise = _beside(smooth, compiled)
-    exact = form(rounded, compiled, noise)
-    if not exact.misses and not _is_negligible(compiled.yardstick.accuracy(noise)):
+        return form(smooth, rounded)
+    yardstick, trials = exact.compiled.yardstick, exact.trials or exact.compiled.trials
+
+    def is_nearer_than(others: Sequence[Trial]) -> bool:
+        own, other = (_mean_error(yardstick, x) for x in (trials, others))
+        return not exact.misses or own < _WORTH_ROUNDING * other
+
+    in_floats = _beside(smooth, trials)
+    noise = yardstick.accuracy(in_floats)
+    may_suffice = not noise.misses() if exact.misses else _is_negligible(noise)
+    if not may_suffice and is_nearer_than(in_floats):
         return exact
     try:
-        cheap = smooth_form()
+        cheap = form(smooth, rounded)
     except UnsupportedModelError:
         return exact
-    is_nearer = not exact.misses or _mean_error(exact) < _WORTH_ROUNDING * _mean_error(cheap)
-    return exact if cheap.misses and is_nearer else cheap
+    return exact if cheap.misses and is_nearer_than(cheap.trials) else cheap
 
 
-def _beside(other: Graph, compiled: Compilation) -> list[Trial]:
-    """Hold another form against the compiled one's graph, both in floating point."""
-    trials = []
-    for trial in compiled.trials:
+def _beside(graph: Graph, trials: Sequence[Trial]) -> list[Trial]:
+    """The trials with the answers that this graph has in floating point."""
+    answered = []
+    for trial in trials:
         with np.errstate(all="ignore"), suppress(InputError):
-            trials.append(replace(trial, found=evaluate(other, trial.inputs)))
-    return trials
+            answered.append(replace(trial, found=evaluate(graph, trial.inputs)))
+    return answered
 
 
 def _is_negligible(noise: Accuracy) -> bool:
@@ -99,10 +113,10 @@ def _is_negligible(noise: Accuracy) -> bool:
     return is_small and not noise.changed and noise.measured >= _ENOUGH_SAMPLES
 
 
-def _mean_error(form: Form) -> float:
+def _mean_error(yardstick: Yardstick, trials: Sequence[Trial]) -> float:
     """The largest among the outputs: as a share of each column's size, or of the labels."""
-    sizes, shares = form.compiled.yardstick.sizes, [0.0]
-    for name in form.trials[0].found if form.trials else ():
-        errors = np.array([differences(x.found[name], x.expected[name]) for x in form.trials])
+    sizes, shares = yardstick.sizes, [0.0]
+    for name in trials[0].found if trials else ():
+        errors = np.array([differences(x.found[name], x.expected[name]) for x in trials])
         shares.append(float(np.mean(errors / sizes[name] if name in sizes else errors > 0)))
     return max(shares)

@@ -41,7 +41,7 @@ def rounding_warnings(source: Source, form: Form, settings: Settings) -> Iterato
         yield _miss(form, evidence)
     elif sum(share > tolerance for share in spread) >= _FREQUENT * len(spread):
         yield (
-            "The compiled model meets the tolerance on the samples, but on some inputs it will "
+            "The compiled model meets the tolerance on the samples, but on some inputs it may "
             f"not: a near tie in the rounding of an activation can fall either way. {evidence}"
             f"{_CURE}"
         )
@@ -87,8 +87,9 @@ class _Runs:
         return shares or [0.0]
 
     def under_nudges(self) -> list[float]:
-        model, reference = self.source.model, [x.expected for x in self.form.trials]
-        seeds = range(min(math.ceil(_TIE_RUNS / len(reference)), _MOST_NUDGES))
+        model = self.source.model
+        reference = self.answers(reference_session(model))
+        seeds = range(min(math.ceil(_TIE_RUNS / len(self.form.trials)), _MOST_NUDGES))
         sessions = (reference_session(nudged(model, seed)) for seed in seeds)
         return [x for runner in sessions for x in self.distances(self.answers(runner), reference)]
 

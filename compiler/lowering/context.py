@@ -17,7 +17,8 @@ from obliq.plan import Link
 if TYPE_CHECKING:
     from obliq.compiler.lowering.oblivious_memory.arrays import ReadOnlyCopy
 
-# No table that the kernels take follows a function to more bits of precision.
+# The tables of reciprocals and roots reach no higher precision. Only a model that quantises its
+# activations asks for more.
 MOST_TABLE_BITS = 19
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from obliq.errors import UnsupportedModelError
 from obliq.ir.builder import is_constant, value_of
+from obliq.ir.faults import Faults
 from obliq.ir.graph import HUGE, Graph, Node
 
 
@@ -11,12 +12,14 @@ def require_finite_constants(graph: Graph) -> Graph:
     readers = [node for node in graph.nodes() if any(map(_is_unbounded, node.inputs))]
     readers += [output.node for output in graph.outputs if _is_unbounded(output.node)]
     if readers:
-        names = dict.fromkeys(f"  {node.origin}" for node in readers)
+        faults = Faults()
+        for node in readers:
+            faults.add(node.origin, f"it uses a constant that is NaN, infinite or above {HUGE:g}")
         raise UnsupportedModelError(
-            f"These nodes use a constant that is NaN, infinite or larger than {HUGE:g}:\n"
-            + "\n".join(names)
+            "The model cannot be compiled:\n"
+            + "\n".join(f"  {fault}" for fault in faults)
             + "\nSuch a value can only be the mask of a softmax or a maximum. "
-            "Check the weights, or use a finite value."
+            "Check the weights, or use a finite value. Keep a mask out of a quantisation."
         )
     return graph
 

@@ -110,7 +110,51 @@ def test_an_optimised_transformer_matches(options, operator):
 def test_an_optimised_and_quantised_transformer_matches():
     proto = dynamic(optimized_bert())
     assert {"QAttention", "QEmbedLayerNormalization"} <= operators(proto)
-    assert_matches(compiled(proto, texts(8), tolerance=0.01), proto, texts(8, seed=3), 0.01)
+    assert_matches(compiled(proto, texts(8)), proto, texts(8, seed=3))
+
+
+def test_wide_layers_before_a_rounding_keep_the_digits_of_float32():
+    """The outliers leave a ring no room for the low bits of the scores and the squares."""
+    proto = model(
+        """(float[8,64] x) => (float[8,64] n, float[8,8] s, uint8[8,8] q) {
+        h = MatMul(x, w) n = LayerNormalization(h, gain) t = Transpose(n) s = MatMul(n, t)
+        q = QuantizeLinear(s, scale) }""",
+        w=weights(64, 64) * np.float32([30] + [1] * 63),
+        gain=np.float32([0.1, 8] + [1] * 62),
+        scale=1e3,
+    )
+    x = normal(8, 64)
+    found, expected = obliq.compile(proto, x).run(x).outputs, float_outputs(proto, {"x": x})
+    for name in "ns":
+        assert np.abs(found[name] - expected[name]).max() < 2**-17 * np.abs(expected[name]).max()
+
+
+def test_a_tiny_output_column_keeps_its_digits_behind_a_rounding():
+    plain = model(
+        """(float[N,12] x) => (float[N,4] y) {
+        a = MatMul(x, v) t = Tanh(a) m = MatMul(t, w) y = LayerNormalization(m, gain) }""",
+        v=weights(12, 8),
+        w=weights(8, 4),
+        gain=np.float32([1, 1e-8, 1, 1]),
+    )
+    proto = dynamic(plain)
+    assert_matches(compiled(proto), proto, samples(proto, 8, seed=3))
+
+
+def test_a_quantised_mask_is_refused_where_it_erases_the_scores():
+    plain = model(
+        """(float[1,4] x, bool[1,4] keep) => (float[1,4] y) {
+        mask = Where(keep, zero, lowest) s = Add(x, mask) y = Softmax(s) }""",
+        zero=0.0,
+        lowest=np.finfo(np.float32).min,
+    )
+    whole = [{"x": x, "keep": np.ones((1, 4), bool)} for x in normal(8, 1, 4)]
+    padded = [feed | {"keep": feed["x"] > -1} for feed in whole]
+    options = {"op_types_to_quantize": ["Add"]}
+    proto = static(plain, QDQ, feeds=whole, **options)
+    assert_matches(compiled(proto, whole), proto, padded)
+    with pytest.raises(obliq.UnsupportedModelError, match="its scale spans an attention mask"):
+        compiled(static(plain, QDQ, feeds=padded, **options), padded)
 
 
 def test_weights_of_four_bits_match():
@@ -230,7 +274,7 @@ def test_a_quantised_text_model_compiles_from_its_folder_and_warns_of_padding(tm
 
 
 @pytest.mark.slow
-def test_a_real_quantised_model_is_as_near_as_its_own_noise_allows():
+def test_a_real_quantised_model_matches_but_for_rare_near_ties():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -239,16 +283,19 @@ def test_a_real_quantised_model_is_as_near_as_its_own_noise_allows():
     tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(8)
-    sentences = ["The cat sat on the mat all day", "How do I reset my password for the bank?"]
-    sentences += ["Stocks fell sharply on Monday after the report"]
+    subjects = "The cat", "My sister", "A tired doctor"
+    sentences = [f"{who} {what}" for who in subjects for what in ("sat on the mat", "lost it all.")]
     feeds = [
         {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         for ids in np.array([[x.ids] for x in tokenizer.encode_batch(sentences)])
     ]
-    with pytest.warns(obliq.AccuracyWarning, match="rounds its activations"):
-        program = compiled(path, feeds[:2])
-    found, expected = (
-        outputs["last_hidden_state"][0].mean(0)
-        for outputs in (program.run(**feeds[2]).outputs, float_outputs(onnx.load(path), feeds[2]))
-    )
-    assert found @ expected > 0.99 * np.linalg.norm(found) * np.linalg.norm(expected)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(rounds its activations|a near tie)")
+        program = compiled(path, feeds[:3])
+    session, errors = onnxruntime.InferenceSession(path), []
+    for number, feed in enumerate(feeds):
+        (found,) = (program.simulate if number else program.run)(**feed).outputs.values()
+        (expected,) = session.run(None, feed)
+        errors.append(np.abs(found - expected).max() / np.abs(expected).max())
+    assert np.median(errors) < 1e-4
+    assert max(errors) < 0.1

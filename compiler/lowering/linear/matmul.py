@@ -10,12 +10,13 @@ from obliq.compiler.calibration import Seen
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Wire
 from obliq.compiler.lowering.bounds import Bounds
-from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.context import MOST_TABLE_BITS, Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, Value
 from obliq.compiler.lowering.linear import operands
 from obliq.compiler.lowering.linear.dense import dense
 from obliq.compiler.lowering.linear.layout import broadcast, reshape, transpose
 from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
+from obliq.compiler.lowering.linear.sums import add, subtract
 from obliq.compiler.lowering.pools import Request
 from obliq.compiler.lowering.tiles import Family, Matrices
 from obliq.ir.graph import Shape
@@ -37,8 +38,8 @@ def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
         operands.narrowed(context, x, result, gain, _SECRET_PRODUCT_HEADROOM)
         for x, gain in zip((a, b), gains, strict=True)
     ]
-    a, b = (formats.materialise(context, value) for value, _ in pair)
-    reach = a.bounds.times_secret_matrix(b.bounds).magnitude
+    fine_a, fine_b = (formats.materialise(context, value) for value, _ in pair)
+    reach = fine_a.bounds.times_secret_matrix(fine_b.bounds).magnitude
     a, b = (
         formats.materialise(context, x)
         for x, _ in operands.fitted_to_ring(context, pair, reach, MAX_MATRIX_RING)
@@ -47,6 +48,46 @@ def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
         operands.may_scale(context, x, operands.wanted_fraction(context, result, gain))
         for x, gain in zip((a, b), gains, strict=True)
     )
+    product = _pooled_product(context, a, b, scales=scales)
+    if context.precision <= MOST_TABLE_BITS:
+        return product
+    # A quantisation follows, which needs the bits that did not fit. They get products of their own.
+    product = formats.widenable(context, product, SPARE_PRODUCT_BITS, MAX_MATRIX_RING)
+    rest_a, rest_b = _rest(context, fine_a, a), _rest(context, fine_b, b)
+    for left, right in ((rest_a, b), (a, rest_b)):
+        if left and right:
+            product = _with_correction(context, product, left, right)
+    return product
+
+
+def finer_squares(context: Context, squares: Fixed, coarse: Fixed, fine: Fixed) -> Fixed:
+    """Correct the sums of the squares of `coarse` towards those of `fine`, which it rounds."""
+    if (rest := _rest(context, fine, coarse)) is None:
+        return squares
+    rows, width = squares.wire.size, fine.shape[-1]
+    left = reshape(add(context, coarse, fine), (rows, 1, width))
+    left = formats.with_fraction(context, left, coarse.fraction)
+    sums = _with_correction(
+        context, reshape(squares, (rows, 1, 1)), left, reshape(rest, (rows, width, 1))
+    )
+    return reshape(replace(sums, bounds=sums.bounds.clipped(0, math.inf)), squares.shape)
+
+
+def _with_correction(context: Context, product: Fixed, left: Fixed, right: Fixed) -> Fixed:
+    low = _pooled_product(context, left, right, scales=False)
+    low = formats.widenable(context, low, 0, MAX_MATRIX_RING)
+    return add(context, product, formats.with_fraction(context, low, product.fraction))
+
+
+def _rest(context: Context, fine: Fixed, coarse: Fixed) -> Fixed | None:
+    """What rounding has taken from `fine`, or None if that is nothing."""
+    if fine.fraction == coarse.fraction:
+        return None
+    step = 2.0**-coarse.fraction
+    return replace(subtract(context, fine, coarse), bounds=Bounds.between(-step, step, fine.shape))
+
+
+def _pooled_product(context: Context, a: Fixed, b: Fixed, *, scales: bool) -> Fixed:
     left, right = (
         operands.after_scaling(x.bounds, x.fraction) if scales else x.bounds for x in (a, b)
     )

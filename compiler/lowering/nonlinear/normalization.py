@@ -10,9 +10,9 @@ from obliq.compiler.calibration import Seen, exponent_above
 from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, MAX_RING
 from obliq.compiler.lowering.bounds import Ball, Bounds
-from obliq.compiler.lowering.context import Context
+from obliq.compiler.lowering.context import MOST_TABLE_BITS, Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed
-from obliq.compiler.lowering.linear.matmul import sum_of_squares
+from obliq.compiler.lowering.linear.matmul import finer_squares, sum_of_squares
 from obliq.compiler.lowering.linear.operands import SPARE_PRODUCT_BITS
 from obliq.compiler.lowering.linear.products import by_rows
 from obliq.compiler.lowering.linear.sums import (
@@ -80,9 +80,15 @@ def normalize(
         x, center = replace(centred, seen=x.seen), False
     cheap = finest_for(x, _CHEAP_SQUARES_RING) >= fraction
     x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
+    # A quantisation follows, which needs the bits that the squares have no room for.
+    is_fine = context.precision > MOST_TABLE_BITS
+    if is_fine and center:
+        (x, gain), center = _centred(context, x), False
+    fine = x
     x = formats.with_fraction(context, x, min(fraction, finest_for(x, MAX_MATRIX_RING)))
     x, gain = _centred(context, x) if center else (x, gain)
     squares = sum_of_squares(context, x, fraction)
+    squares = finer_squares(context, squares, x, fine) if is_fine else squares
     # Epsilon may have been learned, so the server adds it as a weight.
     guard = Constant(np.array(width * epsilon * gain**2), public=False)
     energy = add(context, squares, formats.encode(context, guard, squares.fraction))
@@ -105,5 +111,8 @@ def normalize(
     bounds = replace(
         Bounds.between(-reach, reach, x.shape), known_ball=Ball(np.zeros(x.shape), reach)
     )
+    if is_fine:
+        room = WORKING_BITS - 2 - exponent_above(reach) - scale.fraction
+        x = formats.with_fraction(context, fine, max(min(fine.fraction, room), x.fraction))
     normalized = assume(context, by_rows(context, scale, x), bounds)
     return formats.widenable(context, normalized, SPARE_PRODUCT_BITS)

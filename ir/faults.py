@@ -1,4 +1,4 @@
-"""The obstacles that a conversion has met, gathered by kind."""
+"""The obstacles that a model has, gathered by kind."""
 
 from __future__ import annotations
 

@@ -71,6 +71,9 @@ class Quantizer:
             return algebra.clip(b, b.add(algebra.divide(b, x, scale), zero), low, high)
         if not is_constant(scale):
             x = b.unless(b.negate(b.less(0, scale)), x, "a scale is not positive")
+            # Beyond this x saturates anyway, and a table's reciprocal would be too coarse for it.
+            reach = b.mul(scale, high - low + 1)
+            x = algebra.clip(b, x, algebra.negative(b, reach), reach)
         elif found := self.scaled(b, x):
             if found.scale is scale:
                 return algebra.clip(b, b.add(found.whole, zero), low, high)
@@ -79,7 +82,15 @@ class Quantizer:
                 lambda own, new: np.minimum(own / new, high - low + 1), found.scale, scale
             )
             return b.quantize(found.whole, zero, factor, low=low, high=high)
-        return b.quantize(x, zero, b.function("reciprocal", scale), scale, low=low, high=high)
+        return b.quantize(
+            x,
+            zero,
+            b.function("reciprocal", scale),
+            scale,
+            low=low,
+            high=high,
+            is_fitted=not is_constant(scale),
+        )
 
     def dynamic(self, b: Builder, x: Node) -> tuple[Node, Node, Node]:
         """Return uint8 levels that span all of x and 0, with their scale and zero point."""

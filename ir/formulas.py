@@ -85,7 +85,8 @@ def lossless_nodes(graph: Graph) -> set[Node]:
 
 def quantizes_inexact_values(graph: Graph) -> bool:
     """Whether the rounding errors of earlier steps can change the result of a `quantize`."""
-    operands = (node.inputs[0] for node in graph.nodes() if node.op == "quantize")
+    # The reciprocal of a computed scale comes from a table, so it counts too.
+    operands = (x for node in graph.nodes() if node.op == "quantize" for x in node.inputs)
     return None in map(exact_ancestry, operands)
 
 

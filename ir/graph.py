@@ -31,7 +31,7 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
                                         `zero`, and clipped. With a `divisor` it is x / divisor,
                                         and `factor` is the reciprocal. A divisor is positive, or
                                         0 where x is. `is_fitted` says that the quotient is at most
-                                        high - low in size
+                                        high - low + 1 in size
     level_width(span; levels)           span / levels in float32; the span is not negative, and
                                         `levels` is 127 or 255
     function(x; name)                   an entry of `functions.FUNCTIONS`

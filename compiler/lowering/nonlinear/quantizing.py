@@ -52,7 +52,7 @@ def nearest(
     """The whole number nearest to x * factor, or to x / divisor where there is one.
 
     If x `is_exact`, results up to `levels` in size are rounded to float32 first, and a tie goes to
-    the even neighbour. `is_fitted` says that no result is larger than that.
+    the even neighbour. `is_fitted` says that no result is over 1 larger than that.
     """
     if not is_exact:
         x = formats.narrow(context, x, context.fraction_for(x.stats.typical) + 4)

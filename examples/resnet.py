@@ -1,4 +1,4 @@
-"""ResNet-18 on a secret photograph. Needs `pip install pillow scikit-learn`."""
+"""ResNet-18 on a secret photograph. Needs `pip install scikit-learn`."""
 
 import obliq
 from sklearn.datasets import load_sample_image

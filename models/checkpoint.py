@@ -45,7 +45,7 @@ def pretrained(loader: Any, repository: Repository, **options: Any) -> Any:
             repository.name, revision=repository.revision, trust_remote_code=False, **options
         )
     except Exception as error:  # Its readers raise errors of many unrelated classes.
-        cause = str(error).partition("\n")[0]
+        cause = str(error).strip().partition("\n")[0]
         raise InputError(f"transformers cannot load {repository.name}: {cause}") from error
 
 

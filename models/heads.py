@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import get_args
 
 from obliq.errors import InputError
@@ -28,7 +29,7 @@ def class_name(repository: Repository) -> str:
 def task_of(name: str) -> Task | None:
     """For the name of a model's class. One without a head gives embeddings."""
     found = (task for task, head in HEADS.items() if head in name)
-    is_bare = name.endswith("Model") and "Head" not in name and "For" not in name[1:]
+    is_bare = name.endswith("Model") and not re.search("Head|For[A-Z]", name)
     return next(found, "embedding" if is_bare else None)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from obliq.compiler.settings import Settings
-from obliq.errors import InputError, ObliqError
+from obliq.errors import InputError, ObliqError, UnsupportedModelError
 from obliq.models.heads import class_name, require_task, task_of
 from obliq.models.hub import Repository
 from obliq.models.text_model import TextModel
@@ -36,6 +36,11 @@ def open_pretrained(name: str, task: Task | None = None) -> TextModel | ImageMod
     repository = Repository(name)
     require_task(repository, task)
     config = repository.config
+    if "pretrained_cfg" in config:
+        raise UnsupportedModelError(
+            f"{name} is a model of timm, not of transformers. Load it with timm, and give the "
+            "module to obliq.compile with example inputs."
+        )
     has_pixels = config.keys() & _IMAGE_KEYS and "vocab_size" not in config
     if not has_pixels and "image-classification" not in (task, task_of(class_name(repository))):
         return TextModel(repository, task=task)

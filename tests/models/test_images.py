@@ -192,3 +192,9 @@ def test_another_head_is_refused(tmp_path):
     save_image_model(tmp_path, "vit", "ForMaskedImageModeling")
     with pytest.raises(obliq.UnsupportedModelError, match="neither classifies nor embeds"):
         obliq.compile(tmp_path)
+
+
+def test_a_model_of_timm_is_told_apart(tmp_path):
+    (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
+    with pytest.raises(obliq.UnsupportedModelError, match="Load it with timm"):
+        obliq.compile(tmp_path)

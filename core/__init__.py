@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from obliq.hashing import hash_keys
     from obliq.runtime.client.session import Session, connect
     from obliq.runtime.program import Program, load
+    from obliq.runtime.scoring.scorer import Scorer
     from obliq.runtime.serving import Server, serve
     from obliq.runtime.stats import Result, Stats
     from obliq.torch_plugin import wrap
@@ -33,6 +34,7 @@ __all__ = [
     "Program",
     "RangeError",
     "Result",
+    "Scorer",
     "Server",
     "Session",
     "Stats",
@@ -50,6 +52,7 @@ _HOMES = {
     "KeyedEmbedding": "obliq.torch_plugin.keyed_embedding",
     "Program": "obliq.runtime.program",
     "Result": "obliq.runtime.stats",
+    "Scorer": "obliq.runtime.scoring.scorer",
     "Server": "obliq.runtime.serving",
     "Session": "obliq.runtime.client.session",
     "Stats": "obliq.runtime.stats",

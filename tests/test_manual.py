@@ -29,6 +29,9 @@ class Reader:
         self.servers, self.address, self.names = servers, None, {}
 
     def python(self, code):
+        # test_score_ray.py runs this, where Ray can reach no other machine.
+        if "import ray" in code:
+            return
         exec(ADDRESS.sub(str(self.address), code), self.names)
 
     def sh(self, code):
@@ -36,8 +39,8 @@ class Reader:
             subprocess.run(["bash", "-euc", code], check=True)
             return
         for line in code.splitlines():
-            # CI itself installs, tests and runs the demo with these lines.
-            if line.startswith("pip install"):
+            # CI itself installs, tests and runs the demo with these lines. Ray has its own test.
+            if line.startswith("pip install") or " --ray " in line:
                 continue
             serves = " serve " in line
             line = ADDRESS.sub("127.0.0.1:0" if serves else str(self.address), line)

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from typing import Annotated, NoReturn
 
 import typer
-from obliq.cli import bench, convert, demo, inspect, psi, query, serve
+from obliq.cli import bench, convert, demo, inspect, psi, query, score, serve
 from obliq.cli.terminal import CONSOLE, say
 from obliq.errors import ObliqError
 
@@ -34,6 +34,7 @@ app.command()(inspect.inspect)
 app.command()(query.run)
 app.command()(serve.serve)
 app.command()(query.query)
+app.command()(score.score)
 app.add_typer(demo.app, name="demo")
 app.add_typer(psi.app, name="psi")
 app.command()(bench.bench)

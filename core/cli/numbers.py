@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 Decimal = Literal[".", ","]
@@ -19,11 +19,17 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
 _PATTERNS: dict[Decimal, re.Pattern[str]] = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+# Most cells look like this, and `float` reads them several times faster than the patterns do.
+_PLAIN = re.compile(r"-?\d+(?:\.\d*)?", re.ASCII)
+
+
 class AmbiguousNumberError(Exception):
-    """A cell's text, and why the file does not settle its value."""
+    """Where a cell is, its text, and why the file does not settle its value."""
 
 
 def parse_number(text: str, mark: Decimal) -> float | None:
+    if mark == "." and _PLAIN.fullmatch(text):
+        return float(text)
     if not (match := _PATTERNS[mark].fullmatch(text.strip())):
         return None
     sign, whole, fraction, exponent = match.groups("")
@@ -35,23 +41,37 @@ def is_number(text: str) -> bool:
     return any(parse_number(text, mark) is not None for mark in _PATTERNS)
 
 
-def decimal_mark(texts: Collection[str], delimiter: str) -> Decimal:
-    """Find the one mark of a file. A number such as 1,234 does not show it, and 1,23 does."""
-    shown: dict[Decimal, str] = {}
-    unclear = []
-    for text in sorted(x for x in texts if "," in x or "." in x):
-        marks = [mark for mark in _PATTERNS if _PATTERNS[mark].fullmatch(text.strip())]
-        if len(marks) == 1:
-            shown.setdefault(marks[0], text)
-        # Only where semicolons part the cells is a point likely to part thousands.
-        elif marks and ("," in text or delimiter == ";"):
-            unclear.append(text)
-    if len(shown) > 1:
-        raise AmbiguousNumberError(
-            shown[","], f"has a decimal comma, and {shown['.']!r} a point. Use one mark throughout"
-        )
-    if unclear and not shown:
-        raise AmbiguousNumberError(
-            unclear[0], "may have a decimal mark or a mark of thousands. Say which with --decimal"
-        )
-    return next(iter(shown), ".")
+class MarkFinder:
+    """Finds the one mark of a file. A number such as 1,234 does not show it, and 1,23 does."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        # The place and the text of the first cell that shows each mark, or that leaves it open.
+        self._first: dict[Decimal | None, tuple[str, str]] = {}
+
+    def see(self, texts: Iterable[str], place: Callable[[int], str]) -> None:
+        for row, text in enumerate(texts):
+            # Without a comma, it takes two points to tell more than a first point did.
+            if "," not in text and text.count(".") <= ("." in self._first):
+                continue
+            marks = [mark for mark in _PATTERNS if _PATTERNS[mark].fullmatch(text.strip())]
+            shows = marks[0] if len(marks) == 1 else None
+            # Only where semicolons part the cells is a point likely to part thousands.
+            matters = shows or (marks and ("," in text or self._delimiter == ";"))
+            if matters and shows not in self._first:
+                self._first[shows] = place(row), text
+
+    def mark(self) -> Decimal:
+        shown = [mark for mark in self._first if mark]
+        if len(shown) > 1:
+            raise AmbiguousNumberError(
+                *self._first[","],
+                f"has a decimal comma, and {self._first['.'][1]!r} a point. Use one mark "
+                "throughout, or name the right one with --decimal",
+            )
+        if not shown and None in self._first:
+            raise AmbiguousNumberError(
+                *self._first[None],
+                "may have a decimal mark or a mark of thousands. Say which with --decimal",
+            )
+        return next(iter(shown), ".")

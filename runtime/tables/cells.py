@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,27 +15,35 @@ from obliq.runtime.tables.rows import Rows
 
 # [rows, columns]
 Readings = NDArray[np.float64]
+# By row, the first thing that is wrong with it.
+Faults = dict[int, str]
+# Takes a row, and what is wrong with its cell.
+_Fail = Callable[[int, str], None]
 
 _LONGEST_SHOWN = 60
 
 
-class _CellError(Exception):
-    """A row, and what is wrong with its cell."""
+def read_cells(table: Table, rows: Rows, faults: Faults | None = None) -> Readings:
+    """A bad cell is an error. With `faults` it is noted there, and its row reads as zeros."""
 
+    def fail(position: int, row: int, cause: str) -> None:
+        report(faults, row, about_cell(table, rows, row, position, cause))
 
-def read_cells(table: Table, rows: Rows) -> Readings:
     readings = np.zeros((rows.count, len(table.columns)))
     read = {number for view in table.views for number in view.columns} - {UNREAD}
     for number, column in enumerate(table.columns):
-        if number not in read and column.accepted is None:
-            continue
-        cells = rows.cells[column.position]
-        try:
-            readings[:, number] = _reading(column, cells)
-        except _CellError as error:
-            row, cause = error.args
-            raise InputError(about_cell(table, rows, row, column.position, cause)) from None
+        if number in read or column.accepted is not None:
+            cells = rows.cells[column.position]
+            readings[:, number] = _reading(column, cells, partial(fail, column.position))
+    readings[list(faults or ())] = 0
     return readings
+
+
+def report(faults: Faults | None, row: int, message: str) -> None:
+    """Note a row's fault, or raise it for a caller that collects none."""
+    if faults is None:
+        raise InputError(message) from None
+    faults.setdefault(row, message)
 
 
 def about_cell(table: Table, rows: Rows, row: int, position: int, cause: str) -> str:
@@ -50,34 +60,34 @@ def is_nan(cell: Any) -> bool:
     return type(cell).__name__ in ("NAType", "NaTType") or (cell != cell) is True
 
 
-def _reading(column: Column, cells: NDArray[Any]) -> NDArray[np.float64]:
+def _reading(column: Column, cells: NDArray[Any], fail: _Fail) -> NDArray[np.float64]:
     known = column.categories
-    values = _numbers(cells) if known is None else _codes(known, cells)
+    values = _numbers(cells, fail) if known is None else _codes(known, cells, fail)
     is_missing = np.isnan(values) if known is None else values > len(known) + UNKNOWN
     passes = (
         np.ones(len(values), bool) if column.accepted is None else np.isin(values, column.accepted)
     )
     if known is None:
         passes = np.where(is_missing, column.accepts_missing, passes)
-    if not passes.all():
-        row = int(passes.argmin())
+    if passes.all():
+        return values
+    accepted = dict.fromkeys(column.accepted or ())
+    choices = format_list(
+        list(accepted) if known is None else [x for i, x in enumerate(known) if i in accepted]
+    )
+    for row in np.flatnonzero(~passes).tolist():
         if is_missing[row]:
-            raise _CellError(
-                row, "the value is missing (NaN), which this model refuses. Fill it in."
-            )
-        accepted = list(column.accepted or ())
-        choices = accepted if known is None else [x for i, x in enumerate(known) if i in accepted]
-        raise _CellError(
-            row, f"the category {shown(cells[row])} is unknown. Use one of {format_list(choices)}."
-        )
+            fail(row, "the value is missing (NaN), which this model refuses. Fill it in.")
+        else:
+            fail(row, f"the category {shown(cells[row])} is unknown. Use one of {choices}.")
     return values
 
 
-def _numbers(cells: NDArray[Any]) -> NDArray[np.float64]:
+def _numbers(cells: NDArray[Any], fail: _Fail) -> NDArray[np.float64]:
     if cells.dtype.kind in "biuf":
         values = cells.astype(np.float64)
     else:
-        values = np.empty(len(cells))
+        values = np.zeros(len(cells))
         for row, cell in enumerate(cells if cells.dtype.kind in "mM" else cells.tolist()):
             try:
                 is_time = isinstance(cell, np.datetime64 | np.timedelta64)
@@ -87,13 +97,15 @@ def _numbers(cells: NDArray[Any]) -> NDArray[np.float64]:
                     else float(str(cell) if is_time else cell)
                 )
             except (TypeError, ValueError, OverflowError):
-                raise _CellError(row, f"{shown(cell)} is no number. Give a number.") from None
-    if np.isinf(values).any():
-        raise _CellError(int(np.isinf(values).argmax()), "it holds infinity. Give a finite number.")
+                fail(row, f"{shown(cell)} is no number. Give a number.")
+    for row in np.flatnonzero(np.isinf(values)).tolist():
+        fail(row, "it holds infinity. Give a finite number.")
     return values
 
 
-def _codes(categories: tuple[Category, ...], cells: NDArray[Any]) -> NDArray[np.float64]:
+def _codes(
+    categories: tuple[Category, ...], cells: NDArray[Any], fail: _Fail
+) -> NDArray[np.float64]:
     codes: dict[object, int] = {category: code for code, category in enumerate(categories)}
     kinds = {isinstance(category, str) for category in categories}
 
@@ -102,11 +114,12 @@ def _codes(categories: tuple[Category, ...], cells: NDArray[Any]) -> NDArray[np.
             return len(categories) + (NONE if cell is None else NOT_A_NUMBER)
         is_plain = isinstance(cell, str | int | float | np.number | np.bool_)
         if not is_plain or (kinds and isinstance(cell, str) not in kinds):
-            raise _CellError(
+            fail(
                 row,
                 f"{shown(cell)} has another type than the categories {format_list(categories)}. "
                 "Convert the column.",
             )
+            return 0
         return codes.get(cell, len(categories) + UNKNOWN)
 
     return np.array([code_of(row, cell) for row, cell in enumerate(cells.tolist())], np.float64)

@@ -1,5 +1,6 @@
 """`predict` on text models, held against the pipelines of transformers from the raw text."""
 
+import csv
 import json
 import string
 import zlib
@@ -10,7 +11,7 @@ import obliq
 import pytest
 import torch
 import transformers
-from obliq.cli import convert, query
+from obliq.cli import convert, query, score
 from obliq.runtime import answers
 from obliq.runtime.bundle.public import decode_public
 from obliq.runtime.text import Vocabulary
@@ -133,6 +134,27 @@ def test_an_answer_is_the_likeliest_span_of_the_context(reader, capsys):
     }
 
 
+def scored(program, lines, folder):
+    (folder / "in.txt").write_text("\n".join(lines))
+    with serving(program) as server:
+        score.score(server.address, folder / "in.txt", folder / "out.csv")
+    return list(csv.DictReader((folder / "out.csv").read_text().splitlines()))
+
+
+def test_a_file_of_questions_is_scored(reader, tmp_path):
+    program = obliq.load(reader / "bundle")
+    expected = program.predict("who ?", "Ann in Rome . a b", simulate=True)
+    lone, answered = scored(program, ["who ?", "who ?\tAnn in Rome . a b"], tmp_path)
+    assert "context" in lone["error"] and not answered["error"]
+    assert answered["prediction"] == expected["answer"]
+    assert (int(answered["start"]), int(answered["end"])) == (expected["start"], expected["end"])
+
+
+def test_a_file_is_scored_for_entities(tagger, tmp_path):
+    (row,) = scored(obliq.load(tagger / "bundle"), TEXTS[:1], tmp_path)
+    assert_same_entities(json.loads(row["prediction"]), tagger_pipeline(tagger)(TEXTS[0]))
+
+
 def span(context, starts, ends):
     """The chances are by token of the context. The question and the padding get far larger ones."""
     vocabulary = Vocabulary(word_pieces().backend_tokenizer.to_str(), 1, takes_pairs=True)
@@ -197,13 +219,16 @@ def test_outputs_that_predict_needs_are_named(reader):
         program.predict("who?")
 
 
-def test_any_encoder_embeds_as_sentence_transformers_would(tagger):
+def test_any_encoder_embeds_as_sentence_transformers_would(tagger, tmp_path):
     from sentence_transformers import SentenceTransformer
 
     program = obliq.compile(tagger, tokens=[16], task="embedding")
     expected = SentenceTransformer(str(tagger)).encode(TEXTS[0])
     assert [spec.name for spec in program.plan.outputs] == ["embedding"]
     np.testing.assert_allclose(program.predict(TEXTS[0], simulate=True), expected, atol=0.01)
+    (row,) = scored(program, TEXTS[:1], tmp_path)
+    found = [float(row[f"prediction_{i}"]) for i in range(len(expected))]
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_a_head_that_was_never_trained_is_refused(tmp_path):

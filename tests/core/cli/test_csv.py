@@ -85,7 +85,7 @@ def test_columns_without_names_go_by_position(read, top, german):
         (CLEAN + "5,1,200,baker", "Row 3 .* has 4 cells"),
         (CLEAN + "Total: 2", "Row 3 .* has 1 cells"),
         (CLEAN + '5,"1,baker\n6,1,baker', "Line 4 .* Check its quotes"),
-        (CLEAN + '5,"1,5",baker', "'1,5' has a decimal comma, and '-0.25' a point"),
+        (CLEAN + '5,"1,5",baker', "'1,5' has a decimal comma, and '1200.5' a point"),
         ("age;Net income;job\n5;1.200;baker", "Row 1 .*'1.200' may have .* --decimal"),
         (CLEAN.replace("baker", "b\xe4cker").encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -1,0 +1,1 @@
+"""The parts of `obliq score`: its input, its workers and its output."""

@@ -1,0 +1,1 @@
+"""Scores many rows against a server, where a fault costs only its own row."""

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import copy
+import os
 from typing import Any, Literal
 
 import numpy as np
 import onnx
+
+# Otherwise onnxruntime reports each model that it loads to its maker. It reads this at its import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 # On an x86 processor without VNNI, onnxruntime adds pairs of uint8 * int8 products in 16 bits,

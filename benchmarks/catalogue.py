@@ -67,6 +67,7 @@ LARGE_MODELS = {
 # Files of examples/.
 EXAMPLES = {
     "scikit_learn.py": "logistic regression, one row",
+    "credit_score.py": "50 boosted trees behind an imputer, two rows",
     "fraud_score.py": "three lookups among 100,000 keys, and an MLP",
     "binary_search.py": "three searches in 2¹⁷ entries",
     "million_rows.py": "a linear model on a million rows",

@@ -67,6 +67,11 @@ def service(repeats: int) -> Json:
     return result
 
 
+def score() -> Json:
+    result: Json = read_json([sys.executable, _HERE / "score.py"])
+    return result
+
+
 def trees(repeats: int, concrete: Path | None) -> Json:
     result: Json = read_json(
         [sys.executable, _HERE / "trees.py", str(repeats), *filter(None, [concrete])]

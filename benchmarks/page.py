@@ -26,6 +26,7 @@ def section(results: Json) -> str:
     for title, commands in COMMANDS.items():
         parts += _commands(results["obliq"], title, commands)
     parts += _service(results["obliq"].get("service"))
+    parts += _score(results["obliq"].get("score"))
     if results["kernels"]:
         parts += _kernels(results["kernels"])
     return "\n\n".join([*parts, *_method(results)])
@@ -242,6 +243,17 @@ def _service(result: Json | None) -> list[str]:
         return []
     rows = [[what, number(seconds)] for what, seconds in result.items()]
     return ["### A server on loopback", _table(["", "seconds"], rows)]
+
+
+def _score(result: Json | None) -> list[str]:
+    if result is None:
+        return []
+    rows = [
+        [f"{run['rows']:,}", number(run["seconds"]), number(run["peak_bytes"] / 1e6)]
+        for run in result["runs"]
+    ]
+    note = "One run of each, by `benchmarks/score.py`: a logistic model of 30 columns, on loopback."
+    return ["### `obliq score`", _table(["rows", "seconds", "the client's peak MB"], rows), note]
 
 
 def _kernels(kernels: list[Json]) -> list[str]:

@@ -24,7 +24,7 @@ from obliq import _kernels
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
 BY_LINK = (*catalogue.WORKLOADS, "demo")
-NAMES = (*BY_LINK, "batches", "commands", "examples", "models", "service", "trees")
+NAMES = (*BY_LINK, "batches", "commands", "examples", "models", "score", "service", "trees")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -97,6 +97,8 @@ def measure_alone(names: Sequence[str], repeats: int) -> Iterator[tuple[str, mea
     if "models" in names:
         for arguments in catalogue.LARGE_MODELS:
             yield arguments, measure.large_model(arguments)
+    if "score" in names:
+        yield "score", measure.score()
     if "service" in names:
         yield "service", measure.service(repeats)
 

@@ -38,7 +38,7 @@ def measure(address: str, model: Any, frame: Any, folder: Path) -> dict[str, flo
     is_clear = np.abs(plain - 0.5) > TOLERANCE
     if not error < TOLERANCE or (scored["prediction"] != (plain > 0.5))[is_clear].any():
         raise SystemExit(f"The answers differ from the plain model's, by up to {error}.")
-    return {"seconds": seconds, "peak_bytes": kibibytes * 1024, "largest_error": error}
+    return {"rows": len(frame), "seconds": seconds, "peak_bytes": kibibytes * 1024}
 
 
 def main() -> None:
@@ -51,10 +51,8 @@ def main() -> None:
         folder = Path(name)
         obliq.compile(model, frame[:2000]).save(folder / "bundle")
         with server_process(folder / "bundle") as address:
-            few, many = (measure(address, model, frame[:count], folder) for count in COUNTS)
-    ratios = {key: many[key] / few[key] for key in ("seconds", "peak_bytes")}
-    runs = dict(zip(map(str, COUNTS), (few, many), strict=True))
-    print(json.dumps({**runs, "ratios": ratios, "checked": True}))
+            runs = [measure(address, model, frame[:count], folder) for count in COUNTS]
+    print(json.dumps({"runs": runs}))
 
 
 if __name__ == "__main__":

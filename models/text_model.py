@@ -248,7 +248,9 @@ def _reader(repository: Repository, task: Task | None) -> TorchText | OnnxText:
         from obliq.models.torch_text import TorchText
 
         return TorchText(repository, task)
-    file = repository.first_of("onnx/model.onnx", "model.onnx")
+    file = repository.first_of(
+        "onnx/model.onnx", "model.onnx", "onnx/model_quantized.onnx", "model_quantized.onnx"
+    )
     if file is None and has_torch:
         raise InputError(
             f"{repository.name} has neither model.safetensors nor model.onnx, and obliq reads no "

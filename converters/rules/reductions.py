@@ -85,7 +85,7 @@ def arg_extreme(b: Builder, op: Operator) -> Node:
     return _without_axes(b, op, b.move_axis(places, -1, axis), [axis])
 
 
-@rule("TopK", note="Constant k. Its cost is k times an ArgMax")
+@rule("TopK", note="Constant k. Its cost is at most k times an ArgMax")
 def top_k(b: Builder, op: Operator) -> Outputs:
     axis, count = op.attribute("axis", -1), op.number(1, "k")
     if not 0 < count <= op[0].shape[axis]:

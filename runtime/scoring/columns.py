@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from obliq.plan.encoding import Arrays
 from obliq.plan.table import Table
+from obliq.runtime.tables.calls import as_probabilities
 
 
 def named_columns(table: Table | None, outputs: Arrays, reserved: Sequence[str] = ()) -> Arrays:
@@ -15,7 +16,7 @@ def named_columns(table: Table | None, outputs: Arrays, reserved: Sequence[str] 
         own = array.reshape(len(array), -1).T
         suffixes: Sequence[object] = range(len(own))
         if table and name == table.probabilities:
-            name, suffixes, own = "probability", table.classes or suffixes, own.clip(0, 1)
+            name, suffixes, own = "probability", table.classes or suffixes, as_probabilities(own)
         elif table and name == table.prediction:
             name = "prediction"
         for suffix, column in zip(suffixes, own, strict=True):

@@ -29,7 +29,7 @@ class BuildWithCMake(build_ext):
     def build_extension(self, ext: Extension) -> None:
         output = Path(self.get_ext_fullpath(ext.name)).resolve().parent
         try:
-            build_module(Path(self.build_temp).resolve(), output)
+            build_module(output)
         except BuildError as error:
             raise CompileError(str(error)) from error
 

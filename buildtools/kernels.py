@@ -5,6 +5,7 @@ python -m buildtools.kernels BUILD_FOLDER [CMAKE_OPTION]...   only configures
 
 from __future__ import annotations
 
+import fcntl
 import platform
 import sys
 from pathlib import Path
@@ -30,11 +31,20 @@ def configure(build: Path, *options: str) -> None:
     )
 
 
-def build_module(build: Path, output: Path) -> None:
-    """Build the extension module into the folder `output`."""
-    # Fresh, since each isolated build has its tools in another temporary folder.
-    configure(build, "--fresh", f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}")
-    run("cmake", "--build", build, "--parallel", jobs(), "--target", "_kernels")
+def build_module(output: Path) -> None:
+    """Build the extension module into the folder `output`.
+
+    All Pythons share one build folder, so a second one compiles only the bindings.
+    """
+    build = _KERNELS.parent / "build" / "kernels"
+    build.mkdir(parents=True, exist_ok=True)
+    with (build / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        # Each isolated build has its tools in another temporary folder. CMake's own --fresh would
+        # remove the objects too.
+        (build / "CMakeCache.txt").unlink(missing_ok=True)
+        configure(build, f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}", "-DOBLIQ_STRIP=ON")
+        run("cmake", "--build", build, "--parallel", jobs(), "--target", "_kernels")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 // The budget's decisions on a clock that the test sets, and real threads under it, by counting.
+#include <doctest/doctest.h>
+
 #include <atomic>
+#include <optional>
 #include <thread>
 
 #include "base/core.h"
 #include "base/threads.h"
-#include "parties.h"
 
 namespace obliq::test {
 namespace {

@@ -30,6 +30,8 @@ from obliq.runtime.tables.rows import Rows, TableFile, find_columns, needed_posi
 # In a tie the first wins, since a comma may also be a decimal mark.
 _DELIMITERS = ";\t|,"
 _LINES_TO_SEARCH = 100
+# A row of measurements may well be 0, 1, 2. A longer count is a header.
+_WIDEST_CHANCE_NUMBERING = 3
 # A cell takes about this many times its text in memory.
 _GROWTH = 16
 # Of a file that is streamed, about this many cells are held as text at a time.
@@ -66,7 +68,7 @@ class CsvFile(TableFile):
         self._path, self._decimal, self._delimiters = path, decimal, delimiters
 
     def header(self, width: int) -> list[str] | None:
-        return self._by_position(width).header
+        return self._by_position(width, {}).header
 
     def rows(self, table: Table) -> Rows:
         """Read all rows at once, and stop at the first fault."""
@@ -137,7 +139,10 @@ class CsvFile(TableFile):
             raise InputError(f"{self._path} holds no rows. Give at least one below the header.")
 
     def _body(self, table: Table, of_file: str) -> _Body:
-        layout = self._by_name(table) if table.names else self._by_position(table.width)
+        if table.names:
+            layout = self._by_name(table)
+        else:
+            layout = self._by_position(table.width, _categories(table))
         header = layout.header or [""] * table.width
         return _Body(table, layout, header, find_columns(table, header, str(self._path)), of_file)
 
@@ -195,15 +200,14 @@ class CsvFile(TableFile):
             for number, cells in enumerate(self._start(delimiter))
         ]
 
-        def fit(layout: _Layout) -> tuple[int, int]:
+        def fit(layout: _Layout) -> tuple[int, int, int]:
             names = _trimmed(layout.header or [])
-            found = len(wanted & set(map(plain_name, names)))
-            return found, len(names) if found or layout.first_row == 1 else 0
+            return len(wanted & set(map(plain_name, names))), -layout.first_row, len(names)
 
         return max(layouts, key=fit, default=_Layout(",", [], 0))
 
-    def _by_position(self, width: int) -> _Layout:
-        """The lines at the top that hold no number are a title and a header."""
+    def _by_position(self, width: int, categories: dict[int, list[Category]]) -> _Layout:
+        """The rows start at the first line of values, or below the first that names each column."""
         starts = {delimiter: self._start(delimiter) for delimiter in self._delimiters}
 
         def fit(delimiter: str) -> tuple[int, int]:
@@ -212,8 +216,16 @@ class CsvFile(TableFile):
 
         delimiter = max(starts, key=fit)
         start, numbering = starts[delimiter], list(map(str, range(width)))
-        above = [x != numbering and any(map(is_number, x)) for x in start]
-        count = above.index(True) if True in above else min(len(start), 1)
+        count = min(len(start), 1)
+        for number, cells in enumerate(start):
+            if cells == numbering:
+                self._require_header(cells, start[number + 1 :])
+            elif _holds_values(cells, categories):
+                count = number
+                break
+            if sum(bool(cell.strip()) for cell in cells) == width:
+                count = number + 1
+                break
         header = [cell.strip() for cell in start[count - 1]] if count else []
         if count < len(start) and len(header) != width < len(_trimmed(start[count])):
             header = start[count]  # This makes the error give the number of columns.
@@ -221,6 +233,15 @@ class CsvFile(TableFile):
         return _Layout(
             delimiter, _trimmed(header) if is_header and header != numbering else None, count
         )
+
+    def _require_header(self, numbering: list[str], below: list[list[str]]) -> None:
+        """pandas numbers the columns that have no names, and a row may hold the same numbers."""
+        is_whole = all(cell.strip().lstrip("-").isdigit() for cells in below for cell in cells)
+        if is_whole or len(numbering) <= _WIDEST_CHANCE_NUMBERING:
+            raise InputError(
+                f"The line of {self._path} that counts from 0 may be a header or a row. If it is "
+                "a header, remove it. If it is a row, put a line of names above it."
+            )
 
 
 @dataclass(frozen=True)
@@ -333,6 +354,15 @@ def _is_respelled(text: str, name: str, mark: Decimal) -> bool:
     letters = [unicodedata.normalize("NFKC", x).casefold().split() for x in (text, name)]
     number = parse_number(text, mark)
     return letters[0] == letters[1] or (number is not None and number == parse_number(name, "."))
+
+
+def _holds_values(cells: list[str], categories: dict[int, list[Category]]) -> bool:
+    words = [cell.strip() for cell in cells]
+    return (
+        any(map(is_number, words))
+        or any(word and word in categories.get(i, ()) for i, word in enumerate(words))
+        or all(word.lower() in _MISSING or word.lower() in _TRUTHS for word in words)
+    )
 
 
 def _is_filled(cells: list[str]) -> bool:

@@ -94,6 +94,7 @@ class Batch:
                 self._cause = self._cause or str(error)
                 rows = (number * batch_of(self._plan) + row for row in error.rows)
                 outliers += [row for row in rows if row < self._rows]
+        # So many outliers mean a wrong input, which must not use up the stock.
         if self._rows and 2 * len(outliers) >= self._rows:
             raise self._failure(self._cause, outliers, None)
         self._outliers = outliers

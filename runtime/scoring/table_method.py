@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from obliq.plan.table import UNREAD, View
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.scoring.columns import named_columns
 from obliq.runtime.scoring.method import ERROR, Ask, Method
-from obliq.runtime.tables.calls import plain_table, with_labels
+from obliq.runtime.tables.calls import plain_table, require_few_columns, with_labels
 from obliq.runtime.tables.cells import Faults, about_cell, read_cells
 from obliq.runtime.tables.rows import Rows, rows_of, rows_of_tensors
 from obliq.runtime.tables.views import views_of
@@ -34,6 +35,7 @@ class TableMethod(Method):
                 "This model takes neither texts nor the rows of a table, with an answer for each. "
                 "Ask it with `obliq query` or Session.run."
             )
+        require_few_columns(sum(math.prod(x.shape[1:]) for x in plans[0].outputs), "output")
         self.table = table
         self._is_rowwise = all(plan.rowwise for plan in plans)
         size = max(map(batch_of, plans))
@@ -113,7 +115,8 @@ class TableMethod(Method):
             position = self.table.columns[view.columns[place]].position
             cause = f"{values[row, place]:g} {cause}"
             faults[row] = about_cell(self.table, rows, row, position, cause)
-        values = np.where(is_bad, np.trunc((lows + highs) / 2), values)
+        middles = (lows + highs) / 2 if "float" in spec.dtype else np.rint((lows + highs) / 2)
+        values = np.where(is_bad, np.where((lows <= 0) & (highs >= 0), 0, middles), values)
         if spec.least:
             sizes = np.abs(np.ldexp(np.where(is_bad, values, seen), exponents))
             sizes = sizes.max(1, keepdims=True) if 1 in spec.least.axes else sizes
@@ -121,5 +124,7 @@ class TableMethod(Method):
             cause = f"its numbers are too small for the model. {range_errors.CURES['small']}"
             for row in np.flatnonzero(is_small).tolist():
                 faults.setdefault(row, f"{rows.place(row)}: {cause}")
-            values[is_small] = np.where(highs > -lows, highs, lows) / 2
+            values[is_small] = (
+                np.where(highs > -lows, highs + lows.clip(0), lows + highs.clip(None, 0)) / 2
+            )
         inputs[view.name] = values.reshape(shape)

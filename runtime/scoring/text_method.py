@@ -15,6 +15,7 @@ from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.questions import pose, why_no_predictions
 from obliq.runtime.scoring.columns import named_columns
 from obliq.runtime.scoring.method import Ask, Method
+from obliq.runtime.tables.calls import require_few_columns
 from obliq.runtime.tables.cells import Faults, is_nan
 from obliq.runtime.tables.rows import Rows, plain_name, rows_of
 from obliq.runtime.task import answering_outputs
@@ -41,6 +42,7 @@ class TextMethod(Method):
         shape = next(spec.shape for spec in plan.outputs if spec.name == name)
         # The length of an embedding, or the number of logits. Under `labels_only` there are none.
         self._width = shape[-1] if len(shape) > 1 else 0
+        require_few_columns(self._width, "output")
 
     def table(self, header: Sequence[object] = ()) -> Table:
         """Describe the columns to read from a table that has this header."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.errors import PeerError
+from obliq.errors import InputError, PeerError
 from obliq.plan import Plan
 from obliq.plan.choice import choose_plan
 from obliq.plan.encoding import Arrays, named_arguments
@@ -16,6 +17,7 @@ from obliq.runtime.tables.cells import read_cells
 from obliq.runtime.tables.rows import Rows, is_table, rows_of, rows_of_tensors
 from obliq.runtime.tables.views import first_outlier, views_of
 
+MOST_COLUMNS = 1 << 18
 _ROUNDING = 0.002
 
 
@@ -47,6 +49,7 @@ def plain_table(plan: Plan) -> Table | None:
     """Describe a model that was compiled for arrays, if those are rows of numbers."""
     if any(len(spec.shape) not in (1, 2) for spec in plan.inputs):
         return None
+    require_few_columns(sum(math.prod(spec.shape[1:]) for spec in plan.inputs), "input")
     tensors = tuple(Tensor(x.name, x.shape[1] if x.shape[1:] else None) for x in plan.inputs)
     views = tuple(
         View(x.name, "values", tuple(own))
@@ -55,6 +58,15 @@ def plain_table(plan: Plan) -> Table | None:
     columns = tuple(Column(position) for view in views for position in view.columns)
     names = tuple(x.name for x in tensors) if len(columns) == len(tensors) > 1 else None
     return Table(tensors, columns, views, names, prediction=plan.outputs[0].name)
+
+
+def require_few_columns(count: int, of: str) -> None:
+    """Each column takes objects of its own, and the server's plan says how many there are."""
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"A row of this model's {of} has {count:,} numbers, and a table at most "
+            f"{MOST_COLUMNS:,} columns. Use arrays: .npz files with `obliq query`, or Session.run."
+        )
 
 
 def with_labels(table: Table | None, outputs: Arrays) -> Arrays:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import obliq
@@ -57,7 +58,7 @@ def test_a_saved_file_gives_the_clean_files_rows(read, text):
     np.testing.assert_array_equal(read(text), ROWS)
 
 
-@pytest.mark.parametrize("top", ["", "a,b\n", "0,1\n", "Title\n\na,b\n", "Title,\n"])
+@pytest.mark.parametrize("top", ["", "a,b\n", "Title\n\na,b\n", "Title,\n"])
 @pytest.mark.parametrize("german", [False, True])
 def test_columns_without_names_go_by_position(read, top, german):
     text = f"{top}1.5,2\n3,4.25\n"
@@ -102,11 +103,36 @@ def test_a_fault_is_named(read, text, message):
         ("1,oops\n3,4\n", "Row 1 .* 'oops' is no number"),
         ("a,b,c\n1,2,3\n", "has 3 columns"),
         ("1,2,3\n", "has 3 "),
+        ("NA,NA\n3,4\n", "Row 1 .* missing"),
+        ("a,b\nn/a,\n3,4\n", "Row 1 .* missing"),
+        ("a,b\nsoon,later\n3,4\n", "Row 1 .* 'soon' is no number"),
+        ("0,1\n3,4.5\n", "may be a header or a row"),
     ],
 )
 def test_a_first_row_is_never_dropped_in_silence(read, text, message):
     with pytest.raises(obliq.InputError, match=message):
         read(text, UNNAMED)
+
+
+def test_a_first_row_need_not_hold_a_number(read):
+    assert read("true,false\n3,4\n", UNNAMED).tolist() == [[1, 0], [3, 4]]
+    assert read("a,b\n0,1\n3,4\n", UNNAMED).tolist() == [[0, 1], [3, 4]]
+    jobs = replace(UNNAMED, columns=(Column(0, ("baker", "clerk")), Column(1, ("red", "blue"))))
+    for top in ("", "job,colour\n"):
+        assert read(f"{top}clerk,red\nbaker,blue\n", jobs).tolist() == [[1, 0], [0, 1]]
+
+
+def test_pandas_numbering_is_a_header_unless_a_row_may_look_so(read):
+    own = tuple(range(4))
+    wide = Table((Tensor("X", 4),), tuple(map(Column, own)), (View("X", "values", own),))
+    assert read("0,1,2,3\n0.5,1.0,2.0,3.0\n", wide).tolist() == [[0.5, 1, 2, 3]]
+    with pytest.raises(obliq.InputError, match="may be a header or a row"):
+        read("0,1,2,3\n4,5,6,7\n", wide)
+
+
+def test_a_later_line_with_the_headers_words_is_no_header(read):
+    with pytest.raises(obliq.InputError, match=r"Row 3 .* has 4 cells"):
+        read(CLEAN + "age,Net income,job,more\n")
 
 
 @pytest.mark.parametrize(("mark", "income"), [(".", 1.2), (",", 1200)])

@@ -14,7 +14,9 @@ import pytest
 from obliq.cli.score import score
 from obliq.cli.scoring.output import Run, open_output
 from obliq.plan import LeastSize
+from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.scoring.scorer import Scored
+from obliq.runtime.scoring.table_method import TableMethod
 from support import tiny
 from support.servers import OBLIQ, cli, free_port, serving, wait_until
 
@@ -138,6 +140,27 @@ def test_a_file_of_mostly_small_rows_keeps_its_good_one():
         score(server.address, IN, OUT)
     assert ["too small" in row["error"] for row in answers()] == [True, False, True, True]
     assert tiny.is_right(numbers(answers()[1:2]), x[1:2])
+
+
+@pytest.mark.parametrize("span", [(0.1, 0.9), (-0.9, -0.6)])
+def test_a_filler_is_inside_a_range_without_a_whole_number(span):
+    x = np.random.default_rng(0).uniform(*span, (4, 8)).astype(np.float32)
+    with serving(obliq.compile(tiny.mlp_model(), x, input_ranges={"x": span})) as server:
+        scorer = obliq.Scorer(server.address)
+        scored = scorer({"x": x * np.array([[1], [99], [99], [99]], np.float32)})
+        assert [bool(error) for error in scored["error"]] == [False, True, True, True]
+        assert tiny.is_right([[scored[f"prediction_{i}"][0] for i in range(3)]], x[:1])
+        scorer._session.prepare(1)
+        assert all(scorer({"x": 99 * x})["error"]) and scorer._session.prepared == 0
+        scorer.close()
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_a_plan_of_too_many_columns_is_refused_before_they_are_made(mlp, side):
+    (spec,) = getattr(mlp.plan, side)
+    plan = replace(mlp.plan, **{side: (replace(spec, shape=(256, 2**28)),)})
+    with pytest.raises(obliq.InputError, match="at most 262,144 columns"):
+        TableMethod(PublicPart((plan,), None))
 
 
 def test_parquet_is_read_by_name_and_across_row_groups(loans):

@@ -52,6 +52,9 @@ DecimalMark = Annotated[
     Decimal | None,
     typer.Option("--decimal", help="A CSV file's decimal mark, where its numbers leave that open."),
 ]
+Fingerprint = Annotated[
+    str | None, typer.Option(metavar="HEX", help="Refuse any other plan. See `obliq inspect`.")
+]
 Emulate = Annotated[
     str | None,
     typer.Option(

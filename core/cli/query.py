@@ -95,9 +95,7 @@ def query(
     insecure: options.Insecure = False,
     timeout: options.Timeout = 60,
     phase_timeout: options.PhaseTimeout = PHASE_TIMEOUT,
-    fingerprint: Annotated[
-        str | None, typer.Option(metavar="HEX", help="Refuse any other plan. See `obliq inspect`.")
-    ] = None,
+    fingerprint: options.Fingerprint = None,
     max_memory: options.MaxMemory = None,
     ot: Annotated[
         Backend | None, typer.Option("--ot", help="Refuse a server with another OT extension.")

@@ -47,9 +47,7 @@ def score(
     insecure: options.Insecure = False,
     timeout: options.Timeout = 60,
     phase_timeout: options.PhaseTimeout = PHASE_TIMEOUT,
-    fingerprint: Annotated[
-        str | None, typer.Option(metavar="HEX", help="Refuse any other plan. See `obliq inspect`.")
-    ] = None,
+    fingerprint: options.Fingerprint = None,
     max_memory: options.MaxMemory = None,
     threads: options.Threads = None,
 ) -> None:

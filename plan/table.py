@@ -81,6 +81,11 @@ class Table:
         return sum(tensor.width or 1 for tensor in self.tensors)
 
     @property
+    def columns_read(self) -> set[int]:
+        """Indices into `columns`."""
+        return {number for view in self.views for number in view.columns} - {UNREAD}
+
+    @property
     def key_bits(self) -> int:
         return 64 if any(view.encoding == "low_words" for view in self.views) else 32
 

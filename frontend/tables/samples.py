@@ -63,7 +63,7 @@ def made_up_rows(table: Table, graph: Graph, given: Readings, types: Sequence[An
 
 def _with_one_cell_each(table: Table, rows: Readings) -> Readings:
     """Where a column is read in several ways, make all of them read the same cell."""
-    read = sorted({number for view in table.views for number in view.columns} - {UNREAD})
+    read = sorted(table.columns_read)
     for position in {table.columns[number].position for number in read}:
         numbers = [number for number in read if table.columns[number].position == position]
         known = max((table.columns[number].categories or () for number in numbers), key=len)

@@ -38,7 +38,6 @@ from obliq.plan.table import (
     NOT_A_NUMBER,
     SPECIAL_CODES,
     UNKNOWN,
-    UNREAD,
     Column,
     Labels,
     Table,
@@ -224,7 +223,7 @@ class Estimator:
     def _frame(self, table: Table, readings: Readings) -> Any:
         """Rows with these readings, in the form in which the model was trained."""
         cells = {x.column: _in_type(readings[:, x.column], x.dtype) for x in self._walk.raw}
-        read = {number for view in table.views for number in view.columns} - {UNREAD}
+        read = table.columns_read
         # Of several ways to read a column, the one with the most categories knows it best.
         for number, column in sorted(
             enumerate(table.columns), key=lambda x: len(x[1].categories or ())

@@ -19,7 +19,7 @@ from obliq.runtime.scoring.method import ERROR, Ask, Method
 from obliq.runtime.tables.calls import plain_table, require_few_columns, with_labels
 from obliq.runtime.tables.cells import Faults, about_cell, read_cells
 from obliq.runtime.tables.rows import Rows, rows_of, rows_of_tensors
-from obliq.runtime.tables.views import views_of
+from obliq.runtime.tables.views import check_numbers, views_of
 
 # Smaller batches go several to a chunk, so that their queries are prepared together.
 _ENOUGH_ROWS = 1024
@@ -96,11 +96,8 @@ class TableMethod(Method):
         shape = inputs[view.name].shape
         values = inputs[view.name].reshape(rows.count, -1)
         exponents = np.broadcast_to(column_exponents(spec), spec.shape)[0].reshape(-1)
-        lows, highs = np.ldexp(spec.low, -exponents), np.ldexp(spec.high, -exponents)
-        is_broken = (values != np.rint(values)) & ("float" not in spec.dtype)
-        with np.errstate(over="ignore"):
-            seen = values.astype(spec.dtype) if spec.dtype in ("float16", "float32") else values
-        is_bad = (seen < lows) | (seen > highs) | is_broken
+        lows, highs, seen, is_broken, is_outside = check_numbers(spec, values, exponents)
+        is_bad = is_outside | is_broken
         for row, place in np.argwhere(is_bad).tolist():
             if row in faults or view.columns[place] == UNREAD:
                 continue

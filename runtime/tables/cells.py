@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.errors import InputError
 from obliq.formatting import format_list, printable
-from obliq.plan.table import NONE, NOT_A_NUMBER, UNKNOWN, UNREAD, Category, Column, Table
+from obliq.plan.table import NONE, NOT_A_NUMBER, UNKNOWN, Category, Column, Table
 from obliq.runtime.tables.rows import Rows
 
 # [rows, columns]
@@ -30,7 +30,7 @@ def read_cells(table: Table, rows: Rows, faults: Faults | None = None) -> Readin
         report(faults, row, about_cell(table, rows, row, position, cause))
 
     readings = np.zeros((rows.count, len(table.columns)))
-    read = {number for view in table.views for number in view.columns} - {UNREAD}
+    read = table.columns_read
     for number, column in enumerate(table.columns):
         if number in read or column.accepted is not None:
             cells = rows.cells[column.position]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from obliq.errors import InputError
 from obliq.formatting import format_list, printable
-from obliq.plan.table import UNREAD, Table
+from obliq.plan.table import Table
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def is_frame(given: Any) -> bool:
 
 
 def needed_positions(table: Table) -> list[int]:
-    read = {number for view in table.views for number in view.columns} - {UNREAD}
+    read = table.columns_read
     checked = [c for number, c in enumerate(table.columns) if number in read or c.accepted]
     return sorted({column.position for column in checked})
 

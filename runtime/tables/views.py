@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq.errors import InputError
-from obliq.plan import Plan, range_errors
+from obliq.plan import InputSpec, Plan, range_errors
 from obliq.plan.encoding import Arrays, column_exponents
 from obliq.plan.ordering import from_words, keys_of, missing_key, to_words, values_of
 from obliq.plan.table import UNREAD, Table, View
@@ -39,6 +39,25 @@ def readings_of(table: Table, arrays: Arrays) -> Readings:
     return readings[:, :UNREAD]
 
 
+class CheckedNumbers(NamedTuple):
+    # Of each column.
+    lows: NDArray[Any]
+    highs: NDArray[Any]
+    # Each cell in the input's own float type.
+    seen: NDArray[Any]
+    # A fraction, where the input takes whole numbers.
+    is_broken: NDArray[np.bool_]
+    is_outside: NDArray[np.bool_]
+
+
+def check_numbers(spec: InputSpec, values: NDArray[Any], exponents: NDArray[Any]) -> CheckedNumbers:
+    lows, highs = np.ldexp(spec.low, -exponents), np.ldexp(spec.high, -exponents)
+    is_broken = (values != np.rint(values)) & ("float" not in spec.dtype)
+    with np.errstate(over="ignore"):
+        seen = values.astype(spec.dtype) if spec.dtype in ("float16", "float32") else values
+    return CheckedNumbers(lows, highs, seen, is_broken, (seen < lows) | (seen > highs))
+
+
 def first_outlier(table: Table, plan: Plan, rows: Rows, arrays: Arrays) -> str | None:
     """Make the checks of `encode_inputs` here, where each cell's row and column are known.
 
@@ -50,11 +69,8 @@ def first_outlier(table: Table, plan: Plan, rows: Rows, arrays: Arrays) -> str |
         if view.encoding != "values" or (spec.scales and spec.scales.axis != 1):
             continue
         exponents = np.broadcast_to(column_exponents(spec), values.shape[1:])
-        lows, highs = np.ldexp(spec.low, -exponents), np.ldexp(spec.high, -exponents)
-        is_broken = (values != np.rint(values)) & ("float" not in spec.dtype)
-        with np.errstate(over="ignore"):
-            seen = values.astype(spec.dtype) if spec.dtype in ("float16", "float32") else values
-        is_wrong = is_broken if is_broken.any() else (seen < lows) | (seen > highs)
+        lows, highs, _, is_broken, is_outside = check_numbers(spec, values, exponents)
+        is_wrong = is_broken if is_broken.any() else is_outside
         for row, place in np.argwhere(is_wrong & (np.array(view.columns) != UNREAD))[:1].tolist():
             position, value = table.columns[view.columns[place]].position, values[row, place]
             cause = (

@@ -8,7 +8,8 @@ from collections import defaultdict
 
 from obliq.converters.registry import RULES
 from obliq.converters.scope import MAX_OPERATORS, NEWEST_OPSET, OLDEST_OPSET
-from obliq.ir.builder import MAX_CONSTANT_SIZE, MAX_TENSOR_SIZE
+from obliq.converters.tensors import MAX_WEIGHT_SIZE
+from obliq.ir.builder import MAX_TENSOR_SIZE
 
 _PAGE = """\
 # Operators
@@ -26,7 +27,7 @@ A constant index into secret data becomes public too.
 
 | what | limit |
 |---|---|
-| a model's weights | 2 GiB |
+| a model's weights | the [machine's memory](../guide/onnx.md#large-models) |
 | a computed tensor | {tensor:,} entries |
 | a weight | {constant:,} entries |
 | operators, with loops unrolled | {operators:,} |
@@ -54,7 +55,7 @@ def operators_page() -> str:
         oldest=OLDEST_OPSET,
         newest=NEWEST_OPSET,
         tensor=MAX_TENSOR_SIZE,
-        constant=MAX_CONSTANT_SIZE,
+        constant=MAX_WEIGHT_SIZE,
         operators=MAX_OPERATORS,
         families="\n".join(_section(module, families[module]) for module in sorted(families)),
     )

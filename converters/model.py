@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 from obliq.converters.scope import Scope
+from obliq.converters.split_model import SplitModel
 from obliq.converters.tables.views import without_table
 from obliq.errors import InputError, UnsupportedModelError
 from obliq.ir.builder import Builder, GraphError
@@ -25,7 +26,7 @@ DTYPES: dict[int, str] = {
 
 
 def convert(
-    model: onnx.ModelProto,
+    model: onnx.ModelProto | SplitModel,
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     has_literals: bool = False,
@@ -40,12 +41,13 @@ def convert(
 
     Raises `UnsupportedModelError`, which lists every node that cannot be converted.
     """
-    scope = Scope(model, has_literals, rounds_activations)
-    return without_table(_converted(model, scope, shapes or {}, outputs, _dtype))
+    split = _as_split(model)
+    scope = Scope(split, has_literals, rounds_activations)
+    return without_table(_converted(split.proto, scope, shapes or {}, outputs, _dtype))
 
 
 def convert_table(
-    model: onnx.ModelProto,
+    model: onnx.ModelProto | SplitModel,
     operands: Mapping[str, Sequence[int] | Node],
     outputs: Sequence[str] | None,
 ) -> Graph:
@@ -53,8 +55,13 @@ def convert_table(
 
     An input is given by its shape, or as a node of the graph that this one continues.
     """
-    scope = Scope(model, has_literals=False, rounds_activations=True)
-    return _converted(model, scope, operands, outputs, _dtype_or_code)
+    split = _as_split(model)
+    scope = Scope(split, has_literals=False, rounds_activations=True)
+    return _converted(split.proto, scope, operands, outputs, _dtype_or_code)
+
+
+def _as_split(model: onnx.ModelProto | SplitModel) -> SplitModel:
+    return model if isinstance(model, SplitModel) else SplitModel(model)
 
 
 def _converted(

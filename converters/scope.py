@@ -19,6 +19,7 @@ from obliq.converters.liveness import live_nodes
 from obliq.converters.quantizer import Quantizer
 from obliq.converters.registry import RULES, STANDARD_DOMAINS, Operator, Outputs, Value, rule_name
 from obliq.converters.rules.classical import result_type
+from obliq.converters.split_model import SplitModel
 from obliq.converters.stand_ins import result_types
 from obliq.converters.strings import Strings
 from obliq.converters.tensors import read_tensor
@@ -56,16 +57,15 @@ class _Budget:
 class Scope:
     """The values that one graph can see. A subgraph gets a scope of its own."""
 
-    def __init__(
-        self, model: onnx.ModelProto, has_literals: bool, rounds_activations: bool
-    ) -> None:
+    def __init__(self, model: SplitModel, has_literals: bool, rounds_activations: bool) -> None:
         self.faults = Faults()
         self.disclosures: list[Disclosure] = []
-        self.strings = Strings(model)
+        self.strings = Strings(model.proto)
+        self._model = model
         self._has_literals = has_literals
         self._quantizer = Quantizer(rounds_activations)
-        self._opsets = _opsets(model.opset_import)
-        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._opsets = _opsets(model.proto.opset_import)
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self._depth = 0
         self._values: ChainMap[str, tuple[Value, int] | None] = ChainMap()
         self._budget = _Budget()
@@ -102,7 +102,9 @@ class Scope:
             origin = Origin(tensor.name, "Initializer")
             with self.reporting(origin, [tensor.name]):
                 weight = Builder(origin).constant(
-                    read_tensor(stored, self.strings), public=False, sources=[tensor.name]
+                    read_tensor(stored, self.strings, self._model),
+                    public=False,
+                    sources=[tensor.name],
                 )
                 self.define(tensor.name, weight, tensor.data_type)
         described = (*graph.input, *graph.value_info, *graph.output)

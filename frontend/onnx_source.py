@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 import numpy as np
 import onnx
 from obliq.converters.model import client_inputs, convert
+from obliq.converters.split_model import split_model
 from obliq.errors import InputError
-from obliq.frontend.onnx_reading import at_supported_opset, read_model
+from obliq.frontend.onnx_reading import at_supported_opset, read_with_weights
 from obliq.frontend.onnx_sessions import reference_session
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Graph
@@ -23,24 +25,24 @@ class OnnxSource:
     has_literals = False
 
     def __init__(self, source: onnx.ModelProto | str | os.PathLike[str]) -> None:
-        # A copy, since the caller may change its own while a program still compiles from this.
+        # A proto is copied, since the caller may change it while a program still compiles from it.
         model = (
-            copy.deepcopy(source)
+            split_model(source)
             if isinstance(source, onnx.ModelProto)
-            else read_model(Path(source))
+            else read_with_weights(Path(source))
         )
-        self._model = at_supported_opset(model)
-        self._inputs = client_inputs(self._model)
+        self.split = replace(model, proto=at_supported_opset(model.proto))
+        self._inputs = client_inputs(self.model)
         self.accepts_other_shapes = any(
             not tensor.HasField("shape") or any(axis.dim_value <= 0 for axis in tensor.shape.dim)
             for tensor in (info.type.tensor_type for info in self._inputs)
         )
         self.is_half = any(
             tensor.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-            for tensor in self._model.graph.initializer
+            for tensor in self.model.graph.initializer
         ) or any(
             info.type.tensor_type.elem_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-            for info in (*self._inputs, *self._model.graph.output)
+            for info in (*self._inputs, *self.model.graph.output)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,7 +65,8 @@ class OnnxSource:
 
     @property
     def model(self) -> onnx.ModelProto:
-        return self._model
+        """It lacks the data of the large weights, which `split` has."""
+        return self.split.proto
 
     def to_graph(
         self,
@@ -72,7 +75,7 @@ class OnnxSource:
         outputs: Sequence[str] | None,
         rounds: bool,
     ) -> Graph:
-        return convert(self._model, shapes, outputs=outputs, rounds_activations=rounds)
+        return convert(self.split, shapes, outputs=outputs, rounds_activations=rounds)
 
     def accepts_batch(self, size: int) -> bool:
         first_axes = [axis for info in self._inputs for axis in info.type.tensor_type.shape.dim[:1]]
@@ -96,16 +99,20 @@ class OnnxSource:
 
     def second_opinion(self, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
         """ONNX's own slow evaluator. onnxruntime departs from the standard in a few corners."""
+        from onnx.model_container import ModelContainer
         from onnx.reference import ReferenceEvaluator
 
+        container = ModelContainer()
+        container.model_proto = self.model
+        container.set_large_initializers(dict(self.split.weights))
         try:
-            return self._run(ReferenceEvaluator(self._model), inputs)
+            return self._run(ReferenceEvaluator(container), inputs)
         except Exception:
             return None
 
     @cached_property
     def _session(self) -> Any:
-        return reference_session(self._model)
+        return reference_session(self.split)
 
     def _run(self, runner: Any, inputs: Mapping[str, Array]) -> dict[str, Array]:
         feeds = {
@@ -114,7 +121,7 @@ class OnnxSource:
             )
             for info in self._inputs
         }
-        results = zip(self._model.graph.output, runner.run(None, feeds), strict=True)
+        results = zip(self.model.graph.output, runner.run(None, feeds), strict=True)
         return {info.name: _as_array(value) for info, value in results}
 
 

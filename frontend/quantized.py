@@ -70,7 +70,7 @@ def nearest_form(
         if not (found.misses and isinstance(source, OnnxSource)):
             return found
         # As it is written, a QDQ file has sums in floats. A usual session makes them exact.
-        fused = source.with_session(session(source.model, "exact sums"))
+        fused = source.with_session(session(source.split, "exact sums"))
         second = Form(graph, compiled, *held_against(fused, compiled, settings, False, slack))
         return second if second.checked and not second.misses else found
 

@@ -30,7 +30,7 @@ def rounding_warnings(source: Source, form: Form, settings: Settings) -> Iterato
     if not isinstance(source, OnnxSource) or not form.trials:
         yield from [_miss(form, "")] if form.misses else []
         return
-    runs, model, tolerance = _Runs(source, form, settings), source.model, settings.tolerance
+    runs, model, tolerance = _Runs(source, form, settings), source.split, settings.tolerance
     reference = [trial.expected for trial in form.trials]
     spread = runs.under_nudges() if form.misses or quantizes_inexact_values(form.graph) else [0.0]
     evidence = (
@@ -87,7 +87,7 @@ class _Runs:
         return shares or [0.0]
 
     def under_nudges(self) -> list[float]:
-        model = self.source.model
+        model = self.source.split
         reference = self.answers(reference_session(model))
         seeds = range(min(math.ceil(_TIE_RUNS / len(self.form.trials)), _MOST_NUDGES))
         sessions = (reference_session(nudged(model, seed)) for seed in seeds)

@@ -10,15 +10,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import onnx
 import torch
+from obliq.converters.split_model import LEAST_ENTRIES, SplitModel, location_in_memory
+from obliq.converters.tensors import check_weight_size
 from obliq.errors import UnsupportedModelError
 from obliq.torch_plugin.flat_module import FlatModule
 from obliq.torch_plugin.translations import TRANSLATIONS
 
 OPSET = 21
-# Protobuf holds no more.
-MAX_WEIGHT_BYTES = 2**31 - 2**24
 
 
 def export(module: torch.nn.Module, example_inputs: Any) -> onnx.ModelProto:
@@ -26,16 +27,43 @@ def export(module: torch.nn.Module, example_inputs: Any) -> onnx.ModelProto:
 
     `example_inputs` is a tensor, a tuple of arguments, or a dict of keyword arguments.
     """
+    check_weight_sizes(module)
     flat = FlatModule(module, example_inputs)
     return export_flat(flat, flat.example)
 
 
+def check_weight_sizes(module: torch.nn.Module) -> None:
+    for name, weight in (*module.named_parameters(), *module.named_buffers()):
+        if not torch.nn.parameter.is_lazy(weight):
+            check_weight_size(name, weight.shape)
+
+
 def export_flat(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> onnx.ModelProto:
-    size = sum(weight.nbytes for weight in (*flat.parameters(), *flat.buffers()))
-    if size > MAX_WEIGHT_BYTES:
-        raise UnsupportedModelError(
-            f"The model has {size / 2**30:.1f} GiB of weights; the limit is 2. Use a smaller model."
-        )
+    """The proto has a copy of every weight. Past 2 GiB it can be converted, but not serialised."""
+    model: onnx.ModelProto = _program(flat, example).model_proto
+    return model
+
+
+def export_split(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> SplitModel:
+    """As `export_flat`, but the large float32 weights are views of the module's own memory.
+
+    A plan has only quantised copies of those, so training the module later does not change it.
+    """
+    from onnxscript import ir
+
+    program, weights = _program(flat, example), {}
+    for number, (name, value) in enumerate(program.model.graph.initializers.items()):
+        tensor, location = value.const_value, location_in_memory(number)
+        if tensor.dtype == ir.DataType.FLOAT and tensor.size >= LEAST_ENTRIES:
+            weights[location] = np.ascontiguousarray(tensor.numpy()).view()
+            weights[location].flags.writeable = False
+            value.const_value = ir.ExternalTensor(
+                location, None, None, tensor.dtype, shape=tensor.shape, name=name
+            )
+    return SplitModel(program.model_proto, weights)
+
+
+def _program(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> Any:
     try:
         with flat.evaluating(), _quiet(), _without_causal_detection():
             program = torch.onnx.export(
@@ -52,8 +80,7 @@ def export_flat(flat: FlatModule, example: Mapping[str, torch.Tensor]) -> onnx.M
         raise UnsupportedModelError(_explained(error)) from error
     assert program is not None
     _name_boundary(program.model.graph, list(flat.example), flat.output_names)
-    model: onnx.ModelProto = program.model_proto
-    return model
+    return program
 
 
 def _name_boundary(graph: Any, inputs: list[str], outputs: list[str]) -> None:

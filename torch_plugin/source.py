@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx
 import torch
 from obliq.converters import convert
+from obliq.converters.split_model import SplitModel
 from obliq.errors import InputError
 from obliq.ir.evaluate import Array
 from obliq.ir.graph import Graph
-from obliq.torch_plugin.exporting import export_flat
+from obliq.torch_plugin.exporting import check_weight_sizes, export_split
 from obliq.torch_plugin.flat_module import FlatModule, split_example
 
 
@@ -22,6 +22,7 @@ class ModuleSource:
     def __init__(self, module: torch.nn.Module, example_inputs: Any) -> None:
         if example_inputs is None:
             raise InputError("A torch module needs example_inputs, which fix its shapes.")
+        check_weight_sizes(module)
         self.flat = FlatModule(module, example_inputs)
         self.flat.warn_if_training()
         self._fingerprint = self.flat.fingerprint()
@@ -49,13 +50,13 @@ class ModuleSource:
             rounds_activations=rounds,
         )
 
-    def _exported(self, example: Mapping[str, Array] | None) -> onnx.ModelProto:
+    def _exported(self, example: Mapping[str, Array] | None) -> SplitModel:
         tensors = self.flat.tensors(example) if example else self.flat.example
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
         is_new = any(shapes[name] != tensor.shape for name, tensor in self.flat.example.items())
         if is_new and example and self.float_outputs(example) is None:
             raise InputError(f"The module fails on inputs of the shapes {shapes}. Reshape them.")
-        return export_flat(self.flat, tensors)
+        return export_split(self.flat, tensors)
 
     def accepts_batch(self, size: int) -> bool:
         return True

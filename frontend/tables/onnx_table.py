@@ -87,9 +87,9 @@ class OnnxTable:
 
     def converted(self, rows: int, outputs: Sequence[str] | None) -> tuple[Graph, Table]:
         shapes = {x.name: (rows, x.width) if x.width else (rows,) for x in self._tensors}
-        graph = convert_table(self._model, shapes, outputs)
+        graph = convert_table(self._source.split, shapes, outputs)
         doubles = {
-            tensor.name: onnx.numpy_helper.to_array(tensor)
+            tensor.name: self._source.split.array(tensor)
             for tensor in self._model.graph.initializer
             if tensor.data_type == onnx.TensorProto.DOUBLE
         }

@@ -2,8 +2,8 @@ import pickle
 
 import onnx
 import pytest
-from obliq.errors import InputError, UnsupportedModelError
-from obliq.frontend.onnx_reading import read_model
+from obliq.errors import InputError
+from obliq.frontend.onnx_reading import read_model, read_with_weights
 from support.onnx_models import model, normal
 
 LINEAR = model("(float[1,30] x) => (float[1,30] y) { y = MatMul(x, w) }", w=normal(30, 30))
@@ -37,17 +37,17 @@ def test_a_folder_is_no_file(tmp_path):
 def test_a_huge_file_is_refused_before_it_is_read(tmp_path):
     with (tmp_path / "m.onnx").open("wb") as file:
         file.truncate(2**40)
-    with pytest.raises(UnsupportedModelError, match="the limit is 2"):
+    with pytest.raises(InputError, match="as external data"):
         read_model(tmp_path / "m.onnx")
 
 
 def test_external_data_is_read_and_must_be_whole(tmp_path):
     path, weights = tmp_path / "m.onnx", tmp_path / "weights"
     onnx.save(onnx.load_from_string(CONTENT), path, save_as_external_data=True, location="weights")
-    assert read_model(path).graph.initializer[0].raw_data == normal(30, 30).tobytes()
+    assert read_with_weights(path).proto.graph.initializer[0].raw_data == normal(30, 30).tobytes()
     weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(InputError, match="in another file"):
-        read_model(path)
+        read_with_weights(path)
     weights.unlink()
     with pytest.raises(InputError, match="in another file"):
-        read_model(path)
+        read_with_weights(path)

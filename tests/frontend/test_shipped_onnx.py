@@ -8,6 +8,7 @@ import obliq
 import onnx
 import onnxruntime
 import pytest
+from obliq.converters.split_model import SplitModel
 from obliq.frontend.onnx_sessions import reference_session
 from support import exported_bert
 from support.exported_bert import bert, texts
@@ -52,7 +53,7 @@ def worst_error(found, expected):
 def assert_matches(program, proto, feeds, tolerance=TOLERANCE):
     """The first sample goes through the real protocols, and the others through the simulator."""
     results = [program.run(**feeds[0]), *(program.simulate(**feed) for feed in feeds[1:])]
-    session = reference_session(proto)
+    session = reference_session(SplitModel(proto))
     expected = [session.run(None, feed) for feed in feeds]
     assert worst_error([list(x.outputs.values()) for x in results], expected) < tolerance
 

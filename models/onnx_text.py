@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from obliq.compiler.settings import DEFAULT_TOLERANCE
+from obliq.converters.split_model import location_of
 from obliq.errors import AccuracyWarning, InputError
 from obliq.frontend.agreement import distance, largest
+from obliq.frontend.onnx_reading import external_tensors, read_model
 from obliq.frontend.onnx_sessions import rounds_activations
 from obliq.frontend.onnx_source import OnnxSource
 from obliq.models.calibration import texts_to_check
@@ -70,6 +72,11 @@ class OnnxText:
 
     @cached_property
     def _source(self) -> OnnxSource:
+        # On the hub, a large model's weights are further downloads.
+        folder = Path("onnx" if self._file.parent.name == "onnx" else "")
+        for location in set(map(location_of, external_tensors(read_model(self._file)))):
+            if not Path(location).is_absolute() and ".." not in Path(location).parts:
+                self._repository.fetch(str(folder / location))
         return OnnxSource(self._file)
 
     @cached_property

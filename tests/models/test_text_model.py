@@ -1,7 +1,10 @@
 import json
+import shutil
 
+import huggingface_hub
 import numpy as np
 import obliq
+import onnx
 import pytest
 import torch
 import transformers
@@ -76,6 +79,26 @@ def test_pickled_weights_are_not_read(tmp_path):
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(obliq.InputError, match="pickled"):
         TextModel(str(tmp_path))
+
+
+def test_external_data_is_downloaded_with_its_onnx_file(tmp_path, monkeypatch):
+    hub, cache = tiny.save_text_model(tmp_path / "hub"), tmp_path / "cache"
+    (file,) = hub.rglob("*.onnx")
+    onnx.save(
+        onnx.load(file), file, save_as_external_data=True, location="m.data", size_threshold=0
+    )
+
+    def download(name, file, revision):
+        if not (hub / file).exists():
+            raise huggingface_hub.errors.EntryNotFoundError(file)
+        (cache / file).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(hub / file, cache / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    np.testing.assert_allclose(
+        private_outputs("owner/name")["logits"], private_outputs(hub)["logits"], atol=0.02
+    )
+    assert (cache / "m.data").exists()
 
 
 def test_a_bucket_beyond_the_model_is_refused(tmp_path):

@@ -131,8 +131,13 @@ class _Tally:
 
 
 def calibrate(
-    graph: Graph, samples: Sequence[Sample], declared: Mapping[str, tuple[float, float]]
+    graph: Graph,
+    samples: Sequence[Sample],
+    declared: Mapping[str, tuple[float, float]],
+    *,
+    keeps_outputs: bool = True,
 ) -> Calibration:
+    """Without `keeps_outputs`, the references have none. That is for outputs that are large."""
     ranges = _input_ranges(graph, samples, declared)
     values: dict[Node, _Tally] = defaultdict(_Tally)
     deviations: dict[Node, _Tally] = defaultdict(_Tally)
@@ -157,14 +162,11 @@ def calibrate(
 
     made_up = _made_up_samples(graph, samples, declared, ranges)
     keyed = with_ordinary_keys(graph, samples or made_up)
-    references = [(sample, run(sample, True)) for sample in [*samples, *keyed]]
-    for _, outputs in references:
-        for name, output in outputs.items():
-            if not np.isfinite(output.astype(np.float64)).all():
-                raise InputError(
-                    f"On a sample the float model's output {name!r} holds NaN or infinity, which "
-                    "fixed point cannot express. Calibrate on inputs that give finite outputs."
-                )
+    references = []
+    for sample in [*samples, *keyed]:
+        outputs = run(sample, True)
+        _require_finite(outputs)
+        references.append((sample, outputs if keeps_outputs else {}))
     for sample in [*made_up, *with_extreme_keys(graph, samples or made_up)]:
         try:
             outputs = run(sample, False)
@@ -198,6 +200,15 @@ def calibrate(
         references,
         zero_rows,
     )
+
+
+def _require_finite(outputs: Sample) -> None:
+    for name, output in outputs.items():
+        if not np.isfinite(output.astype(np.float64)).all():
+            raise InputError(
+                f"On a sample the float model's output {name!r} holds NaN or infinity, which "
+                "fixed point cannot express. Calibrate on inputs that give finite outputs."
+            )
 
 
 def blank_sample(graph: Graph, like: Sample, ranges: Mapping[str, InputRange]) -> Sample | None:

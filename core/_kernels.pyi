@@ -71,6 +71,7 @@ class costs:
         both_query: bool,
         shifts: Sequence[int],
         slots: bool,
+        cached: bool = False,
         few_bytes: bool,
     ) -> tuple[tuple[int, ...], float] | None:
         """A pool's `tile`, and the price of its products; see correlations/product_tile.h."""
@@ -141,7 +142,10 @@ class Schedule:
         """One for each instruction, without frame headers."""
     @property
     def offline(self) -> Traffic:
-        """Exactly what `Session.prepare` moves."""
+        """Exactly what the offline phase of one block moves."""
+    @property
+    def runs(self) -> int:
+        """Of a block. They share the triples of some pools."""
     @property
     def replies(self) -> Traffic:
         """What `Session.introduce` moves on a connection that has none of these replies."""
@@ -150,10 +154,19 @@ class Schedule:
         """Of a connection's first query, without its rounds."""
     @property
     def online(self) -> Traffic:
-        """Exactly what `Session.run` moves."""
+        """Exactly what `Session.run` moves, besides rows of the state that its block lacks."""
+    @property
+    def catch_up_bytes(self) -> int:
+        """What those rows take if the state is full. Only a block's first run has any."""
     @property
     def stock_bytes(self) -> int:
         """The memory that one prepared query takes in either party, at most."""
+    @property
+    def block_bytes(self) -> int:
+        """What a block of several runs takes besides."""
+    @property
+    def state_bytes(self) -> int:
+        """What the state takes. It is 0 only for a plan that has none."""
     @property
     def failure(self) -> float:
         """A bound on the chance that anything in one query fails."""
@@ -161,7 +174,9 @@ class Schedule:
     def input_sizes(self) -> list[int]: ...
     @property
     def output_sizes(self) -> list[int]: ...
-    def simulate(self, weights: _Weights, inputs: Sequence[_Integers]) -> list[_Integers]: ...
+    def simulate(
+        self, weights: _Weights, inputs: Sequence[_Integers], state: State | None = None
+    ) -> list[_Integers]: ...
 
 class EncodedWeights:
     """The server's weights, encoded once. Sessions in any number of threads may share it."""
@@ -173,6 +188,13 @@ class EncodedWeights:
 
 class Stock:
     """One party's correlations for one query. `Session.run` empties it."""
+
+    @property
+    def turn(self) -> int:
+        """Its place in its block."""
+
+class State:
+    """The shares that one party keeps between runs; see protocols/state.h. It starts empty."""
 
 class TlsError(SSLError):
     """Its one argument is OpenSSL's reason."""
@@ -253,16 +275,23 @@ class Session:
 
         For measurements and tests. It ends the session.
         """
-    def run(self, stock: Stock, inputs: Sequence[_Integers]) -> tuple[list[_Integers], Traffic]:
+    def run(
+        self, stock: Stock, inputs: Sequence[_Integers], state: State | None = None
+    ) -> tuple[list[_Integers], Traffic]:
         """The online phase. Inputs and outputs are flat; the server has none of either.
 
         One plan's stocks run in the order of their preparation. After a PlanError or a
         PlacementError the session lives on.
         """
     def run_many(
-        self, stocks: Sequence[Stock], queries: Sequence[Sequence[_Integers]]
+        self,
+        stocks: Sequence[Stock],
+        queries: Sequence[Sequence[_Integers]],
+        state: State | None = None,
     ) -> tuple[list[list[_Integers] | None], Traffic]:
         """One online phase for several queries of one plan. None stands for a PlacementError."""
+    def discard(self, stock: Stock) -> None:
+        """Empty its plan's oldest stock without running it."""
     def join(self, maker: Session) -> None:
         """Let this connection run the stocks that `maker` prepares. It needs no setup."""
     def cancel(self) -> None:

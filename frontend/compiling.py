@@ -145,7 +145,7 @@ class ShapeCompiler:
         report = self.progress or (lambda step: None)
         report("Converting the model")
         graph = self._converted(shapes, samples)
-        _warn_of_disclosures(graph, self.model.has_literals)
+        warn_of_disclosures(graph, self.model.has_literals)
         pieces = [typed(graph, piece) for sample in samples for piece in fitted(sample, shapes)]
         if pieces and key_inputs(graph):
             pieces = with_drawn_keys(graph, pieces)
@@ -221,7 +221,7 @@ def _shortcomings(compiled: Compilation, checked: Variant | None) -> list[str]:
     return messages
 
 
-def _warn_of_disclosures(graph: Graph, has_literals: bool) -> None:
+def warn_of_disclosures(graph: Graph, has_literals: bool) -> None:
     learned = [name_of(item) for item in graph.disclosures if may_be_learned(item, has_literals)]
     if learned:
         warnings.warn(

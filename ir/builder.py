@@ -425,6 +425,33 @@ class Builder:
         x = self.cast(x, "float")
         return self._node("normalize", [x], x.shape, "float", epsilon=epsilon, center=center)
 
+    def argmax(self, x: Node, noise: Node) -> Node:
+        if not x.shape or x.shape != noise.shape:
+            raise GraphError(f"noise of shape {noise.shape} does not fit the shape {x.shape}")
+        return self._node("argmax", self._numbers(x, noise), x.shape[:-1], "int")
+
+    # State
+
+    def load(self, state: str, shape: Sequence[int]) -> Node:
+        check_size(shape)
+        return Node("load", (), tuple(shape), "float", self.origin, {"state": state})
+
+    def store(self, x: Node, state: str) -> Node:
+        return self._node("store", [self.cast(x, "float")], x.shape, "float", state=state)
+
+    def append(self, x: Node, state: str, capacity: int) -> Node:
+        if len(x.shape) != 3 or x.shape[1] > capacity:
+            raise GraphError(f"a tensor of shape {x.shape} is no batch of up to {capacity} rows")
+        inputs, shape = [self.cast(x, "float")], _with(x.shape, 1, capacity)
+        return self._node("append", inputs, shape, "float", state=state, capacity=capacity)
+
+    def cached_matmul(self, a: Node, rows: Node, transposed: bool) -> Node:
+        inner, columns = rows.shape[-2:][:: -1 if transposed else 1]
+        if rows.op != "append" or len(a.shape) != 3 or a.shape[::2] != (rows.shape[0], inner):
+            raise GraphError(f"a matrix of shape {a.shape} does not fit the rows of a state")
+        inputs, shape = [self.cast(a, "float"), rows], (*a.shape[:2], columns)
+        return self._node("cached_matmul", inputs, shape, "float", transposed=transposed)
+
     # Tables
 
     def forest(self, *words: Node, forest: Forest) -> Node:
@@ -456,7 +483,7 @@ class Builder:
         """The same step as `node`, on other inputs."""
         given = node.attributes
         match node.op:
-            case "input" | "constant":
+            case "input" | "constant" | "load":
                 return node
             case "reshape":
                 return self.reshape(inputs[0], node.shape)

@@ -26,7 +26,10 @@ def evaluate(
     inputs: Mapping[str, Array],
     observe: Callable[[Node, Array], None] | None = None,
 ) -> dict[str, Array]:
-    """Run the graph in floating point. `observe` sees every node but the constants."""
+    """Run the graph in floating point. `observe` sees every node but the constants.
+
+    `inputs` also holds what earlier runs have left in each state, by its name.
+    """
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
     readers.update(output.node for output in graph.outputs)
@@ -38,6 +41,11 @@ def evaluate(
         if node.op == "input":
             given = np.asarray(inputs[node.attributes["name"]], DTYPES[node.kind])
             values[node] = given.reshape(node.shape)
+        elif node.op == "load":
+            values[node] = inputs.get(node.attributes["state"], np.zeros(node.shape, np.float32))
+        elif node.op == "append":
+            earlier = inputs.get(node.attributes["state"])
+            values[node] = _appended(node, earlier, values[node.inputs[0]])
         else:
             values[node] = compute(node, [values[source] for source in node.inputs])
         if observe is not None:
@@ -53,6 +61,15 @@ def compute(node: Node, operands: Sequence[Array]) -> Array:
     """One node's value, given those of its inputs."""
     with np.errstate(all="ignore"):
         return np.asarray(_MEANINGS[node.op](node, *operands), DTYPES[node.kind])
+
+
+def _appended(node: Node, earlier: Array | None, x: Array) -> Array:
+    rows = x if earlier is None else np.concatenate([earlier, x], 1)
+    return np.pad(rows, [(0, 0), (0, node.shape[1] - rows.shape[1]), (0, 0)])
+
+
+def _cached_matmul(node: Node, a: Array, rows: Array) -> Array:
+    return np.asarray(a @ (rows.swapaxes(1, 2) if node.attributes["transposed"] else rows))
 
 
 def _slice(node: Node, x: Array) -> Array:
@@ -207,6 +224,9 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "softmax": _softmax,
     "normalize": _normalize,
     "forest": _forest,
+    "argmax": lambda node, x, noise: (x + noise).argmax(-1),
+    "store": lambda node, x: x,
+    "cached_matmul": _cached_matmul,
     "is_missing": lambda node, x: np.isnan(x),
     "recode": _recode,
     "trees": _forest,

@@ -54,6 +54,17 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
                                         c is x less its mean if `center`, else x
     forest(high [, low]; forest)        for each row, the sum of the leaves that it reaches. Its
                                         features are the integers high * 2**32 + low, or `high`
+    argmax(x, noise)                    the place of the largest x + noise on the last axis, which
+                                        is dropped. Entries within a rounding may swap
+
+Several graphs may be the entry points of one model, and run in turn on named states. An output
+that is a `store` or an `append` is kept for later runs, and is never revealed.
+
+    load(; state)                       what an earlier run has stored, or zeros
+    store(x; state)                     x, which later runs load
+    append(x; state, capacity)          the rows [batch, n, width] of earlier runs, then x,
+                                        then zeros up to `capacity` rows
+    cached_matmul(a, rows; transposed)  a times an `append` or its transpose; nothing else reads one
 
 Three more ops stand only in a converted table model, until `converters/tables/` resolves them:
 
@@ -61,7 +72,7 @@ Three more ops stand only in a converted table model, until `converters/tables/`
     recode(x; keys, values, default)    the value at the key that equals x, or the default
     trees(x; forest, float32)           `forest` on numbers, which are first rounded if `float32`
 
-Axes are non-negative. No tensor is empty. Every node but a constant depends on an input.
+Axes are non-negative. No tensor is empty. Every node but a constant depends on an input or a state.
 The numbers that meet in one node have one kind. In `add` and `mul` a constant is the right
 operand, in `sub` the left. After `passes.simplify`, constants are finite: a mask's huge constant
 has become the `keep` of a softmax.
@@ -70,7 +81,7 @@ has become the `keep` of a softmax.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -84,6 +95,8 @@ Shape = tuple[int, ...]
 HUGE = 1e30
 # These ops only move entries.
 LAYOUT = frozenset({"reshape", "transpose", "slice", "broadcast", "windows", "take"})
+# These ops write a state.
+KEEPING = frozenset({"store", "append"})
 
 
 @dataclass(frozen=True)
@@ -138,15 +151,15 @@ class Graph:
         return graph_text(self)
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """Sort topologically, without recursion: unrolled networks are deep."""
+def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Sort topologically, without recursion: unrolled networks are deep. It stops at `known`."""
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()
         if expanded:
             done[node] = None
-        elif node not in done:
+        elif node not in done and node not in known:
             stack.append((node, True))
             stack.extend((source, False) for source in reversed(node.inputs))
     return list(done)

@@ -24,6 +24,10 @@ def _fault(node: Node, graph: Graph) -> str | None:
         value = value_of(node)
         fits = value.shape == node.shape and value.dtype == np.dtype(DTYPES[node.kind])
         return None if fits else "holds a value of another shape or kind"
+    if node.op == "load":
+        return None
+    if node.op != "cached_matmul" and any(source.op == "append" for source in node.inputs):
+        return "reads the rows of a state, which only a cached_matmul may"
     if all(map(is_constant, node.inputs)):
         return "depends on no input"
     if node.attributes.get("axis", 0) < 0:

@@ -6,7 +6,7 @@ import itertools
 
 from obliq.runtime.text import Tokens, Vocabulary
 
-_TEXTS = (
+TEXTS = (
     "The second act drags, but the ending repays every minute of patience.",
     "",
     "Wonderful!",
@@ -43,6 +43,26 @@ _PAIRS = (
     ("A man is slicing an onion.", "Nobody is cooking."),
     ("reset password", "To reset your password, open the settings and choose a new one."),
 )
+# A language model also meets running text, lists, code and repetition.
+PROSE = (
+    "The lighthouse keeper had not spoken to anyone since March. Each evening he climbed the "
+    'hundred and twelve steps, wiped the lens, and wrote one line in the log.\n\n"Is anybody '
+    'there?" a voice called from the rocks. He put down his pen and listened, but the wind had '
+    "taken it away.\n\nIn the morning he found a small boat on the shingle, with no oars and a "
+    "basket of oranges under the seat. He carried the basket up to the kitchen, and waited.",
+    "Packing list\n\n1. Passport and 2 photos\n2. Charger (230 V)\n3. Boots, size 43\n\n"
+    "Departure: 07:45, 12/03/2029, gate B17. See https://example.org/trips?id=5541 or write to "
+    "desk@example.org.\n\n```python\ndef mean(values):\n    return sum(values) / len(values)\n```"
+    "\n\nQ: What is 17 * 3?\nA: 51.\n\n\n\n\n\nThe end. The end. The end. The end.",
+)
+CHATS = (
+    [{"role": "user", "content": "Why is the sky blue?"}],
+    [
+        {"role": "user", "content": "Name a fruit."},
+        {"role": "assistant", "content": "A pear is a sweet fruit that ripens in autumn."},
+        {"role": "user", "content": "Write two lines about it, please."},
+    ],
+)
 _LONG_TEXTS = 4
 _CHECKED_TEXTS = 6
 
@@ -51,9 +71,9 @@ Texts = tuple[str, str | None]
 
 def calibration_tokens(vocabulary: Vocabulary, length: int) -> list[Tokens]:
     """Samples of at most that length: the short texts, some that fill the bucket, and pairs."""
-    texts: list[Texts] = [(text, None) for text in _TEXTS]
-    for start in range(0, len(_TEXTS), len(_TEXTS) // _LONG_TEXTS):
-        words = " ".join(_TEXTS[start:] + _TEXTS[:start]).split()
+    texts: list[Texts] = [(text, None) for text in TEXTS]
+    for start in range(0, len(TEXTS), len(TEXTS) // _LONG_TEXTS):
+        words = " ".join(TEXTS[start:] + TEXTS[:start]).split()
         texts.append((" ".join(itertools.islice(itertools.cycle(words), length)), None))
     if vocabulary.takes_pairs:
         texts += [*_PAIRS, (_PAIRS[0][0], texts[-1][0])]
@@ -68,7 +88,7 @@ def shortened(tokens: Tokens, length: int) -> Tokens:
 
 def texts_to_check(vocabulary: Vocabulary, length: int) -> list[Texts]:
     """Some single texts and some pairs that fit the bucket whole."""
-    singles: list[Texts] = [(text, None) for text in (*_TEXTS[1:4], *_TEXTS[10:14], *_TEXTS[:1])]
+    singles: list[Texts] = [(text, None) for text in (*TEXTS[1:4], *TEXTS[10:14], *TEXTS[:1])]
     groups = singles, _PAIRS if vocabulary.takes_pairs else ()
     fitting = (
         [x for x in group if 0 < len(vocabulary.tokens(*x).ids) <= length] for group in groups

@@ -23,6 +23,8 @@ def load_model(repository: Repository, task: Task | None, *, needs_pooler: bool 
     loader = getattr(transformers, name, None)
     if task == "embedding":
         loader = transformers.AutoModel
+    elif task == "text-generation":
+        loader = transformers.AutoModelForCausalLM
     elif task and not (loader and task_of(name) == task):
         loader = getattr(transformers, f"AutoModel{HEADS[task]}")
     model, missing, _ = _loaded(loader, repository) if loader else _by_its_tensors(repository, name)
@@ -34,6 +36,14 @@ def load_model(repository: Repository, task: Task | None, *, needs_pooler: bool 
             "this task, or save the whole model again with save_pretrained."
         )
     return model.eval()
+
+
+def load_tokenizer(repository: Repository) -> Any:
+    tokenizer = pretrained(transformers.AutoTokenizer, repository)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{repository.name} has no usable tokenizer. Add its tokenizer.json.")
+    return tokenizer
 
 
 def pretrained(loader: Any, repository: Repository, **options: Any) -> Any:

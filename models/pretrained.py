@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from obliq.frontend.ranges import Ranges
     from obliq.frontend.samples import Shapes
     from obliq.models.image_model import ImageModel
+    from obliq.models.language_model import LanguageModel
+
+    Pretrained = TextModel | ImageModel | LanguageModel
 
 # Keys that only the configuration of a model of images has.
 _IMAGE_KEYS = {"num_channels", "image_size", "patch_size"}
@@ -32,7 +35,7 @@ def is_pretrained(source: Any) -> bool:
     return isinstance(source, os.PathLike) and Path(source).is_dir()
 
 
-def open_pretrained(name: str, task: Task | None = None) -> TextModel | ImageModel:
+def open_pretrained(name: str, task: Task | None = None) -> Pretrained:
     repository = Repository(name)
     require_task(repository, task)
     config = repository.config
@@ -42,20 +45,27 @@ def open_pretrained(name: str, task: Task | None = None) -> TextModel | ImageMod
             "module to obliq.compile with example inputs."
         )
     has_pixels = config.keys() & _IMAGE_KEYS and "vocab_size" not in config
-    if not has_pixels and "image-classification" not in (task, task_of(class_name(repository))):
+    is_image = has_pixels or "image-classification" in (task, task_of(class_name(repository)))
+    if not is_image and task != "text-generation":
         return TextModel(repository, task=task)
     if not (find_spec("torch") and find_spec("transformers")):
         raise ObliqError(
             f"{name} is an image model, which needs torch. Install obliq with its extra [torch], "
             "or convert an ONNX file by its path."
+            if is_image
+            else "Compiling for text generation needs torch. Install obliq with its extra [torch]."
         )
+    if task == "text-generation":
+        from obliq.models.language_model import LanguageModel
+
+        return LanguageModel(repository)
     from obliq.models.image_model import ImageModel
 
     return ImageModel(repository, task)
 
 
 def bundle_of(
-    model: TextModel | ImageModel,
+    model: Pretrained,
     samples: Sequence[Any],
     tokens: Sequence[int] | None,
     shapes: Shapes,

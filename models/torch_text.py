@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 from obliq.errors import InputError, UnsupportedModelError
-from obliq.models.checkpoint import load_model, pretrained
+from obliq.models.checkpoint import load_model, load_tokenizer, pretrained
 from obliq.models.heads import task_of
 from obliq.models.hub import Repository
 from obliq.models.sentence_settings import SentenceSettings, default_settings, sentence_settings
@@ -112,12 +112,8 @@ class TorchText:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        tokenizer = pretrained(transformers.AutoTokenizer, self._repository)
-        backend = getattr(tokenizer, "backend_tokenizer", None)
-        if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise InputError(
-                f"{self._repository.name} has no usable tokenizer. Add its tokenizer.json."
-            )
+        tokenizer = load_tokenizer(self._repository)
+        backend = tokenizer.backend_tokenizer
         if self._sentence and self._sentence.lower_case:
             later = [backend.normalizer] if backend.normalizer else []
             backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])

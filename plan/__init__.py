@@ -136,6 +136,8 @@ class Plan:
     public_values: tuple[PublicValue, ...] | None = ()
     # One for each `digest` instruction, in their order. A plan of format 1 has none.
     faults: tuple[Fault, ...] = ()
+    # Its name, if it is one of several entry points that run in turn on one state.
+    entry: str | None = None
 
     @cached_property
     def schedule(self) -> _kernels.Schedule:

@@ -70,6 +70,30 @@ class Reveal(Operation, name="reveal"):
     bits: int
 
 
+# State that stays shared between runs
+
+
+@dataclass(frozen=True)
+class Load(Operation, name="load"):
+    state: int
+
+
+@dataclass(frozen=True)
+class Store(Operation, name="store"):
+    state: int
+
+
+@dataclass(frozen=True)
+class Append(Operation, name="append"):
+    state: int
+    batch: int
+    width: int
+    capacity: int
+    prime_bits: int
+    # Of the operand, where its shares must reach the prime exactly.
+    bits: int | None = None
+
+
 # Linear maps with public coefficients
 
 
@@ -229,6 +253,10 @@ class Pool(Operation, name="pool"):
     weight_bits: int | None = None
     shifts: Sequence[int] | None = None
     squares: bool | None = None
+    # Whether the right factors are the rows of states.
+    cached: bool | None = None
+    # Set where a block of so many runs shares the rows out.
+    runs: int | None = None
 
     @property
     def has_slots(self) -> bool:
@@ -242,6 +270,9 @@ class Pooled(Operation, name="pooled"):
     rows: int
     # Of each operand, where shares must reach the pool's prime exactly.
     bits: Sequence[int] | None = None
+    # In a cached pool: whose rows are the right factor, or its columns if `transposed`.
+    state: int | None = None
+    transposed: bool | None = None
 
 
 @dataclass(frozen=True)

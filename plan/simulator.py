@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-from obliq._kernels import limits
+from obliq._kernels import State, limits
 from obliq.errors import RangeError
 from obliq.plan import Instruction, Plan, Weights, make_schedule, range_errors
 from obliq.plan import instructions as ops
@@ -41,17 +41,38 @@ def simulate_each(
         return list(pool.map(outcome, queries))
 
 
+class Outcome(NamedTuple):
+    revealed: Integers
+    watched: Integers
+    # Of the first range check that failed in this run.
+    failure: RangeError | None
+
+
+class CheckedSimulator:
+    """Simulates a plan with every range check revealed, and the `watched` registers and bits."""
+
+    def __init__(
+        self, plan: Plan, weights: Weights, watched: Sequence[tuple[int, int]] = ()
+    ) -> None:
+        self._plan, self._weights = plan, weights
+        self._checks = [step for step in plan.instructions if step.op == ops.Digest.name]
+        self._outputs, self._watched = len(plan.schedule.output_sizes), len(watched)
+        opened = [*watched, *((check.outputs[0], limits.MAX_RING) for check in self._checks)]
+        reveals = [
+            Instruction.of(ops.Reveal(position, bits), [register], [])
+            for position, (register, bits) in enumerate(opened, self._outputs)
+        ]
+        self._schedule = make_schedule(plan.registers, [*plan.instructions, *reveals], plan.link)
+
+    def run(self, query: Integers, state: State | None = None) -> Outcome:
+        found = self._schedule.simulate(self._weights, query, state)
+        end, faults, failure = self._outputs + self._watched, self._plan.faults, None
+        number = next((i for i, digest in enumerate(found[end:]) if digest.any()), None)
+        if number is not None:
+            fault = faults[number] if number < len(faults) else None
+            failure = range_errors.in_layer(self._plan, self._checks[number].layer, fault)
+        return Outcome(found[: self._outputs], found[self._outputs : end], failure)
+
+
 def first_failed_check(plan: Plan, weights: Weights, query: Integers) -> RangeError | None:
-    """Simulate the query with every range check revealed, and name the first that fails."""
-    checks = [step for step in plan.instructions if step.op == ops.Digest.name]
-    first = len(plan.schedule.output_sizes)
-    reveals = [
-        Instruction.of(ops.Reveal(position, limits.MAX_RING), check.outputs, [])
-        for position, check in enumerate(checks, first)
-    ]
-    schedule = make_schedule(plan.registers, [*plan.instructions, *reveals], plan.link)
-    for number, digest in enumerate(schedule.simulate(weights, query)[first:]):
-        if digest.any():
-            fault = plan.faults[number] if number < len(plan.faults) else None
-            return range_errors.in_layer(plan, checks[number].layer, fault)
-    return None
+    return CheckedSimulator(plan, weights).run(query).failure

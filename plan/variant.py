@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from weakref import WeakSet
 
@@ -14,6 +14,7 @@ from obliq.errors import InputError
 from obliq.plan import Plan, Weights
 from obliq.plan.accuracy import Accuracy
 from obliq.plan.encoding import Integers
+from obliq.plan.simulator import CheckedSimulator
 
 _frozen_encodings: WeakSet[_kernels.EncodedWeights] = WeakSet()
 _listing = threading.Lock()
@@ -46,8 +47,13 @@ class Variant:
                 _frozen_encodings.add(encoded)
         return encoded
 
+    @cached_property
+    def checked_simulator(self) -> CheckedSimulator:
+        with _fitting():
+            return CheckedSimulator(self.plan, self.weights)
+
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "encoded_weights"}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def simulate(self, query: Integers) -> Integers:
         with _fitting():

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 from obliq.errors import RangeError
 from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.questions import Question, about_probabilities, pose
+from obliq.runtime.generation import Reply, Request, Runs, generate
+from obliq.runtime.questions import Question, about_probabilities, pose, require_single_queries
 from obliq.runtime.stats import Result, Stats
 from obliq.runtime.tables.calls import TableInputs, table_inputs, with_labels
 from obliq.runtime.text import tokenize
@@ -25,9 +28,20 @@ class Asking(ABC):
     @abstractmethod
     def _public(self) -> PublicPart: ...
 
+    @property
+    def _live_public(self) -> PublicPart:
+        """That of the model that would answer now."""
+        return self._public
+
     @abstractmethod
     def _evaluate(self, inputs: Arrays, simulate: bool) -> Result:
         """Take the plans' own inputs, and give their own outputs."""
+
+    @abstractmethod
+    def _reply_runs(
+        self, public: PublicPart, order: Sequence[int], simulate: bool
+    ) -> AbstractContextManager[Runs]:
+        """Run the plans with these indices in turn, on one state."""
 
     @property
     def input_names(self) -> list[str]:
@@ -70,12 +84,50 @@ class Asking(ABC):
         """As `predict`, but return each row's probabilities, in the order of the classes."""
         return np.asarray(self._answer(about_probabilities(self._public, rows), simulate))
 
+    def generate(
+        self,
+        prompt: str | Sequence[Mapping[str, Any]],
+        max_new_tokens: int = 32,
+        temperature: float = 0,
+        seed: int | None = None,
+        on_text: Callable[[str], Any] | None = None,
+        *,
+        all_steps: bool = False,
+        simulate: bool = False,
+    ) -> Reply:
+        """Generate text in private. The result has `text`, `tokens` (the new ones) and `stats`.
+
+        The server learns the prompt's length, rounded up to 16 tokens, and the number of steps.
+
+        Args:
+            prompt: A string is continued as it is. Chat messages, as in `[{"role": "user",
+                "content": "Hello"}]`, go through the model's template.
+            max_new_tokens: The reply ends here, or at the model's end token.
+            temperature: 0 takes the best token each time. Up to 5 draws from the softmax of the
+                logits over that number.
+            seed: Makes the draws repeat, except where two tokens are within the rounding.
+            on_text: Called with each new piece of text.
+            all_steps: Run `max_new_tokens` steps in any case, so that the server learns neither
+                the reply's length nor whether it failed.
+            simulate: On a `Program`, compute in the clear as `simulate` does.
+
+        Raises:
+            InputError: The prompt and the reply would be too long. Nothing has been sent.
+            RangeError: A value left its range. The text that `on_text` got before is right.
+        """
+        public = self._live_public
+        request = Request.of(public, prompt, max_new_tokens, temperature, seed)
+        open_runs = partial(self._reply_runs, public, simulate=simulate)
+        return generate(public, request, open_runs, on_text, all_steps)
+
     def tokenize(self, text: str, text_pair: str | None = None) -> Arrays:
         """Return the inputs of a text model for a text or a pair, padded to the smallest bucket."""
+        require_single_queries(self._public)
         return tokenize(self._public.vocabulary, self._public.plans, text, text_pair)
 
     def _inputs(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Arrays:
         """Turn a call's arguments into the plans' own inputs."""
+        require_single_queries(self._public)
         plans, table = self._public.plans, self._public.table
         if table is None:
             return bind_inputs(plans[0], positional, named)

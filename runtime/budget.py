@@ -6,7 +6,7 @@ import ctypes
 import re
 import threading
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
 from obliq.errors import InputError
@@ -26,10 +26,25 @@ def default_limit() -> int:
 def query_bytes(plan: Plan) -> int:
     """What a party reserves for one query, from its offline phase to its result.
 
-    The standing replies count too, though a connection holds them only once.
+    The standing replies count too, though a connection holds them only once. Each run of a block
+    counts its share of what the block takes.
     """
+    runs = plan.schedule.runs
+    return -(-sum(charges(plan, runs)) // runs)
+
+
+def charges(plan: Plan, count: int) -> list[int]:
+    """For so many queries that are prepared together. A block is freed with its last run."""
+    schedule = plan.schedule
     largest = max((register.size for register in plan.registers), default=0)
-    return max(plan.schedule.stock_bytes + plan.schedule.replies.bytes + 8 * largest, _LEAST_BYTES)
+    once = schedule.block_bytes + schedule.replies.bytes + 8 * largest
+    is_last = [(number + 1) % schedule.runs == 0 or number + 1 == count for number in range(count)]
+    return [max(schedule.stock_bytes + once * last, _LEAST_BYTES) for last in is_last]
+
+
+def state_bytes(plans: Iterable[Plan]) -> int:
+    """Of a session's one state. Plans from a peer might each keep other things there."""
+    return sum(plan.schedule.state_bytes for plan in plans)
 
 
 def return_to_system() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import read_bundle, write_bundle
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.batch import Batch
-from obliq.runtime.local import run_locally
+from obliq.runtime.generation import Runs
+from obliq.runtime.local import SimulatedRuns, local_runs, run_locally
 from obliq.runtime.report.costs import Report, build_report
 from obliq.runtime.stats import Result
 
@@ -106,6 +108,14 @@ class Program(Asking):
     @property
     def _public(self) -> PublicPart:
         return self.bundle.public_part
+
+    def _reply_runs(
+        self, public: PublicPart, order: Sequence[int], simulate: bool
+    ) -> AbstractContextManager[Runs]:
+        variants = self.bundle.variants
+        return (
+            nullcontext(SimulatedRuns(variants, order)) if simulate else local_runs(variants, order)
+        )
 
     def _evaluate(
         self, inputs: Arrays, simulate: bool, progress: Callable[[float], Any] | None = None

@@ -22,6 +22,7 @@ from obliq.runtime.task import Task, answering_outputs, usual_outputs
 from obliq.runtime.text import encode_for_plans
 
 _BEST_IMAGE_LABELS = 5
+_GENERATES = "This model generates text. Call generate, or give `run` or `query` a --text."
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,14 @@ def about_probabilities(public: PublicPart, rows: Any) -> Question:
     return Question(inputs, lambda outputs: as_probabilities(outputs[name]).astype(np.float64))
 
 
+def require_single_queries(public: PublicPart) -> None:
+    if public.decoding:
+        raise InputError(_GENERATES)
+
+
 def why_no_predictions(public: PublicPart) -> str | None:
+    if public.decoding:
+        return _GENERATES
     if public.task is None and public.vocabulary:
         return (
             "This model has no task that predict knows. Call run(**tokenize(text)) for its "

@@ -12,6 +12,7 @@ Task = Literal[
     "question-answering",
     "embedding",
     "image-classification",
+    "text-generation",
 ]
 # Whether a classifier picks one, several or none of its labels. Early bundles did not record it.
 Problem = Literal["single_label", "multi_label", "regression", "unrecorded"]
@@ -24,6 +25,7 @@ _FORMS: dict[Task, list[dict[str, str]]] = {
     "question-answering": [{"start_logits": "bt", "end_logits": "bt"}],
     "embedding": [{"embedding": "bn"}, {"last_hidden_state": "btn"}],
     "image-classification": [{"logits": "bn"}, {"logits": "B"}],
+    "text-generation": [],
 }
 
 

@@ -65,6 +65,17 @@ class Vocabulary:
             # transformers takes an empty second text for none.
             return tokenizer.encode(self.prompt + text, text_pair or None)
 
+    def unmarked_ids(self, text: str) -> list[int]:
+        """Without the markers that the tokenizer puts around a text."""
+        _check_text(text)
+        with _tokenizing():
+            return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        """Markers such as the end token are left out."""
+        with _tokenizing():
+            return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+
     def spelled(self, tokens: Sequence[tuple[int, str]]) -> str:
         """Join tokens into text. Each is an id, and its own characters in case that is unknown."""
         with _tokenizing():

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from obliq._kernels import failure
 from obliq.compiler.calibration import Calibration, exponent_above
@@ -18,16 +21,34 @@ from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons
 from obliq.compiler.lowering.nonlinear.guards import guarded_dividends
 from obliq.compiler.lowering.parameters import Parameter, Parameters
+from obliq.compiler.lowering.pools import finish_together
 from obliq.compiler.lowering.rules import RULES, Step
+from obliq.compiler.lowering.state import VERDICT, state_formats
 from obliq.compiler.passes.pooling import rectified_maxima
 from obliq.compiler.settings import Settings
 from obliq.errors import UnsupportedModelError
 from obliq.ir.formulas import lossless_nodes
-from obliq.ir.graph import Graph, Node, Origin
+from obliq.ir.graph import KEEPING, Graph, Node, Origin
 from obliq.plan import InputSpec, Layer, OutputSpec, Plan, Weights
 
 _OUTPUT_EXTRA_BITS = 6
 _CURE = "Declare narrower input_ranges, or calibrate on data without extreme values."
+
+
+class Entry(NamedTuple):
+    """One graph of a model. Entry points have names, and run in turn on one state."""
+
+    graph: Graph
+    calibration: Calibration
+    name: str | None = None
+    # So many runs in a row share their triples.
+    runs: int = 1
+
+
+class Lowered(NamedTuple):
+    plan: Plan
+    # The operand of each `argmax`: its register, its fraction and its width.
+    scores: list[tuple[int, int, int]]
 
 
 def lower(
@@ -44,34 +65,87 @@ def lower(
 
     `parameters` holds what other plans of the same model have made of its weights.
     """
-    # Half of a query's chance to fail is for its lookups. The kernels keep the rest below that.
-    lookups = sum(x.op in ("gather", "lookup") and embedding.is_hashed(x) for x in graph.nodes())
-    risk = failure.OF_A_QUERY / 2 / max(lookups, 1)
+    (lowered,), weights = lower_entries(
+        [Entry(graph, calibration)],
+        precision,
+        settings,
+        table_slack,
+        parameters=parameters,
+        check_assumptions=check_assumptions,
+    )
+    return lowered.plan, weights
+
+
+def lower_entries(
+    entries: Sequence[Entry],
+    precision: int,
+    settings: Settings,
+    table_slack: int = 0,
+    *,
+    parameters: Parameters | None = None,
+    check_assumptions: bool = False,
+) -> tuple[list[Lowered], Weights]:
+    """As `lower`, for graphs that share their weights, their pools and their states."""
+    states = None
+    if any(entry.name for entry in entries):
+        states = state_formats([entry[:2] for entry in entries], precision)
     known, demands = parameters or Parameters(), dict[Parameter, int]()
     while True:
-        assembler = Assembler(settings.rounding)
-        context = Context(
-            precision,
-            settings.link,
-            table_slack,
-            check_assumptions,
-            risk,
-            assembler,
-            known,
-            demands,
-        )
-        plan = _lowered(context, graph, calibration, settings)
+        first = Assembler(settings.rounding)
+        contexts = [
+            Context(
+                precision,
+                settings.link,
+                table_slack,
+                check_assumptions,
+                _lookup_risk(entry.graph),
+                first.sibling(),
+                known,
+                demands,
+                states,
+                entry.runs,
+            )
+            for entry in entries
+        ]
+        drafts = [_drafted(*pair, settings) for pair in zip(contexts, entries, strict=True)]
         # Where a later use of a parameter wanted more bits, all its uses now get those.
-        if not context.has_new_demands:
+        if not any(context.has_new_demands for context in contexts):
             break
-    if plan.schedule.failure > failure.OF_A_QUERY:
+    with _refusing("The model"):
+        listings = finish_together([context.pools for context in contexts])
+    lowered = [
+        Lowered(
+            replace(draft, registers=registers, instructions=instructions),
+            [(context.assembler.numbers[wire], *rest) for wire, *rest in context.scores],
+        )
+        for context, draft, (registers, instructions) in zip(
+            contexts, drafts, listings, strict=True
+        )
+    ]
+    if any(plan.schedule.failure > failure.OF_A_QUERY for plan, _ in lowered):
         raise UnsupportedModelError(
             "One query of this size would fail more than once in 2^40. Use a smaller batch."
         )
-    return plan, assembler.weights
+    return lowered, first.weights
 
 
-def _lowered(context: Context, graph: Graph, calibration: Calibration, settings: Settings) -> Plan:
+def _lookup_risk(graph: Graph) -> float:
+    """Half of a query's chance to fail is for its lookups. The kernels keep the rest below that."""
+    lookups = sum(x.op in ("gather", "lookup") and embedding.is_hashed(x) for x in graph.nodes())
+    return failure.OF_A_QUERY / 2 / max(lookups, 1)
+
+
+@contextmanager
+def _refusing(part: object) -> Iterator[None]:
+    try:
+        yield
+    except TooWideError as error:
+        raise UnsupportedModelError(f"{part} cannot be compiled: {error}. {_CURE}") from None
+
+
+def _drafted(context: Context, entry: Entry, settings: Settings) -> Plan:
+    """Emit the graph's instructions. Return its plan without them, since no ring is known yet."""
+    graph, calibration = entry.graph, entry.calibration
     convolutions = {node: convolution_of(node, context.link) for node in graph.nodes()}
     sources = {
         node: (found.image, *node.inputs[1:]) if found else node.inputs
@@ -92,7 +166,7 @@ def _lowered(context: Context, graph: Graph, calibration: Calibration, settings:
             values[node] = Constant(node.attributes["value"], node.attributes["public"])
             continue
         context.assembler.layer = numbers.setdefault(node.origin, len(numbers))
-        try:
+        with _refusing(node.origin):
             if node.op == "input":
                 value = _enter(context, node, calibration, inputs)
             else:
@@ -103,10 +177,6 @@ def _lowered(context: Context, graph: Graph, calibration: Calibration, settings:
             layers[node.origin] = Layer(
                 node.origin.name, node.origin.op, value.bits, value.fraction
             )
-        except TooWideError as error:
-            raise UnsupportedModelError(
-                f"{node.origin} cannot be compiled: {error}. {_CURE}"
-            ) from None
         values[node] = replace(value, seen=calibration.values[node], exact=node.kind != "float")
         for source in sources[node]:
             readers[source] -= 1
@@ -114,25 +184,28 @@ def _lowered(context: Context, graph: Graph, calibration: Calibration, settings:
                 del values[source]
 
     context.assembler.layer = len(layers)
-    try:
-        results = [_rounded(context, values[output.node]) for output in graph.outputs]
-        _reveal(context, results)
-        registers, instructions = context.pools.finish()
-    except TooWideError as error:
-        raise UnsupportedModelError(f"The model cannot be compiled: {error}. {_CURE}") from None
+    outputs = [output for output in graph.outputs if output.node.op not in KEEPING]
+    with _refusing("The model"):
+        results = [_rounded(context, values[output.node]) for output in outputs]
+        if entry.name:
+            context.checks.carry_over(VERDICT)
+        if results:
+            _reveal(context, results)
+    bits, fraction = (results[0].bits, results[0].fraction) if results else (0, 0)
     return Plan(
-        registers=registers,
-        instructions=instructions,
-        layers=(*layers.values(), Layer("outputs", "Reveal", results[0].bits, results[0].fraction)),
+        registers=(),
+        instructions=(),
+        layers=(*layers.values(), Layer("outputs", "Reveal", bits, fraction)),
         inputs=tuple(inputs),
         outputs=tuple(
             OutputSpec(output.name, output.node.shape, output.dtype, result.fraction)
-            for output, result in zip(graph.outputs, results, strict=True)
+            for output, result in zip(outputs, results, strict=True)
         ),
-        has_range_bit=bool(context.checks.digests),
+        has_range_bit=bool(results and context.checks.digests),
         link=settings.link,
         rounding=settings.rounding,
         faults=tuple(context.checks.faults),
+        entry=entry.name,
     )
 
 

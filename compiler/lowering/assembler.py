@@ -71,9 +71,15 @@ class Assembler:
     rounding: Rounding = "fast"
     layer: int = 0
     weights: Weights = field(default_factory=list)
+    # The register of each wire in the latest listing.
+    numbers: dict[Wire, int] = field(default_factory=dict)
     _pending: list[_Pending] = field(default_factory=list)
     _indices: dict[int, int] = field(default_factory=dict)
     _rescaled: dict[tuple[Wire, int, int, int], Wire] = field(default_factory=dict)
+
+    def sibling(self) -> Assembler:
+        """For another entry point, which has the same list of weights."""
+        return Assembler(self.rounding, weights=self.weights, _indices=self._indices)
 
     @property
     def hidden(self) -> bool | None:
@@ -132,6 +138,12 @@ class Assembler:
 
     def reveal(self, wire: Wire, bits: int, position: int) -> None:
         self.emit([wire], [], lambda _: Form(ops.Reveal(position, bits), [bits]), kept=True)
+
+    def load(self, state: int, size: int) -> Wire:
+        return self.modular(ops.Load(state), [], size, local=False)
+
+    def store(self, wire: Wire, state: int, ring: int) -> None:
+        self.emit([wire], [], lambda _: Form(ops.Store(state), [ring]), kept=True)
 
     def add(self, a: Wire, b: Wire) -> Wire:
         return self.modular(ops.Add(), [a, b], a.size, local=True)
@@ -211,7 +223,7 @@ class Assembler:
                 wire.ring = max(wire.ring, demand, 1)
             live.append((pending, form))
 
-        numbers: dict[Wire, int] = {}
+        numbers = self.numbers = {}
         registers: list[Register] = []
         instructions: list[Instruction] = []
         for pending, form in reversed(live):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from obliq._kernels import failure
 from obliq.compiler.lowering.assembler import Assembler, Wire
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
 # The tables of reciprocals and roots reach no higher precision. Only a model that quantises its
 # activations asks for more.
 MOST_TABLE_BITS = 19
+
+
+class StateFormat(NamedTuple):
+    number: int
+    fraction: int
+    # Each value is checked against 2**limit as it is stored.
+    limit: int
 
 
 @dataclass
@@ -39,7 +47,13 @@ class Context:
     parameters: Parameters = field(default_factory=Parameters)
     # The finest fraction that any use in this plan wants of each parameter.
     demands: dict[Parameter, int] = field(default_factory=dict)
+    # The formats that all entry points give each state. None for a plan that stands alone.
+    states: Mapping[str, StateFormat] | None = None
+    # Of this entry point, so many runs in a row share their triples.
+    runs: int = 1
     has_new_demands: bool = False
+    # The operand of each `argmax`, with its fraction and its width, for the measurement of errors.
+    scores: list[tuple[Wire, int, int]] = field(default_factory=list)
     checks: RangeChecks = field(init=False)
     pools: Pools = field(init=False)
     # For each array that is read at secret places.
@@ -47,7 +61,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self.checks = RangeChecks(self.assembler, self.link)
-        self.pools = Pools(self.assembler, self.link, self.parameters.precedents)
+        self.pools = Pools(self.assembler, self.link, self.parameters.precedents, self.runs)
 
     def fraction_for(self, typical: float) -> int:
         return self.precision - round(math.log2(typical))

@@ -78,13 +78,29 @@ def narrow(
     rounded = with_fraction(context, x, fraction)
     if x.seen is None or x.wire.with_client or (x.exact and x.bits <= WORKING_BITS // 2):
         return rounded
-    limit = max(exponent_above(_CHECK_MARGIN * x.seen.largest), 1 - fraction)
+    limit = limit_for(x.seen.largest, fraction)
     proved = exponent_above(rounded.bounds.magnitude)
     if proved < limit + 4 or proved <= math.log2(x.seen.typical) + headroom:
         return rounded
-    bits = readable_bits(x, x.fraction - fraction) - (x.fraction - fraction)
+    return checked(context, x, fraction, limit)
+
+
+def limit_for(largest: float, fraction: int) -> int:
+    """The exponent of the limit for a value of which calibration saw no more than `largest`."""
+    return max(exponent_above(_CHECK_MARGIN * largest), 1 - fraction)
+
+
+def reach_of(context: Context, limit: int) -> float:
+    """No larger value passes the check against 2**limit."""
+    return (1 if context.assembler.hidden else 3) * 2.0**limit
+
+
+def checked(context: Context, x: Fixed, fraction: int, limit: int) -> Fixed:
+    """Return x with that fraction, and check it against 2**limit."""
+    rounded, shift = with_fraction(context, x, fraction), x.fraction - fraction
+    bits = readable_bits(x, shift) - shift
     wire = context.checks.require_narrow(rounded.wire, bits, limit + fraction + 2)
-    reach = (1 if context.assembler.hidden else 3) * 2.0**limit
+    reach = reach_of(context, limit)
     return replace(rounded, wire=wire, bounds=rounded.bounds.clipped(-reach, reach))
 
 

@@ -15,7 +15,7 @@ ROUNDING_ERROR = 0.4
 # A table errs this many times as much as a rounding.
 _TABLE = 4
 # What these give does not depend on the size of their operands' errors, or is checked for it.
-_FRESH = frozenset({"gather", "lookup", "forest", "softmax", "normalize"})
+_FRESH = frozenset({"gather", "lookup", "forest", "softmax", "normalize", "load"})
 
 
 class Noise:
@@ -48,9 +48,9 @@ class Noise:
         own, errors = self._step * self._seen[node].fine, [self[x] for x in node.inputs]
         if node.op in _FRESH:
             return own
-        if node.op in ("mul", "matmul"):
+        if node.op in ("mul", "matmul", "cached_matmul"):
             a, b = node.inputs
-            terms = math.sqrt(a.shape[-1]) if node.op == "matmul" else 1.0
+            terms = 1.0 if node.op == "mul" else math.sqrt(a.shape[-1])
             carried = terms * math.hypot(self[a] * self._size(b), self[b] * self._size(a))
             return carried if node.op == "mul" and is_public(b) else math.hypot(carried, own)
         if node.op == "sum":

@@ -105,14 +105,21 @@ class Parameters:
             self._known[key] = Parameter(np.abs(value).sum(-2, np.float64), energies)
         return self._known[key]
 
-    def settle(self, plan: Plan, weights: Weights) -> None:
-        """Take this plan as a precedent, and forget the versions that other attempts made."""
+    def keep_only(self, weights: Weights) -> None:
+        """Forget the versions that attempts at another precision have made."""
         held = set(map(id, weights))
         for parameter in self._known.values():
-            kept = [f for f, version in parameter.versions.items() if id(version.array) in held]
-            kept += [] if parameter.settled is None else [parameter.settled]
-            parameter.settled = max(kept, default=None)
-            parameter.versions = {fraction: parameter.versions[fraction] for fraction in kept}
+            parameter.versions = {
+                fraction: version
+                for fraction, version in parameter.versions.items()
+                if id(version.array) in held or fraction == parameter.settled
+            }
+
+    def settle(self, plan: Plan, weights: Weights) -> None:
+        """Take this plan as a precedent, and forget the versions that other attempts made."""
+        self.keep_only(weights)
+        for parameter in self._known.values():
+            parameter.settled = max(parameter.versions, default=None)
         for step in plan.instructions:
             if step.op == ops.Fable.name:
                 lookup: Any = step.attributes

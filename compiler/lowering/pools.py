@@ -2,6 +2,9 @@
 
 A product's ring is known only once all of the plan is, and a pool in turn asks for other rings of
 its operands. So the plan is listed again until every product fits its pool.
+
+The entry points of a model choose their pools together. Weights that several of them use then lie
+in the same pool and tile in each, so that a server encodes them once.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, combinations
 
 from obliq import _kernels
-from obliq.compiler.lowering.assembler import Assembler, Form, TooWideError, Wire
+from obliq.compiler.lowering.assembler import MAX_MATRIX_RING, Assembler, Form, TooWideError, Wire
 from obliq.compiler.lowering.costs import price_of, rates
 from obliq.compiler.lowering.tiles import Family, Matrices, Tiling, cheapest_tiling
 from obliq.plan import Instruction, Link, Register
@@ -24,6 +27,10 @@ _NARROW = _kernels.limits.NARROW_WEIGHT_BITS
 _LEAST_POOLED = 2**13
 # Sharing an earlier plan's encoding is worth this many times the price without it.
 PRECEDENT_WORTH = 2
+# No narrower prime has the slots of every tile, and lies close enough to its power of two.
+_LEAST_CACHE_BITS = 38
+
+Listing = tuple[tuple[Register, ...], tuple[Instruction, ...]]
 
 
 @dataclass(eq=False)
@@ -41,6 +48,11 @@ class Request:
     may_scale: bool
     # The instruction outside any pool, for a ring. It gives None to ask for a pool.
     alone: Callable[[int], ops.Operation | None]
+    # Of a product with the rows of a state: that state's number, and whether they are transposed.
+    # Its last operand is then the result of an `append`, and has no entry in `operand_bits`.
+    cache: tuple[int, bool] | None = None
+    # The number of its entry point.
+    entry: int = 0
     # Of its result in the latest listing, or 0 if nothing reads it.
     ring: int = 0
     widest_ring: int = 0
@@ -55,14 +67,19 @@ class Request:
 
     def form(self, ring: int) -> Form:
         self.ring, self.widest_ring = ring, max(ring, self.widest_ring)
-        operands = len(self.operand_bits)
-        if self.place is None:
-            return Form(self.alone(ring) or ops.Pooled(-1, 0, self.family.rows), [ring] * operands)
-        pool, member = self.place
-        operation = ops.Pooled(pool.number, member, self.family.rows)
-        if pool.tiling.has_slots and not self.may_scale:
-            return Form(replace(operation, bits=self.operand_bits), self.operand_bits)
-        return Form(operation, [ring if self.weight is not None else pool.bits] * operands)
+        pool, member = self.place or (None, 0)
+        demands = [ring] * len(self.operand_bits)
+        if pool is None and (alone := self.alone(ring)):
+            return Form(alone, demands)
+        operation = ops.Pooled(pool.numbers[self.entry] if pool else -1, member, self.family.rows)
+        if pool and pool.tiling.has_slots and not self.may_scale:
+            operation, demands = replace(operation, bits=self.operand_bits), [*self.operand_bits]
+        elif pool and self.weight is None:
+            demands = [pool.bits] * len(demands)
+        if self.cache is None:
+            return Form(operation, demands)
+        state, transposed = self.cache
+        return Form(replace(operation, state=state, transposed=transposed or None), [*demands, 1])
 
 
 # All uses of one right factor. They draw their rows from one stock.
@@ -75,10 +92,17 @@ class Pool:
     members: Sequence[Member]
     bits: int
     tiling: Tiling
-    number: int = 0
+    # Its place among the pools of each entry point that has it.
+    numbers: dict[int, int] = field(default_factory=dict)
+
+    def operation_in(self, entry: int, runs: int) -> ops.Pool:
+        runs = runs if _serves_a_block(self.family) else 1
+        rows = runs * _rows_of(self.members[0], entry)
+        return replace(self.operation, rows=rows, runs=runs if runs > 1 else None)
 
     @property
     def operation(self) -> ops.Pool:
+        """For the entry point that draws the most rows."""
         family, firsts = self.family, [member[0] for member in self.members]
         return ops.Pool(
             self.bits,
@@ -89,6 +113,7 @@ class Pool:
             family.weight_bits if family.weight_bits > _NARROW else None,
             family.shifts if len(family.shifts) > 1 else None,
             family.is_squares or None,
+            family.is_cached or None,
         )
 
 
@@ -103,37 +128,95 @@ class Precedent:
 
 @dataclass
 class Pools:
+    """The matrix products of one entry point, whose blocks have so many `runs`."""
+
     assembler: Assembler
     link: Link
     precedents: Sequence[Precedent] = ()
-    _requests: list[Request] = field(default_factory=list)
+    runs: int = 1
+    # Of the prime in which all states keep their rows. It rises until every product fits.
+    cache_bits: int = _LEAST_CACHE_BITS
+    requests: list[Request] = field(default_factory=list)
 
     def emit(self, request: Request, operands: Sequence[Wire]) -> Wire:
         result = Wire(request.matrices.batch * request.family.rows * request.matrices.columns)
-        self._requests.append(request)
+        self.requests.append(request)
         self.assembler.emit(operands, [result], request.form)
         return result
 
-    def finish(self) -> tuple[tuple[Register, ...], tuple[Instruction, ...]]:
+    def finish(self) -> Listing:
         """As `Assembler.finish`, with each pool declared before its first product."""
-        registers, instructions = self.assembler.finish()
-        pools: list[Pool] = []
-        while self._requests:
-            widest = [request.widest_ring for request in self._requests]
-            pools = self._chosen()
-            registers, instructions = self.assembler.finish()
-            if widest == [request.widest_ring for request in self._requests]:
-                break
-        listed: list[Instruction] = []
-        declared = 0
-        for step in instructions:
-            if step.op == ops.Pooled.name and step.attributes["pool"] == declared:
-                listed.append(Instruction.of(pools[declared].operation, [], [], step.layer))
-                declared += 1
-            listed.append(step)
-        return registers, tuple(listed)
+        return finish_together([self])[0]
 
-    def _chosen(self) -> list[Pool]:
+
+def finish_together(entries: Sequence[Pools]) -> list[Listing]:
+    """As `Pools.finish`, for entry points whose assemblers share their weights."""
+    requests = [request for entry in entries for request in entry.requests]
+    for number, entry in enumerate(entries):
+        for request in entry.requests:
+            request.entry = number
+    listings = [entry.assembler.finish() for entry in entries]
+    pools: list[Pool] = []
+    while requests:
+        widest = [request.widest_ring for request in requests]
+        pools = _Chooser(entries, requests).pools()
+        listings = [entry.assembler.finish() for entry in entries]
+        if widest == [request.widest_ring for request in requests]:
+            break
+    return [
+        (registers, tuple(_with_pools(instructions, pools, number, entries[number].runs)))
+        for number, (registers, instructions) in enumerate(listings)
+    ]
+
+
+def _with_pools(
+    instructions: Sequence[Instruction], pools: Sequence[Pool], entry: int, runs: int
+) -> Iterator[Instruction]:
+    undeclared = {pool.numbers[entry]: pool for pool in pools if entry in pool.numbers}
+    for step in instructions:
+        number = step.attributes["pool"] if step.op == ops.Pooled.name else None
+        if isinstance(number, int) and number in undeclared:
+            yield Instruction.of(
+                undeclared.pop(number).operation_in(entry, runs), [], [], step.layer
+            )
+        yield step
+
+
+def _serves_a_block(family: Family) -> bool:
+    """Any other right factor is new in each run, and so needs a new mask."""
+    return family.is_cached or (family.weight_bits > 0 and len(family.shifts) == 1)
+
+
+def _rows_of(member: Sequence[Request], entry: int) -> int:
+    """Of one run."""
+    span = member[0].family.shifts[-1]
+    own = [request.family.rows + span for request in member if request.entry == entry]
+    return sum(own) - span if own else 0
+
+
+class _Chooser:
+    def __init__(self, entries: Sequence[Pools], requests: Sequence[Request]) -> None:
+        self._entries, self._requests = entries, requests
+        self.link, self.precedents = entries[0].link, entries[0].precedents
+        self._weights = entries[0].assembler.weights
+        self._cache_bits = max(entry.cache_bits for entry in entries)
+
+    def pools(self) -> list[Pool]:
+        families = self._families()
+        self._fit_cache_bits([pair for pair in families if pair[0].is_cached])
+        pools = [pool for pair in families for pool in self._pools_of(*pair)]
+        for pool in pools:
+            for place, member in enumerate(pool.members):
+                for request in member:
+                    request.place = pool, place
+        counts = [0] * len(self._entries)
+        for request in self._requests:
+            if request.place and request.entry not in request.place[0].numbers:
+                request.place[0].numbers[request.entry] = counts[request.entry]
+                counts[request.entry] += 1
+        return pools
+
+    def _families(self) -> list[tuple[Family, list[Member]]]:
         uses: defaultdict[object, list[Request]] = defaultdict(list)
         for request in self._requests:
             request.place = None
@@ -142,24 +225,27 @@ class Pools:
                 has_weights = request.weight is not None
                 key = request.weight, request.matrices, request.family.shifts
                 uses[key if has_weights else request].append(request)
-        families: defaultdict[Family, list[Member]] = defaultdict(list)
+        families: defaultdict[tuple[Family, tuple[int, ...]], list[Member]] = defaultdict(list)
         for requests in uses.values():
             own = requests[0].family
-            rows = sum(request.family.rows + own.shifts[-1] for request in requests)
-            # Weights of any width may share a pool.
-            kind = replace(
-                own, rows=rows - own.shifts[-1], weight_bits=min(own.weight_bits, _NARROW)
+            rows = tuple(
+                _rows_of(requests, number) * (entry.runs if _serves_a_block(own) else 1)
+                for number, entry in enumerate(self._entries)
             )
-            families[kind].append(tuple(requests))
-        pools = [pool for pair in families.items() for pool in self._pools_of(*pair)]
-        order = {request: number for number, request in enumerate(self._requests)}
-        pools.sort(key=lambda pool: min(order[member[0]] for member in pool.members))
-        for number, pool in enumerate(pools):
-            pool.number = number
-            for place, member in enumerate(pool.members):
-                for request in member:
-                    request.place = pool, place
-        return pools
+            # Weights of any width may share a pool.
+            kind = replace(own, rows=max(rows), weight_bits=min(own.weight_bits, _NARROW))
+            families[kind, rows].append(tuple(requests))
+        return [(family, members) for (family, _), members in families.items()]
+
+    def _fit_cache_bits(self, families: Sequence[tuple[Family, list[Member]]]) -> None:
+        needed = [_bits_for(members, slots=True) for _, members in families]
+        self._cache_bits = max([self._cache_bits, *needed])
+        while not all(self._pool(*pair, slots=True).tiling.tile for pair in families):
+            self._cache_bits += 1
+            if self._cache_bits > MAX_MATRIX_RING:
+                raise TooWideError("a product with a state is too wide for secure parameters")
+        for entry in self._entries:
+            entry.cache_bits = self._cache_bits
 
     def _pools_of(self, family: Family, members: list[Member]) -> Iterator[Pool]:
         for precedent in self.precedents:
@@ -183,7 +269,7 @@ class Pools:
         if not family.weight_bits or tuple(earlier.shifts or [0]) != family.shifts:
             return None
         by_array = {
-            (id(self.assembler.weights[member[0].weight or 0]), *member[0].matrices): member
+            (id(self._weights[member[0].weight or 0]), *member[0].matrices): member
             for member in members
         }
         shapes = zip(precedent.arrays, *(earlier.shapes[i::3] for i in range(3)), strict=True)
@@ -203,7 +289,8 @@ class Pools:
         """Start from the members of each shape and width, and merge while that lowers the price."""
         alike: defaultdict[object, list[Member]] = defaultdict(list)
         for member in members:
-            alike[member[0].matrices[1:], _bits_for([member], slots=True)].append(member)
+            bits = self._cache_bits if family.is_cached else _bits_for([member], slots=True)
+            alike[member[0].matrices[1:], bits].append(member)
         clusters = list(alike.values())
 
         def price(cluster: list[Member]) -> float:
@@ -232,7 +319,9 @@ class Pools:
         bits, shapes = _bits_for(members, slots=slots), [member[0].matrices for member in members]
         family = replace(family, weight_bits=max(x[0].family.weight_bits for x in members))
         work = family.rows * len(family.shifts) * sum(map(math.prod, shapes))
-        if slots and work < _LEAST_POOLED:
+        if family.is_cached:
+            bits = self._cache_bits
+        elif slots and work < _LEAST_POOLED:
             return Pool(family, members, bits, Tiling(math.inf, ()))
         return Pool(
             family, members, bits, cheapest_tiling(family, shapes, bits, self.link, slots=slots)

@@ -47,9 +47,16 @@ class RangeChecks:
         sign = cheapest_sign(bits, wire.size, self.link, UNHURRIED).operation
         self.require_zero(self.assembler.reading(sign, raised, wire.size), 1)
 
+    def carry_over(self, state: int) -> None:
+        """Add the tests of earlier runs to this one's, and keep their sum for later runs."""
+        self.digests.append(self.assembler.load(state, 1))
+        self.assembler.store(self._total(), state, MAX_RING)
+
     def range_bit(self) -> Wire | None:
         """Return one shared bit that is set if all checks held, or None if there are none."""
         if not self.digests:
             return None
-        total = self.assembler.total(self.assembler.join(self.digests), len(self.digests), 1)
-        return self.assembler.reading(ops.IsZero(MAX_RING), total, 1)
+        return self.assembler.reading(ops.IsZero(MAX_RING), self._total(), 1)
+
+    def _total(self) -> Wire:
+        return self.assembler.total(self.assembler.join(self.digests), len(self.digests), 1)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from obliq.compiler.calibration import Calibration, Seen
-from obliq.compiler.lowering import formats
+from obliq.compiler.lowering import formats, state
 from obliq.compiler.lowering.assembler import MAX_RING
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import WORKING_BITS, Constant, Fixed, Value
@@ -21,7 +21,7 @@ from obliq.compiler.lowering.lookups import embedding, keyed
 from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons, quantizing, steps
 from obliq.compiler.lowering.nonlinear.activations import activation
-from obliq.compiler.lowering.nonlinear.maximum import maximum
+from obliq.compiler.lowering.nonlinear.maximum import argmax, maximum
 from obliq.compiler.lowering.nonlinear.normalization import normalize
 from obliq.compiler.lowering.nonlinear.powers import power
 from obliq.compiler.lowering.nonlinear.softmax import softmax
@@ -195,6 +195,16 @@ def _max(step: Step) -> Fixed:
     return formats.widenable(step.context, largest, comparisons.SPARE_SELECTION_BITS)
 
 
+def _argmax(step: Step) -> Fixed:
+    return argmax(step.context, step.x, formats.materialise(step.context, step.values[1]))
+
+
+def _cached_matmul(step: Step) -> Fixed:
+    rows = step.values[1]
+    assert isinstance(rows, Fixed)
+    return state.cached_matmul(step.context, step.node, step.x, rows, step.seen)
+
+
 def _function(step: Step) -> Fixed:
     function = FUNCTIONS[step["name"]]
     if function.power is None:
@@ -292,4 +302,9 @@ RULES: dict[str, Callable[[Step], Fixed]] = {
     "forest": _forest,
     "softmax": _softmax,
     "normalize": _normalize,
+    "argmax": _argmax,
+    "load": lambda step: state.load(step.context, step["state"], step.node.shape),
+    "store": lambda step: state.store(step.context, step["state"], step.x),
+    "append": lambda step: state.append(step.context, step["state"], step.x, step["capacity"]),
+    "cached_matmul": _cached_matmul,
 }

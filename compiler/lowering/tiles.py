@@ -33,6 +33,8 @@ class Family:
     weight_bits: int = _NARROW
     is_squares: bool = False
     shifts: tuple[int, ...] = (0,)
+    # Whether the right factors are the rows of states.
+    is_cached: bool = False
 
 
 class Tiling(NamedTuple):
@@ -69,6 +71,7 @@ def _search(
         both_query=not (family.weight_bits or family.is_squares),
         shifts=family.shifts,
         slots=slots,
+        cached=family.is_cached,
         few_bytes=link == "wan",
     )
     return Tiling(found[1], found[0]) if found else Tiling(math.inf, ())

@@ -12,7 +12,7 @@ from obliq.ir.rewriting import ELEMENTWISE
 
 
 @dataclass(frozen=True)
-class _Rows:
+class Rows:
     """Some of the entries along one axis, in rising order. None stands for a whole tensor."""
 
     axis: int
@@ -32,12 +32,12 @@ def drop_dead_rows(graph: Graph) -> Graph:
 
     for node in nodes:
         b, rows = Builder(node.origin), computed.get(node)
-        if _selects(node, rows):
+        if selects(node, rows):
             new[node] = read(b, node.inputs[0], node.attributes["axis"], _selected(node, rows))
             continue
         inputs = [
             read(b, source, need.axis, need.indices) if need else new[source]
-            for source, need in zip(node.inputs, _needs(node, rows), strict=True)
+            for source, need in zip(node.inputs, needs(node, rows), strict=True)
         ]
         shape = list(node.shape)
         if rows:
@@ -47,26 +47,26 @@ def drop_dead_rows(graph: Graph) -> Graph:
     return replace(graph, outputs=outputs)
 
 
-def _rows_to_compute(graph: Graph, nodes: list[Node]) -> dict[Node, _Rows | None]:
-    wanted: dict[Node, _Rows | None] = {output.node: None for output in graph.outputs}
+def _rows_to_compute(graph: Graph, nodes: list[Node]) -> dict[Node, Rows | None]:
+    wanted: dict[Node, Rows | None] = {output.node: None for output in graph.outputs}
     for node in reversed(nodes):
         rows = wanted.get(node)
-        if rows and (len(rows.indices) == node.shape[rows.axis] or not _can_restrict(node, rows)):
+        if rows and (len(rows.indices) == node.shape[rows.axis] or not can_restrict(node, rows)):
             rows = wanted[node] = None
-        for source, need in zip(node.inputs, _needs(node, rows), strict=True):
+        for source, need in zip(node.inputs, needs(node, rows), strict=True):
             before = wanted.get(source, need)
             if need and before and need.axis == before.axis:
-                wanted[source] = _Rows(need.axis, tuple(sorted({*need.indices, *before.indices})))
+                wanted[source] = Rows(need.axis, tuple(sorted({*need.indices, *before.indices})))
             else:
                 wanted[source] = None
     return wanted
 
 
-def _selects(node: Node, rows: _Rows | None) -> bool:
+def selects(node: Node, rows: Rows | None) -> bool:
     return node.op in ("slice", "take") and (not rows or rows.axis == node.attributes["axis"])
 
 
-def _selected(node: Node, rows: _Rows | None) -> tuple[int, ...]:
+def _selected(node: Node, rows: Rows | None) -> tuple[int, ...]:
     given = node.attributes
     if node.op == "take":
         indices = given["indices"]
@@ -75,7 +75,7 @@ def _selected(node: Node, rows: _Rows | None) -> tuple[int, ...]:
     return tuple((indices[list(rows.indices)] if rows else indices).tolist())
 
 
-def _can_restrict(node: Node, rows: _Rows) -> bool:
+def can_restrict(node: Node, rows: Rows) -> bool:
     if node.op in ("softmax", "normalize"):
         return rows.axis != len(node.shape) - 1
     if node.op == "reshape":
@@ -92,10 +92,10 @@ def _can_restrict(node: Node, rows: _Rows) -> bool:
     )
 
 
-def _needs(node: Node, rows: _Rows | None) -> list[_Rows | None]:
+def needs(node: Node, rows: Rows | None) -> list[Rows | None]:
     """What `node` reads of each input to compute `rows`."""
-    if _selects(node, rows):
-        return [_Rows(node.attributes["axis"], tuple(sorted(set(_selected(node, rows)))))]
+    if selects(node, rows):
+        return [Rows(node.attributes["axis"], tuple(sorted(set(_selected(node, rows)))))]
     if rows is None or is_constant(node):
         return [None] * len(node.inputs)
     axes: list[int | None]
@@ -111,7 +111,7 @@ def _needs(node: Node, rows: _Rows | None) -> list[_Rows | None]:
         ]
         if node.op == "matmul" and from_end <= 2:
             axes[from_end - 1] = None  # Columns need all of the left operand, rows of the right.
-    return [None if axis is None else _Rows(axis, rows.indices) for axis in axes]
+    return [None if axis is None else Rows(axis, rows.indices) for axis in axes]
 
 
 def _same_axis(shape: Shape, axis: int, other: Shape) -> int | None:

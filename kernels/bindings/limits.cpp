@@ -70,8 +70,8 @@ void bind_failure_bounds(py::module_ bounds) {
 // Gives the sizes of the tile and its price, or None.
 py::object priced_tile(const std::vector<std::array<size_t, 3>>& members, size_t rows,
                        unsigned bits, unsigned weight_bits, bool both_query,
-                       const std::vector<size_t>& shifts, bool slots, bool few_bytes) {
-  Products products{{}, rows, bits, weight_bits, {true, both_query}, shifts};
+                       const std::vector<size_t>& shifts, bool slots, bool cached, bool few_bytes) {
+  Products products{{}, rows, bits, weight_bits, {true, both_query}, shifts, cached};
   for (const auto& [batch, inner, columns] : members) {
     require(batch > 0 && inner > 0 && columns > 0, "a matrix is empty");
     products.members.push_back({batch, inner, columns});
@@ -98,7 +98,7 @@ void bind_costs(py::module_ costs) {
       py::arg("few_bytes"));
   costs.def("cheapest_tile", &priced_tile, py::arg("members"), py::kw_only(), py::arg("rows"),
             py::arg("bits"), py::arg("weight_bits"), py::arg("both_query"), py::arg("shifts"),
-            py::arg("slots"), py::arg("few_bytes"));
+            py::arg("slots"), py::arg("cached") = false, py::arg("few_bytes"));
 }
 
 }  // namespace

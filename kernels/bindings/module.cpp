@@ -173,6 +173,7 @@ auto supervised(Session& session, const py::object& progress, Phase phase) {
 }
 
 void bind_schedule(py::module_& module) {
+  py::class_<State>(module, "State").def(py::init());
   py::class_<transport::Traffic>(module, "Traffic")
       .def_readonly("bytes", &transport::Traffic::bytes)
       .def_readonly("rounds", &transport::Traffic::rounds);
@@ -193,6 +194,10 @@ void bind_schedule(py::module_& module) {
       .def_property_readonly("replies", &Replies::traffic)
       .def_property_readonly("online", &Schedule::online)
       .def_property_readonly("stock_bytes", &Schedule::stock_bytes)
+      .def_property_readonly("runs", &Schedule::runs)
+      .def_property_readonly("block_bytes", &Schedule::block_bytes)
+      .def_property_readonly("state_bytes", &Schedule::state_bytes)
+      .def_property_readonly("catch_up_bytes", &Schedule::catch_up_bytes)
       .def_property_readonly("price", &Schedule::price)
       .def_property_readonly("failure", &Schedule::failure)
       .def_property_readonly("input_sizes", &Schedule::input_sizes)
@@ -200,15 +205,15 @@ void bind_schedule(py::module_& module) {
       .def(
           "simulate",
           [](const Schedule& self, const std::vector<py::array>& arrays,
-             const std::vector<Integers>& inputs) {
+             const std::vector<Integers>& inputs, State* state) {
             const auto weights = weights_of(arrays);
             const auto spans = spans_of(inputs);
-            Party party{Role::kServer, weights, spans};
+            Party party{.role = Role::kServer, .weights = weights, .inputs = spans, .state = state};
             interruptible([&] { self.simulate(party); });
             if (party.placement_failed) throw PlacementError();
             return arrays_of(party.outputs);
           },
-          py::arg("weights"), py::arg("inputs"));
+          py::arg("weights"), py::arg("inputs"), py::arg("state") = py::none());
   py::class_<EncodedWeights, std::shared_ptr<EncodedWeights>>(module, "EncodedWeights")
       .def(py::init([](std::shared_ptr<Schedule> schedule, const std::vector<py::array>& arrays,
                        const std::vector<std::shared_ptr<EncodedWeights>>& siblings) {
@@ -227,7 +232,7 @@ void bind_schedule(py::module_& module) {
 }
 
 void bind_session(py::module_& module) {
-  const py::class_<Stock> stock_class(module, "Stock");
+  py::class_<Stock>(module, "Stock").def_readonly("turn", &Stock::turn);
   py::class_<Session>(module, "Session")
       .def(py::init(&make_session), py::arg("fd"), py::kw_only(), py::arg("server"),
            py::arg("timeout"), py::arg("phase_timeout") = transport::kForever.count(),
@@ -281,30 +286,31 @@ void bind_session(py::module_& module) {
           py::arg("count"))
       .def(
           "run",
-          [](Session& self, Stock& stock, const std::vector<Integers>& inputs) {
+          [](Session& self, Stock& stock, const std::vector<Integers>& inputs, State* state) {
             const auto spans = spans_of(inputs);
             const auto outputs =
-                supervised(self, py::none(), [&] { return self.run(stock, spans); });
+                supervised(self, py::none(), [&] { return self.run(stock, spans, state); });
             return std::pair(arrays_of(outputs), self.traffic());
           },
-          py::arg("stock"), py::arg("inputs"))
+          py::arg("stock"), py::arg("inputs"), py::arg("state") = py::none())
       .def(
           "run_many",
           [](Session& self, const std::vector<Stock*>& stocks,
-             const std::vector<std::vector<Integers>>& queries) {
+             const std::vector<std::vector<Integers>>& queries, State* state) {
             std::vector<std::vector<std::span<const i64>>> spans;
             spans.reserve(queries.size());
             for (const auto& inputs : queries) spans.push_back(spans_of(inputs));
             const std::vector<Session::Inputs> inputs(spans.begin(), spans.end());
             const auto answers =
-                supervised(self, py::none(), [&] { return self.run_many(stocks, inputs); });
+                supervised(self, py::none(), [&] { return self.run_many(stocks, inputs, state); });
             py::list listed;
             for (const auto& outputs : answers) {
               listed.append(outputs ? py::object(arrays_of(*outputs)) : py::object(py::none()));
             }
             return std::pair(listed, self.traffic());
           },
-          py::arg("stocks"), py::arg("queries"))
+          py::arg("stocks"), py::arg("queries"), py::arg("state") = py::none())
+      .def("discard", &Session::discard, py::arg("stock"))
       .def("join", &Session::join, py::arg("maker"))
       .def("cancel", &Session::cancel)
       .def("require_own_process", &Session::require_own_process);

@@ -52,8 +52,7 @@ Words MatrixTriple::finish(Flight& flight, const TripleUse& use, const u64* left
     use.multiply_add(known.data(), bits, right, product_.data());
   }
   if (use.queriers[role_] && !use.has_weights) {
-    use.multiply_add(left_mask_.data(), bits, flight.get(use.masked_right_size(), bits).data(),
-                     product_.data());
+    meet_opened_right(use, flight.get(use.masked_right_size(), bits).data());
   }
   return std::move(product_);
 }

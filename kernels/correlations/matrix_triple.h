@@ -50,6 +50,12 @@ class MatrixTriple {
   template <class Right>
   Words finish(Flight& flight, const TripleUse& use, const u64* left, const Right* right) &&;
 
+  // For a caller that opens the right factor by itself: B, and the term A * (Y - B) of the peer's.
+  Words take_right_mask() { return std::exchange(right_mask_, {}); }
+  void meet_opened_right(const TripleUse& use, const u64* opened) {
+    use.multiply_add(left_mask_.data(), use.modulus.bits(), opened, product_.data());
+  }
+
  private:
   Role role_;
   Words left_mask_;

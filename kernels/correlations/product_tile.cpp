@@ -12,6 +12,15 @@ constexpr size_t kPrimeBits = 30;
 
 size_t even_part(size_t total, size_t largest) { return ceil_div(total, ceil_div(total, largest)); }
 
+PlainModulus close_prime(unsigned bits, size_t slots, unsigned closeness_bits) {
+  const PlainModulus prime = PlainModulus::with_slots(bits, slots);
+  const u64 top = u64{1} << bits;
+  if (top - prime.value() > top >> closeness_bits) {
+    throw PlanError("the modulus is too small for so many slots");
+  }
+  return prime;
+}
+
 class Search {
  public:
   Search(const Products& products, const LinkCost& link) : products_(products), link_(link) {
@@ -154,14 +163,15 @@ std::optional<PricedTile> cheapest_tile(const Products& products, bool with_slot
 }
 
 PlainModulus modulus_for(const Products& products, size_t slots) {
+  if (products.is_cached && slots == 1) throw PlanError("cached factors need a tile with slots");
+  if (products.is_cached) return prime_of_caches(products.bits);
   if (slots == 1) return PlainModulus(products.bits);
-  const PlainModulus prime = PlainModulus::with_slots(products.bits, slots);
-  const u64 top = u64{1} << products.bits;
-  if (top - prime.value() > top >> products.closeness_bits() ||
-      products.weight_bits > products.bits) {
-    throw PlanError("the modulus is too small for so many slots, or for the weights");
-  }
-  return prime;
+  if (products.weight_bits > products.bits) throw PlanError("the modulus is below the weights");
+  return close_prime(products.bits, slots, products.closeness_bits());
+}
+
+PlainModulus prime_of_caches(unsigned bits) {
+  return close_prime(bits, kDegrees.back(), Products::kSharedClosenessBits);
 }
 
 }  // namespace obliq

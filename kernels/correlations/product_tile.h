@@ -32,6 +32,8 @@ struct Products {
   // A convolution: result row r is the sum over these of left row r + shift times a matrix of its
   // own. They rise from 0.
   std::vector<size_t> shifts{0};
+  // The right factors are the rows of states, whose prime does not depend on the tile.
+  bool is_cached = false;
 
   bool has_weights() const { return weight_bits > 0; }
   size_t span() const { return shifts.back(); }
@@ -82,5 +84,7 @@ std::optional<PricedTile> cheapest_tile(const Products& products, bool with_slot
 
 // Throws PlanError if the prime is too far below its power of two.
 PlainModulus modulus_for(const Products& products, size_t slots);
+// It has the slots of every tile. Throws likewise.
+PlainModulus prime_of_caches(unsigned bits);
 
 }  // namespace obliq

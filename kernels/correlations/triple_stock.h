@@ -35,7 +35,7 @@ class TripleStock : public Correlation {
   void generate(Lane& lane, size_t first, size_t count) override;
 
   // For the results from row `first` on. No left row may be drawn twice, and where the right
-  // factors are shared, a member is drawn whole.
+  // factors are shared, the first draw gets their masks.
   MatrixTriple draw(size_t member, size_t first, size_t rows);
 
  private:

@@ -14,6 +14,7 @@
 #include "protocols/rescaling.h"
 #include "protocols/shared_fable.h"
 #include "protocols/sources.h"
+#include "protocols/state.h"
 #include "protocols/tables.h"
 #include "protocols/vole.h"
 
@@ -23,7 +24,7 @@ const Factories& instruction_set() {
   static const Factories all = [] {
     Factories merged;
     for (const auto family :
-         {source_instructions, linear_map_instructions, rescaling_instructions,
+         {source_instructions, state_instructions, linear_map_instructions, rescaling_instructions,
           comparison_instructions, table_instructions, product_instructions,
           matrix_product_instructions, fable_instructions, shared_fable_instructions,
           vole_instructions, psi_instructions, memory_instructions}) {
@@ -62,7 +63,7 @@ class Schedule::RegisterFile {
 
 Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> statements,
                    bool few_bytes)
-    : registers_(std::move(registers)), uses_(registers_.size()) {
+    : registers_(std::move(registers)), few_bytes_(few_bytes), uses_(registers_.size()) {
   for (const Register& value : registers_) {
     require(value.size >= 1 && value.size <= Register::kMaxSize, "a tensor has 1 to 2^28 elements");
     require(value.ring >= 1 && value.ring <= limits::kRing, "a ring has 1 to 64 bits");
@@ -76,20 +77,19 @@ Schedule::Schedule(std::vector<Register> registers, std::vector<Statement> state
     const std::string name = known != instruction_set().end() ? known->first : "unknown";
     try {
       require(known != instruction_set().end(), "this version of obliq does not have it");
-      add_step(std::move(statement), defined, few_bytes, alike[name]);
+      add_step(std::move(statement), defined, alike[name]);
     } catch (const PlanError& error) {
       throw PlanError("instruction " + std::to_string(steps_.size()) + " (" + name +
                       "): " + error.what());
     }
   }
   assign_rounds();
-  count_costs(few_bytes);
+  count_costs();
 }
 
-void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool few_bytes,
-                        size_t alike) {
+void Schedule::add_step(Statement statement, std::vector<bool>& defined, size_t alike) {
   Operands operands{
-      {},    {},     std::move(statement.attributes), steps_.size(), rows_left_, few_bytes,
+      {},    {},     std::move(statement.attributes), steps_.size(), rows_left_, few_bytes_,
       alike, &pools_};
   for (const size_t input : statement.inputs) {
     require(input < defined.size() && defined[input], "it reads a register that has no value");
@@ -109,6 +109,10 @@ void Schedule::add_step(Statement statement, std::vector<bool>& defined, bool fe
   auto instruction = definition.make(operands);
   require(instruction->placement_failure() <= parameters::kQueryFailure,
           "its hash tables are so small that they fail more than once in 2^40 queries");
+  if (instruction->runs() > 1) {
+    require(runs_ == 1 || runs_ == instruction->runs(), "its block has another number of runs");
+    runs_ = instruction->runs();
+  }
   for (size_t i = 0; i < operands.out.size(); ++i)
     registers_[statement.outputs[i]] = operands.out[i];
   if (statement.op == "input" || statement.op == "reveal") {
@@ -142,15 +146,24 @@ void Schedule::assign_rounds() {
   std::ranges::stable_sort(order_, {}, [&](size_t index) { return steps_[index].start; });
 }
 
-void Schedule::count_costs(bool few_bytes) {
+std::vector<size_t> Schedule::offline_bytes_of_a_run() const {
+  std::vector<size_t> bytes = offline_.bytes_by_instruction();
+  for (size_t i = steps_.size(); i < bytes.size(); ++i) bytes[i % steps_.size()] += bytes[i];
+  bytes.resize(steps_.size());
+  for (size_t& each : bytes) each /= runs_;
+  return bytes;
+}
+
+void Schedule::count_costs() {
   constexpr size_t kMostBytes = size_t{1} << 56;  // so that no sum wraps
-  const std::vector<Correlations> needed = correlations({});
-  offline_ = OfflineSchedule(needed, few_bytes);
+  const std::vector<Correlations> needed = correlations({}, runs_);
+  offline_ = OfflineSchedule(needed, few_bytes_);
   online_.bytes = online_.rounds * transport::kExchangeOverhead;
-  stock_bytes_ = peak_register_bytes() + offline_.scratch_bytes();
+  size_t& once_a_block = runs_ > 1 ? block_bytes_ : stock_bytes_;
+  once_a_block = peak_register_bytes() + offline_.scratch_bytes();
   size_t reply_bytes = 0;
-  const LinkCost& link = link_cost(few_bytes);
-  const std::vector<size_t> offline_bytes = offline_.bytes_by_instruction();
+  const LinkCost& link = link_cost(few_bytes_);
+  const std::vector<size_t> offline_bytes = offline_bytes_of_a_run();
   for (size_t i = 0; i < steps_.size(); ++i) {
     Checkpoint::pass();
     const Instruction& instruction = *steps_[i].instruction;
@@ -164,7 +177,7 @@ void Schedule::count_costs(bool few_bytes) {
     failure_ += instruction.placement_failure() + instruction.other_failure();
     for (const auto& item : needed[i].items()) {
       cost.online_bytes += item->online_bytes();
-      stock_bytes_ += item->stock_bytes();
+      (instruction.runs() > 1 ? block_bytes_ : stock_bytes_) += item->stock_bytes();
       failure_ += item->failure();
     }
     if (const auto debt = instruction.debt()) {
@@ -176,15 +189,19 @@ void Schedule::count_costs(bool few_bytes) {
       settle(&Cost::offline_bytes, offline_bytes[debt->creditor]);
       settle(&Cost::reply_bytes, steps_[debt->creditor].instruction->standing_bytes());
     }
-    stock_bytes_ += instruction.direct_bytes();
+    once_a_block +=
+        instruction.direct_bytes() + instruction.kept_bytes() + instruction.catch_up_bytes();
+    catch_up_bytes_ += instruction.catch_up_bytes();
+    state_bytes_ += instruction.state_bytes();
     online_.bytes += cost.online_bytes;
     reply_bytes += instruction.standing_bytes();
-    require(std::max({stock_bytes_, online_.bytes, reply_bytes}) <= kMostBytes,
+    require(std::max({stock_bytes_, block_bytes_, state_bytes_, online_.bytes, reply_bytes}) <=
+                kMostBytes,
             "the plan is too large to prepare");
     price_ += link.of(JobCost{{}, cost.online_bytes + instruction.standing_bytes()});
     costs_.push_back(std::move(cost));
   }
-  price_ += offline_.price(link);
+  price_ += offline_.price(link) / static_cast<double>(runs_);
 }
 
 // Everything that one round makes counts as alive until that round ends.
@@ -249,12 +266,18 @@ Encodings Schedule::identified(std::span<const Weight> weights,
   return found;
 }
 
-std::vector<Correlations> Schedule::correlations(std::span<const std::any> encoded) const {
+std::vector<Correlations> Schedule::correlations(std::span<const std::any> encoded,
+                                                 size_t runs) const {
   std::vector<Correlations> needed;
-  needed.reserve(steps_.size());
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    Checkpoint::pass();
-    needed.push_back(steps_[i].instruction->correlations(encoded.empty() ? nullptr : &encoded[i]));
+  needed.reserve(runs * steps_.size());
+  for (size_t run = 0; run < runs; ++run) {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      Checkpoint::pass();
+      const Instruction& instruction = *steps_[i].instruction;
+      needed.push_back(run % instruction.runs() == 0
+                           ? instruction.correlations(encoded.empty() ? nullptr : &encoded[i])
+                           : Correlations());
+    }
   }
   return needed;
 }
@@ -262,6 +285,7 @@ std::vector<Correlations> Schedule::correlations(std::span<const std::any> encod
 void Schedule::simulate(Party& party) const {
   check_weights(party.weights);
   check_inputs(party.inputs);
+  require(state_bytes_ == 0 || party.state != nullptr, "this plan runs on a state");
   party.outputs.resize(output_sizes_.size());
   RegisterFile register_file(uses_);
   for (const size_t index : order_) {
@@ -270,6 +294,7 @@ void Schedule::simulate(Party& party) const {
     steps_[index].instruction->simulate(frame);
     register_file.retire(steps_[index]);
   }
+  if (party.state != nullptr) party.state->end_run();
 }
 
 void Schedule::run(std::span<Party> parties, Flight& flight,
@@ -319,6 +344,7 @@ void Schedule::run(std::span<Party> parties, Flight& flight,
       }
     }
   }
+  if (parties.front().state != nullptr) parties.front().state->end_run();
 }
 
 }  // namespace obliq

@@ -98,21 +98,20 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
   introduce(schedule, weights);
   static std::atomic<u64> serials;
   const auto turn = take_turn();
-  lease_.raise_to(schedule->stock_bytes());
+  lease_.raise_to(schedule->runs() * schedule->stock_bytes() + schedule->block_bytes());
   std::span<const std::any> encoded;
   if (weights) {
     encoded = weights->encoded;
   } else if (const auto known = introduced_.find(schedule); known != introduced_.end()) {
     encoded = known->second.replies;
   }
-  std::vector<Correlations> all;
-  for (size_t query = 0; query < queries; ++query) {
-    std::ranges::move(schedule->correlations(encoded), std::back_inserter(all));
-  }
-  if (queries == 1 && backend_ == ot::Backend::kAutomatic) {
-    generate(schedule->offline(), all, 1);
-  } else {
+  std::vector<Correlations> all = schedule->correlations(encoded, queries);
+  if (queries == schedule->runs() && backend_ == ot::Backend::kAutomatic) {
+    generate(schedule->offline(), all, queries);
+  } else if (schedule->runs() == 1) {
     generate(schedule->offline().together(queries, backend_), all, queries);
+  } else {
+    generate(OfflineSchedule(all, schedule->few_bytes()).together(1, backend_), all, queries);
   }
 
   std::vector<Stock> stocks(queries);
@@ -123,6 +122,8 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
     stock.schedule = schedule;
     stock.weights = weights;
     stock.serial = ++serials;
+    stock.turn = query % schedule->runs();
+    stock.block = stock.turn == 0 ? std::make_shared<RunBlock>() : stocks[query - 1].block;
     std::ranges::move(std::span(all).subspan(query * each, each),
                       std::back_inserter(stock.correlations));
     ledger_->serials.emplace_back(schedule.get(), stock.serial);
@@ -162,17 +163,26 @@ void Session::strike_off(std::span<Stock* const> stocks) {
   ledger_->serials = std::move(left);
 }
 
-Session::Outputs Session::run(Stock& stock, Inputs inputs) {
+void Session::discard(Stock& stock) {
+  owner_.require();
+  strike_off(std::array{&stock});
+  stock = {};
+}
+
+Session::Outputs Session::run(Stock& stock, Inputs inputs, State* state) {
   const std::array stocks = {&stock};
-  auto answers = run_many(stocks, {&inputs, 1});
+  auto answers = run_many(stocks, {&inputs, 1}, state);
   std::optional<Outputs>& outputs = answers.front();
   if (!outputs) throw PlacementError();
   return std::move(*outputs);
 }
 
 std::vector<std::optional<Session::Outputs>> Session::run_many(std::span<Stock* const> stocks,
-                                                               std::span<const Inputs> inputs) {
+                                                               std::span<const Inputs> inputs,
+                                                               State* state) {
   const auto turn = take_turn();
+  const auto alone =
+      state != nullptr ? std::unique_lock(state->running) : std::unique_lock<std::mutex>();
   require(!stocks.empty() && stocks.size() <= kMaxTogether && stocks.size() == inputs.size(),
           "1 to 64 queries can run together, each with its inputs");
   for (size_t query = 0; query < stocks.size(); ++query) {
@@ -181,20 +191,37 @@ std::vector<std::optional<Session::Outputs>> Session::run_many(std::span<Stock* 
     require(stocks[query]->schedule == stocks.front()->schedule, "the stocks are of several plans");
     if (role_ == Role::kClient) stocks[query]->schedule->check_inputs(inputs[query]);
   }
-  strike_off(stocks);
-
   const auto schedule = stocks.front()->schedule;
   const auto weights = stocks.front()->weights;
+  require((schedule->state_bytes() > 0) == (state != nullptr),
+          "a plan with a state, and no other, is given one");
+  require(stocks.size() == 1 || (state == nullptr && schedule->runs() == 1),
+          "the runs of this plan follow each other");
+  const u64 serial = state != nullptr ? state->serial : 0;
+  require(stocks.front()->turn == 0 || stocks.front()->block->state == serial,
+          "this stock's block has begun on another state");
+  strike_off(stocks);
+
   std::vector<Party> parties;
   std::vector<std::vector<Correlations>> correlations;
+  std::vector<std::shared_ptr<RunBlock>> blocks;
   for (size_t query = 0; query < stocks.size(); ++query) {
-    correlations.push_back(std::exchange(*stocks[query], {}).correlations);
-    parties.push_back({role_, {}, inputs[query]});
+    Stock stock = std::exchange(*stocks[query], {});
+    correlations.push_back(std::move(stock.correlations));
+    blocks.push_back(stock.block);
+    stock.block->state = serial;
+    parties.push_back({.role = role_,
+                       .weights = {},
+                       .inputs = inputs[query],
+                       .state = state,
+                       .block = stock.block.get(),
+                       .turn = stock.turn});
     if (weights) parties.back().weights = weights->plain;
   }
   std::span<const std::any> encoded;
   if (weights) encoded = weights->encoded;
-  run_phase(stocks.size() * schedule->online().bytes, stocks.size(), [&] {
+  const size_t limit = stocks.size() * schedule->online().bytes + schedule->catch_up_bytes();
+  run_phase(limit, stocks.size(), [&] {
     const Core core(Priority::kOnline);
     Flight flight(channel_, 0);
     schedule->run(parties, flight, std::move(correlations), encoded);

@@ -3,11 +3,12 @@
 
 #include "base/process.h"
 #include "executor/replies.h"
+#include "protocols/state.h"
 
 namespace obliq {
 
 // Changes whenever a message of any protocol does.
-inline constexpr int kWireVersion = 6;
+inline constexpr int kWireVersion = 7;
 
 // The client's ids did not fit their buckets.
 struct PlacementError : std::runtime_error {
@@ -44,6 +45,8 @@ struct Stock {
   std::vector<Correlations> correlations;
   // Its place among all the stocks of this process. The peer must run the same one.
   u64 serial = 0;
+  std::shared_ptr<RunBlock> block;
+  size_t turn = 0;  // its place in that block
   Stock() = default;
   Stock(Stock&&) = default;
   Stock& operator=(Stock&&) = default;
@@ -80,6 +83,7 @@ class Session {
   // cannot change a plan's weights afterwards.
   void introduce(const std::shared_ptr<const Schedule>& schedule,
                  const std::shared_ptr<const EncodedWeights>& weights);
+  // The stocks start a new block, and fill as many as it takes.
   std::vector<Stock> prepare_many(const std::shared_ptr<const Schedule>& schedule,
                                   const std::shared_ptr<const EncodedWeights>& weights,
                                   size_t queries);
@@ -91,12 +95,15 @@ class Session {
   // connection's delta, so no phase can follow.
   DrawnCots draw_cots(size_t count);
   // One plan's stocks run in the order in which they were prepared. A PlanError leaves the stock
-  // whole.
-  Outputs run(Stock& stock, std::span<const std::span<const i64>> inputs);
+  // whole. All runs of a block take the same `state`, if their plan has one.
+  Outputs run(Stock& stock, std::span<const std::span<const i64>> inputs, State* state = nullptr);
   // One online phase for several queries of one plan. A query whose ids did not fit their buckets
-  // has no outputs.
+  // has no outputs. Plans with a state or with blocks run one at a time.
   std::vector<std::optional<Outputs>> run_many(std::span<Stock* const> stocks,
-                                               std::span<const Inputs> inputs);
+                                               std::span<const Inputs> inputs,
+                                               State* state = nullptr);
+  // Empties its plan's oldest stock without running it, even while a phase is under way.
+  void discard(Stock& stock);
   // Lets this connection run the stocks that `maker` prepares, even while that prepares more. It
   // needs no set-up. The peer must join its own two ends likewise.
   void join(const Session& maker);

@@ -18,7 +18,8 @@
 namespace obliq {
 
 class Pool;
-class TripleStock;
+struct RunBlock;
+struct State;
 
 // A flat tensor, shared additively modulo 2^ring. Bits above the ring are arbitrary.
 struct Register {
@@ -87,7 +88,10 @@ struct Party {
   std::span<const std::span<const i64>> inputs;
   std::vector<std::vector<i64>> outputs{};
   bool placement_failed = false;
-  std::map<const Pool*, std::shared_ptr<TripleStock>> stocks{};
+  State* state = nullptr;  // only for a plan that has one
+  // The block of this run, and its place there. The simulator has none.
+  RunBlock* block = nullptr;
+  size_t turn = 0;
 };
 
 // What one instruction works on.
@@ -147,6 +151,13 @@ class Instruction {
   virtual size_t direct_bytes() const { return 0; }
   // Of the reply that a connection gets once. If there is one, `encode` gives a StandingProduct.
   virtual size_t standing_bytes() const { return 0; }
+  // Its correlations serve a block of so many runs, and only the first of those has them.
+  virtual size_t runs() const { return 1; }
+  // The most memory that it adds to the state, and to its block.
+  virtual size_t state_bytes() const { return 0; }
+  virtual size_t kept_bytes() const { return 0; }
+  // The most online traffic for the rows of a state that other blocks have appended.
+  virtual size_t catch_up_bytes() const { return 0; }
   virtual std::optional<Debt> debt() const { return std::nullopt; }
   // A bound on the chance that hashing finds no place for the ids or the rows. That shows in the
   // client's time or conduct, so no plan may have more than `parameters::kQueryFailure`.

@@ -12,6 +12,9 @@ inline constexpr size_t kSplineDegree = 3;
 // Of a comparison, by one table of 4^6 entries.
 inline constexpr size_t kJoinedBlocks = 7;
 
+// Of one block. One offline phase makes them all.
+inline constexpr size_t kRuns = 64;
+
 // The slots of the smallest ciphertext of `fable`. Each bucket needs one.
 inline constexpr size_t kFableSlots = 2048;
 

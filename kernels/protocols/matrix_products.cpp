@@ -4,6 +4,7 @@
 
 #include "protocols/pool.h"
 #include "protocols/prime_shares.h"
+#include "protocols/state.h"
 
 namespace obliq {
 namespace {
@@ -32,6 +33,7 @@ class PoolOwner : public Instruction {
     needed.add(pool_.stock(encoded));
     return needed;
   }
+  size_t runs() const override { return pool_.runs(); }
   size_t standing_bytes() const override { return pool_.standing_bytes(); }
   void check(std::span<const Weight> weights) const override { pool_.check(weights); }
   std::any encode(std::span<const Weight> weights) const override { return pool_.encode(weights); }
@@ -53,7 +55,10 @@ class SharedPool : public PoolOwner {
   }
   void simulate(Frame& /*frame*/) const override {}
   Task run(Frame& frame) const override {
-    frame.party.stocks[&pool_] = std::make_shared<TripleStock>(frame.stock.take<TripleStock>());
+    if (frame.party.turn % pool_.runs() == 0) {
+      frame.party.block->stocks[&pool_] =
+          std::make_shared<TripleStock>(frame.stock.take<TripleStock>());
+    }
     co_return;
   }
 
@@ -80,13 +85,20 @@ class SharedPool : public PoolOwner {
                 std::ranges::adjacent_find(products.shifts, std::greater_equal{}) ==
                     products.shifts.end(),
             "shifts rise from 0, and need weights");
+    products.is_cached = operands.flag("cached");
+    require(!products.is_cached || products.queriers.server, "cached factors are shared matrices");
+    // The mask of any other shared factor would meet a new value in each run.
+    const size_t runs = operands.number_or("runs", 1, 1, limits::kRuns);
+    require(runs == 1 || (products.rows % runs == 0 && products.span() == 0 &&
+                          (has_weights || products.is_cached)),
+            "only whole rows of weights or of cached factors can serve several runs");
     check_sizes(products);
     const auto weights = has_weights ? operands.numbers("weights", 0) : std::vector<size_t>();
     require(!has_weights || weights.size() == products.members.size(), "each member has weights");
     const std::vector<size_t> sizes = operands.numbers("tile", 1);
     require(sizes.size() == 7, "a tile has seven sizes");
     const Tile tile{sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6]};
-    return {{std::move(products), tile}, weights, operands.index};
+    return {{std::move(products), tile}, weights, operands.index, runs};
   }
 };
 
@@ -110,8 +122,12 @@ class Multiplication {
     return result;
   }
 
+  MatrixTriple draw(TripleStock& stock, size_t turn) const {
+    return stock.draw(member_, turn * pool_.rows_of_a_run() + first_row_, use_.shape.rows);
+  }
+
   MatrixTriple send(TripleStock& stock, Flight& flight, const Words& left, const u64* right) const {
-    MatrixTriple triple = stock.draw(member_, first_row_, use_.shape.rows);
+    MatrixTriple triple = draw(stock, 0);
     triple.send(flight, use_, left.data(), right);
     return triple;
   }
@@ -296,11 +312,18 @@ class Pooled : public Instruction {
         product_(pool_, member_, operands.number("rows", 1), ring_) {
     const TripleUse& use = product_.use();
     operands.require_counts(use.queriers.server ? 2 : 1, 1);
-    require(operands.in[0].size == use.left_size() &&
-                operands.out[0].size == product_.result_size() &&
-                (!use.queriers.server || operands.in[1].size == use.masked_right_size()),
-            "wrong size");
-    for (const Register& operand : operands.in) sizes_.push_back(operand.size);
+    require(
+        operands.in[0].size == use.left_size() && operands.out[0].size == product_.result_size(),
+        "wrong size");
+    require(pool_.products().is_cached == operands.attributes.contains("state"),
+            "the products of a cached pool name a state, and no others do");
+    sizes_ = {use.left_size()};
+    if (pool_.products().is_cached) {
+      cached_.emplace(operands, use);
+    } else if (use.queriers.server) {
+      require(operands.in[1].size == use.masked_right_size(), "wrong size");
+      sizes_.push_back(use.masked_right_size());
+    }
     const unsigned pool_bits = pool_.products().bits;
     std::vector<size_t> demands(sizes_.size(), scaled_ring());
     if (operands.attributes.contains("bits")) {
@@ -317,13 +340,19 @@ class Pooled : public Instruction {
 
   const char* protocol() const override { return "vole"; }
   size_t rounds() const override { return is_exact() ? 3 : 1; }
-  size_t direct_bytes() const override { return product_.use().online_bytes(); }
+  size_t direct_bytes() const override {
+    return cached_ ? cached_->online_bytes() : product_.use().online_bytes();
+  }
+  size_t catch_up_bytes() const override { return cached_ ? cached_->catch_up_bytes() : 0; }
+  size_t kept_bytes() const override { return cached_ ? cached_->kept_bytes() : 0; }
+  // It adds none, but it needs one.
+  size_t state_bytes() const override { return cached_ ? 1 : 0; }
   bool rounds_by_shares() const override { return scaling_.has_value(); }
   std::optional<Debt> debt() const override {
     const MatrixPacking& packing = pool_.packing();
     const size_t blocks = packing.tile().blocks_of(pool_.products().members[member_]);
     return Debt{pool_.instruction(), u128{blocks} * product_.use().shape.rows,
-                u128{packing.blocks()} * pool_.products().rows};
+                u128{packing.blocks()} * pool_.rows_of_a_run()};
   }
   Correlations correlations(const std::any* /*encoded*/) const override {
     Correlations needed;
@@ -337,8 +366,9 @@ class Pooled : public Instruction {
     std::vector<Words> entered;
     for (size_t i = 0; modulus().is_prime() && i < sizes_.size(); ++i) {
       entered.push_back(scaling_ ? scaling_->enter_values(index_, *frame.in[i])
-                                 : residues_of(*frame.in[i], exact_bits_[i]));
+                                 : residues_of(*frame.in[i], exact_bits_[i], modulus()));
     }
+    if (cached_) entered.push_back(cached_->plain(*frame.party.state));
     const Words& left = entered.empty() ? *frame.in[0] : entered.front();
     const u64* right = entered.empty() ? frame.in.back()->data() : entered.back().data();
     Words result = product_.plain(frame.party, left, width_of(left), right);
@@ -366,10 +396,17 @@ class Pooled : public Instruction {
     const Words& left = entered.empty() ? *frame.in[0] : entered.front();
     const u64* right = entered.empty() ? frame.in.back()->data() : entered.back().data();
     if (product_.use().has_weights) right = nullptr;
-    MatrixTriple triple = product_.send(*frame.party.stocks.at(&pool_), *frame.flight, left, right);
+    MatrixTriple triple =
+        product_.draw(*frame.party.block->stocks.at(&pool_), frame.party.turn % pool_.runs());
+    if (cached_) {
+      cached_->send(frame, triple, entered.front());
+    } else {
+      triple.send(*frame.flight, product_.use(), left.data(), right);
+    }
     co_await Exchange{};
 
-    Words result = product_.finish(std::move(triple), frame, left, right);
+    Words result = cached_ ? cached_->finish(frame, std::move(triple), left)
+                           : product_.finish(std::move(triple), frame, left, right);
     if (is_squares()) result = product_.sums_of_squares(left, result);
     if (scaling_) scaling_->leave(result);
     if (is_exact()) {
@@ -389,17 +426,9 @@ class Pooled : public Instruction {
 
   const PlainModulus& modulus() const { return product_.use().modulus; }
   bool is_exact() const { return !exact_bits_.empty(); }
-  bool is_squares() const { return !product_.use().has_weights && sizes_.size() == 1; }
+  bool is_squares() const { return !product_.use().has_weights && !product_.use().queriers.server; }
   // Weights may meet a value that is scaled up to the prime. Two shared values cannot both be.
   unsigned scaled_ring() const { return product_.use().has_weights ? ring_ : modulus().bits(); }
-
-  Words residues_of(const Words& values, size_t bits) const {
-    Words residues(values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-      residues[i] = modulus().from_signed(sign_extend(values[i], bits));
-    }
-    return residues;
-  }
 
   // The simulator's values are small, and so need fewer limbs than shares do.
   unsigned width_of(const Words& residues) const {
@@ -416,7 +445,8 @@ class Pooled : public Instruction {
   unsigned ring_;
   size_t index_;
   Multiplication product_;
-  std::vector<size_t> sizes_;  // of the operands
+  std::optional<CachedFactor> cached_;
+  std::vector<size_t> sizes_;  // of the operands that enter the pool's modulus here
   std::vector<size_t> exact_bits_;
   std::optional<Scaling> scaling_;
 };
@@ -430,8 +460,9 @@ Factories matrix_product_instructions() {
       {"squares", {make<Squares>, {"inner"}}},
       {"pool",
        {make<SharedPool>,
-        {"bits", "rows", "tile", "shapes", "weights", "weight_bits", "shifts", "squares"}}},
-      {"pooled", {make<Pooled>, {"pool", "member", "rows", "bits"}}}};
+        {"bits", "rows", "tile", "shapes", "weights", "weight_bits", "shifts", "squares", "cached",
+         "runs"}}},
+      {"pooled", {make<Pooled>, {"pool", "member", "rows", "bits", "state", "transposed"}}}};
 }
 
 }  // namespace obliq

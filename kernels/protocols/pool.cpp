@@ -4,8 +4,8 @@ namespace obliq {
 
 size_t Pool::reserve(size_t member, size_t rows) {
   const size_t first = free_rows_[member];
-  require(products().has_weights() ? first + rows <= products().rows
-                                   : first == 0 && rows == products().rows,
+  require(products().has_weights() ? first + rows <= rows_of_a_run()
+                                   : first == 0 && rows == rows_of_a_run(),
           "its pool does not have these rows to spare");
   free_rows_[member] += rows + products().span();
   return first;

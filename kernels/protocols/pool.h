@@ -8,19 +8,22 @@ namespace obliq {
 
 class Pool {
  public:
-  // `weights` numbers each member's weights, if it has any.
-  Pool(MatrixPacking packing, std::vector<size_t> weights, size_t instruction)
+  // `weights` numbers each member's weights, if it has any. The rows are those of so many `runs`.
+  Pool(MatrixPacking packing, std::vector<size_t> weights, size_t instruction, size_t runs = 1)
       : packing_(std::move(packing)),
         weights_(std::move(weights)),
         instruction_(instruction),
+        runs_(runs),
         free_rows_(packing_.products().members.size()) {}
 
   const MatrixPacking& packing() const { return packing_; }
   const Products& products() const { return packing_.products(); }
   size_t instruction() const { return instruction_; }  // the one that makes the triples
+  size_t runs() const { return runs_; }
+  size_t rows_of_a_run() const { return products().rows / runs_; }
 
-  // Sets rows aside for one product, and returns the first. Throws PlanError if a mask would serve
-  // twice.
+  // Sets rows of each run aside for one product, and returns the first. Throws PlanError if a mask
+  // would serve twice.
   size_t reserve(size_t member, size_t rows);
 
   // Throws PlanError unless they have the member's size.
@@ -37,6 +40,7 @@ class Pool {
   MatrixPacking packing_;
   std::vector<size_t> weights_;
   size_t instruction_;
+  size_t runs_;
   std::vector<size_t> free_rows_;  // the first of each member
 };
 

@@ -48,6 +48,14 @@ void Scaling::leave_values(size_t instruction, Words& values) const {
   }
 }
 
+Words residues_of(const Words& values, size_t bits, const PlainModulus& prime) {
+  Words residues(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    residues[i] = prime.from_signed(sign_extend(values[i], bits));
+  }
+  return residues;
+}
+
 // With the offset the top bit of the sum is 0, so it wraps if either share's top bit is set.
 ExactEntry::ExactEntry(Frame& frame, const Words& shares, unsigned bits, const PlainModulus& prime)
     : frame_(frame),

@@ -37,6 +37,9 @@ class Scaling {
   u128 reciprocal_;  // 2^128 / prime
 };
 
+// The simulator's exact entry: of values that are signed in `bits` bits.
+Words residues_of(const Words& values, size_t bits, const PlainModulus& prime);
+
 // Each sends when it is made. An exchange must come before `finish`.
 class ExactEntry {
  public:

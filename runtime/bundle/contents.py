@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from obliq.plan import Plan
+from obliq.plan.decoding import Decoding
 from obliq.plan.table import Table
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.public import (
@@ -36,6 +37,7 @@ class Bundle:
     stored_public: bytes | None = None
     # Drawn at random, since a hash would let a client test a guess at the weights.
     model_id: str = field(default_factory=new_model_id)
+    decoding: Decoding | None = None
 
     @property
     def plans(self) -> tuple[Plan, ...]:
@@ -43,7 +45,9 @@ class Bundle:
 
     @property
     def public_part(self) -> PublicPart:
-        return PublicPart(self.plans, self.vocabulary, self.task, self.image, self.table)
+        return PublicPart(
+            self.plans, self.vocabulary, self.task, self.image, self.table, self.decoding
+        )
 
     @cached_property
     def public(self) -> bytes:

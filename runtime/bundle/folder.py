@@ -89,6 +89,7 @@ def read_bundle(folder: Path) -> Bundle:
         public.table,
         stored_public=public_data,
         model_id=model_id or new_model_id(),
+        decoding=public.decoding,
     )
 
 

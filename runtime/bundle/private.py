@@ -46,6 +46,7 @@ _INDEX = TypeAdapter(list[_Entry], config={"ser_json_inf_nan": "constants"})
 def encode_private(bundle: Bundle) -> Iterator[bytes | memoryview]:
     """The file's content, in pieces. An array that several variants have is stored once."""
     offsets: dict[bytes, int] = {}
+    digests: dict[int, bytes] = {}
     stored: list[memoryview] = []
     entries = []
     end = 0
@@ -53,7 +54,9 @@ def encode_private(bundle: Bundle) -> Iterator[bytes | memoryview]:
         arrays = []
         for weight in variant.weights:
             content = np.ascontiguousarray(weight).reshape(-1).view(np.uint8).data
-            digest = hashlib.sha256(content).digest()
+            if id(weight) not in digests:
+                digests[id(weight)] = hashlib.sha256(content).digest()
+            digest = digests[id(weight)]
             if digest not in offsets:
                 offsets[digest] = end
                 stored.append(content)

@@ -16,6 +16,8 @@ from typing import Any
 from obliq import _kernels
 from obliq.errors import UnsupportedModelError
 from obliq.plan import InputSpec, OutputSpec, Plan
+from obliq.plan.decoding import Decoding
+from obliq.plan.decoding import fault_of as fault_of_decoding
 from obliq.plan.table import Table
 from obliq.runtime.bundle.upgrades import VERSION, upgraded
 from obliq.runtime.image import PIXELS, ImageSettings
@@ -48,6 +50,7 @@ class PublicPart:
     task: Task | None = None
     image: ImageSettings | None = None
     table: Table | None = None
+    decoding: Decoding | None = None
     version: int = VERSION
 
 
@@ -82,7 +85,8 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
     if not inflater.eof or inflater.unused_data:
         raise FormatError(f"it is cut, padded, or larger than {MAX_BYTES >> 20} MiB")
     public: PublicPart = parse_json(_SCHEMA, _in_present_format(text))
-    if len({tuple(spec.name for spec in plan.inputs) for plan in public.plans}) != 1:
+    names = {tuple(spec.name for spec in plan.inputs) for plan in public.plans}
+    if len(names) != 1 and not public.decoding:
         raise FormatError("it holds no plan, or plans with different inputs")
     if public.vocabulary and not 0 <= public.vocabulary.pad_id < 2**31:
         raise FormatError("its padding token is out of range")
@@ -94,6 +98,11 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
         _check_plan(plan, deadline - time.thread_time())
     if public.table and (fault := fault_of(public.table, public.plans)):
         raise FormatError(fault)
+    if public.decoding and (fault := fault_of_decoding(public.decoding, public.plans)):
+        raise FormatError(fault)
+    schedules = [plan.schedule for plan in public.plans]
+    if not public.decoding and any(x.state_bytes or x.runs > 1 for x in schedules):
+        raise FormatError("a plan has a state or blocks of runs, but generates no text")
     return public
 
 
@@ -142,6 +151,7 @@ def _check_task(public: PublicPart) -> None:
         is_fit = public.task != "image-classification"
     else:
         is_fit = public.task is None
+    is_fit &= (public.task == "text-generation") == (public.decoding is not None)
     if not is_fit or (public.table and (image or public.vocabulary)):
         raise FormatError("its task does not fit its tokenizer or its image settings")
 

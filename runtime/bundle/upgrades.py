@@ -41,8 +41,18 @@ def _from_version_2(document: Document) -> None:
         document["task"] = "embedding"
 
 
+def _from_version_3(document: Document) -> None:
+    document["decoding"] = None
+    for plan in document["plans"]:
+        plan["entry"] = None
+
+
 # By the version that each step reads.
-_STEPS: dict[int, Callable[[Document], None]] = {1: _from_version_1, 2: _from_version_2}
+_STEPS: dict[int, Callable[[Document], None]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}
 
 VERSION = max(_STEPS) + 1
 

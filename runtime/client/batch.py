@@ -21,6 +21,15 @@ _GROUP_BYTES = 2**28
 Answer = Integers | None
 
 
+def required(answer: Answer) -> Integers:
+    if answer is None:
+        raise ObliqError(
+            "The ids did not fit the buckets of the private lookup, which happens less than once "
+            "in 2^40 queries. Change the input slightly."
+        )
+    return answer
+
+
 def group_size(plan: Plan) -> int:
     return max(min(_GROUP_BYTES // query_bytes(plan), _kernels.MAX_TOGETHER), 1)
 
@@ -53,13 +62,7 @@ class Batch:
         Stopping at a failed query would tell the server that it failed. `explain` may know more
         about a failed query than the client does.
         """
-        listed = list(answers)
-        revealed = [answer for answer in listed if answer is not None]
-        if len(revealed) < len(listed):
-            raise ObliqError(
-                "The ids did not fit the buckets of the private lookup, which happens less than "
-                "once in 2^40 queries. Change the input slightly."
-            )
+        revealed = list(map(required, list(answers)))
         pieces = [decoded(self._plan, answer) for answer in revealed]
         size = batch_of(self._plan) if self._rows else 1
         verdicts = [np.broadcast_to(x[-1], size) for x in revealed if self._plan.has_range_bit]

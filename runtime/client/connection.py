@@ -67,7 +67,12 @@ class Connection:
         self.closed = False
 
     def run(
-        self, index: int, first_id: int, stocks: list[_kernels.Stock], queries: list[Integers]
+        self,
+        index: int,
+        first_id: int,
+        stocks: list[_kernels.Stock],
+        queries: list[Integers],
+        state: _kernels.State | None = None,
     ) -> tuple[list[Integers | None], Phase]:
         """Run one online phase for these queries."""
         cost = Phase()
@@ -75,9 +80,20 @@ class Connection:
             self._check_idle()
             request = wire.RUN_REQUEST.pack(index, len(stocks), first_id)
             cost.bytes += wire.send(self._socket, Kind.RUN, request, self._route.timeout)
-            revealed, traffic = self._kernel.run_many(stocks, queries)
+            revealed, traffic = self._kernel.run_many(stocks, queries, state)
         cost.add(traffic)
         return revealed, cost
+
+    def end_reply(self, unused: list[_kernels.Stock]) -> Phase:
+        """Both parties discard these stocks. The answer keeps a later run from overtaking that."""
+        cost = Phase()
+        with self._talking(), cost.timed():
+            for stock in unused:
+                self._kernel.discard(stock)
+            is_done, reason = self._request(Kind.END, b"", Kind.ACCEPT, cost)
+            if not is_done:
+                raise PeerError(self._refusal(reason))
+        return cost
 
     def check(self, *, ping: bool = False) -> None:
         """Raise PeerError if the server has left. A ping tells it that the client has not."""

@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import partial
 
 from obliq.errors import ObliqError
+from obliq.plan.decoding import order_of_runs
+from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.link import Link
 
 LOGGER = logging.getLogger("obliq.client")
@@ -24,10 +26,13 @@ _MOST_SECONDS_BETWEEN_PINGS = 20.0
 
 class Keeper:
     def __init__(self, link: Link, count: int, reconnect: Callable[[], Link]) -> None:
-        """It keeps `count` queries of the first plan, and of each other one that has been used."""
+        """It keeps `count` queries of the first plan, and of each other one that has been used.
+
+        Where a plan runs in blocks, it keeps so many of those.
+        """
         self.link = link
         self._count, self._reconnect = count, reconnect
-        self._plans = [0]
+        self._plans = first_plans(link.first.public)
         self._last_use = self._last_ping = time.monotonic()
         self._connecting = threading.Lock()
         self._wake, self._has_stopped = threading.Event(), False
@@ -97,8 +102,14 @@ class Keeper:
 
     def _lacking(self, link: Link, index: int) -> int:
         """An empty stock gets one query first, since a caller may be waiting for it."""
-        held = link.stock.count(index)
-        return min(self._count - held, max(held, 1), link.stock.room(index))
+        runs = link.first.public.plans[index].schedule.runs
+        held = link.stock.count(index) // runs
+        return runs * min(self._count - held, max(held, 1), link.stock.room(index) // runs)
+
+
+def first_plans(public: PublicPart, tokens: int = 1) -> list[int]:
+    """The plan of a first query. A reply has one for each chunk of its prompt, and then a step."""
+    return order_of_runs(public.plans, tokens, 1) if public.decoding else [0]
 
 
 def _join(link: Link) -> None:

@@ -48,7 +48,14 @@ class Link:
                 self._setups.append(setup)
                 self.stock.add(index, prepared)
 
-    def run(self, index: int, queries: Iterator[Integers], most: int, stats: Stats) -> list[Answer]:
+    def run(
+        self,
+        index: int,
+        queries: Iterator[Integers],
+        most: int,
+        stats: Stats,
+        state: _kernels.State | None = None,
+    ) -> list[Answer]:
         """Run one online phase for as many of the queries as are in stock, which may be none."""
         with self._ending_on_failure(), self._running:
             if not self.stock.count(index):
@@ -63,7 +70,7 @@ class Link:
                         list(islice(queries, len(prepared))),
                         [x.stock for x in prepared],
                     )
-                    answers, cost = connection.run(index, prepared[0].id, stocks, encoded)
+                    answers, cost = connection.run(index, prepared[0].id, stocks, encoded, state)
                 except BaseException:
                     connection.close()  # The server still holds these stocks.
                     raise
@@ -73,6 +80,14 @@ class Link:
             while self._setups:
                 stats.setup.add(self._setups.pop())
             return answers
+
+    def end_reply(self, stats: Stats) -> None:
+        """Have the server forget the state. A block that has begun on it cannot serve another."""
+        with self._ending_on_failure(), self._running, self._free_connection() as connection:
+            rest = self.stock.take_begun()
+            stats.online.add(connection.end_reply([each.stock for each in rest]))
+        for each in rest:
+            stats.offline.add(each.cost)
 
     def join(self) -> bool:
         """Open the second connection, unless that has been tried. Return whether there is one."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import numbers
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
@@ -23,14 +24,16 @@ from obliq.runtime.asking import Asking
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.batch import Answer, Batch, group_size
 from obliq.runtime.client.connection import DeclinedError, Route, StoppingError
-from obliq.runtime.client.keeper import Keeper
+from obliq.runtime.client.keeper import Keeper, first_plans
 from obliq.runtime.client.link import Link
+from obliq.runtime.client.reply_runs import ReplyRuns
+from obliq.runtime.generation import Runs
 from obliq.runtime.network import tls, wire
 from obliq.runtime.network.address import Address
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.stats import Result, Stats
-from obliq.runtime.text import Vocabulary, plan_for_tokens
+from obliq.runtime.text import Vocabulary, choose_bucket, plan_for_tokens
 
 # Calls that are awaited run in so many threads, and more wait for their turn.
 _ASYNC_THREADS = 4
@@ -105,6 +108,8 @@ class Session(Asking):
         self._only_link: Link | None = None
         self._keeper: Keeper | None = None
         self._workers = ThreadPoolExecutor(_ASYNC_THREADS, "obliq")
+        # A session has one state, so its replies take turns.
+        self._replying = threading.Lock()
         link = Link(route, max_memory)
         if not keep_prepared:
             self._only_link = link
@@ -152,12 +157,16 @@ class Session(Asking):
         """Run the offline phase of `count` more queries together, before any input exists.
 
         For a text model, `tokens` picks the length bucket; the default is the first. For a table
-        model, `rows` picks the batch size that a call with so many rows will use.
+        model, `rows` picks the batch size that a call with so many rows will use. For text
+        generation a query is a prompt of so many `tokens`, with its first 16 steps.
         """
         if not isinstance(count, numbers.Integral) or count < 0:
             raise InputError(f"Cannot prepare {count!r} queries; give a whole number from 0.")
         link = self._live_link()
         plans = link.first.public.plans
+        if link.first.public.decoding and rows is None:
+            self._prepare_replies(link, int(count), 1 if tokens is None else tokens)
+            return
         index = plan_for_tokens(plans, tokens)
         if rows is not None:
             if not isinstance(rows, numbers.Integral) or rows < 1 or not self._public.table:
@@ -250,11 +259,51 @@ class Session(Asking):
             )
         return link
 
+    @property
+    def _live_public(self) -> PublicPart:
+        return self._live_link().first.public
+
+    def _prepare_replies(self, link: Link, count: int, tokens: int) -> None:
+        public = link.first.public
+        assert public.decoding
+        choose_bucket([public.decoding.tokens - 1], tokens)
+        order = first_plans(public, tokens)
+        for index in set(order):
+            link.stock.require_room(
+                index, count * order.count(index) * public.plans[index].schedule.runs
+            )
+        for done, index in enumerate(order * count):
+            report = self._reporter(done, 1, count * len(order))
+            link.prepare(index, partial(int, public.plans[index].schedule.runs), report, False)
+
+    @contextmanager
+    def _reply_runs(
+        self, public: PublicPart, order: Sequence[int], simulate: bool
+    ) -> Iterator[Runs]:
+        _refuse_to_simulate(simulate)
+        done = itertools.count(1)
+
+        def on_run(index: int) -> None:
+            if self._keeper:
+                self._keeper.note_use(index)
+            if self.progress:
+                self.progress(next(done) / len(order))
+
+        self._link.first.require_own_process()
+        with self._replying:
+            link = self._live_link()
+            if link.first.public is not public and link.first.public != public:
+                raise PeerError(f"The server at {self._route.server} has a new model. Try again.")
+            runs = ReplyRuns(link, order, self._workers, on_run)
+            try:
+                yield runs
+            finally:
+                runs.end()
+
     def _evaluate(
         self, inputs: Arrays, simulate: bool, cancelled: threading.Event | None = None
     ) -> Result:
-        if simulate:
-            raise InputError("A session cannot simulate, as it has no weights. Use obliq.load.")
+        _refuse_to_simulate(simulate)
         link, stats = self._live_link(), Stats()
         try:
             return self._ask(link, inputs, stats, cancelled)
@@ -304,6 +353,11 @@ class Session(Asking):
     def _reporter(self, done: int, group: int, count: int) -> Callable[[float], Any] | None:
         progress = self.progress
         return (lambda fraction: progress((done + group * fraction) / count)) if progress else None
+
+
+def _refuse_to_simulate(simulate: bool) -> None:
+    if simulate:
+        raise InputError("A session cannot simulate, as it has no weights. Use obliq.load.")
 
 
 def _reading(public: PublicPart) -> object:

@@ -12,7 +12,7 @@ from obliq import _kernels
 from obliq.errors import InputError, PeerError
 from obliq.formatting import format_bytes
 from obliq.plan import Plan
-from obliq.runtime.budget import query_bytes
+from obliq.runtime.budget import query_bytes, state_bytes
 from obliq.runtime.stats import Phase
 
 
@@ -29,6 +29,8 @@ class Stockroom:
 
     def __init__(self, plans: Sequence[Plan], limit: int) -> None:
         self._sizes = [query_bytes(plan) for plan in plans]
+        self._runs = [plan.schedule.runs for plan in plans]
+        self._state_bytes = state_bytes(plans)
         self._queues: list[deque[Prepared]] = [deque() for _ in plans]
         self._limit = limit
         self._ids = itertools.count()
@@ -49,6 +51,15 @@ class Stockroom:
             queue = self._queues[index]
             return [queue.popleft() for _ in range(min(most, len(queue)))]
 
+    def take_begun(self) -> list[Prepared]:
+        """Take the rest of each block of which some runs are done."""
+        rest = []
+        with self._lock:
+            for queue in self._queues:
+                while queue and queue[0].stock.turn:
+                    rest.append(queue.popleft())
+        return rest
+
     def clear(self) -> None:
         with self._lock:
             for queue in self._queues:
@@ -57,10 +68,13 @@ class Stockroom:
     def room(self, index: int) -> int:
         """How many more queries of that plan fit."""
         used = sum(len(queue) * size for queue, size in zip(self._queues, self._sizes, strict=True))
-        return (self._limit - used) // self._sizes[index]
+        return (self._limit - self._state_bytes - used) // self._sizes[index]
 
     def require_room(self, index: int, count: int) -> None:
-        each, limit = self._sizes[index], format_bytes(self._limit)
+        each, limit = (
+            self._runs[index] * self._sizes[index] + self._state_bytes,
+            format_bytes(self._limit),
+        )
         if each > self._limit:
             raise PeerError(
                 f"The server's plan needs {format_bytes(each)} of memory for a query, and the "

@@ -9,6 +9,8 @@ PREPARE (plan, count)  ->
            the kernels' offline phase
 RUN (plan, count, id)  ->
            the kernels' online phase
+END (of a reply)       ->
+                       <-  ACCEPT
 
 A second connection, which runs queries while the first prepares more, starts with
 HELLO (versions, token) ->
@@ -35,7 +37,7 @@ from obliq.runtime.network.tunnel import Tunnel
 
 Stream = socket.socket | Tunnel
 
-VERSION = 2
+VERSION = 3
 HEADER = struct.Struct("<4sBI")
 MAGIC = b"OBLQ"
 # The version of these frames, and that of the kernels' messages.
@@ -68,6 +70,7 @@ class Kind(IntEnum):
     TERMS = 7
     TICKET = 8
     PING = 9
+    END = 10
 
 
 _LENGTHS = {
@@ -79,6 +82,7 @@ _LENGTHS = {
     Kind.RUN: range(RUN_REQUEST.size, RUN_REQUEST.size + 1),
     Kind.TICKET: range(TICKET.size, TICKET.size + 1),
     Kind.PING: range(1),
+    Kind.END: range(1),
     Kind.TERMS: range(1, 33),
 }
 

@@ -71,11 +71,15 @@ class Connection:
         else:
             ledger = self._ledger = Ledger(self._service, self._client)
             kernel = self._set_up(ledger)
-        expected = (Kind.RUN, Kind.PING) if token else (Kind.RUN, Kind.PING, Kind.PREPARE)
+        expected = (Kind.RUN, Kind.END, Kind.PING, *(() if token else (Kind.PREPARE,)))
         while True:
             kind, payload = self._next_frame(ledger, expected)
             if kind == Kind.PING:
                 ledger.note_ping()
+                continue
+            if kind == Kind.END:
+                ledger.end_reply(kernel)
+                self._send(Kind.ACCEPT, b"")
                 continue
             layout = wire.RUN_REQUEST if kind == Kind.RUN else wire.REQUEST
             index, count, detail = layout.unpack(payload)
@@ -174,8 +178,12 @@ class Connection:
     def _run(
         self, kernel: _kernels.Session, ledger: Ledger, index: int, count: int, first_id: int
     ) -> None:
-        with ledger.taken(index, count, first_id) as stocks, self._phase("online") as online:
-            online.add(kernel.run_many(stocks, [[]] * count)[1])
+        with (
+            ledger.state(index) as state,
+            ledger.taken(index, count, first_id) as stocks,
+            self._phase("online") as online,
+        ):
+            online.add(kernel.run_many(stocks, [[]] * count, state)[1])
         self._service.metrics.queries.inc(count)
 
     def _release(self) -> None:

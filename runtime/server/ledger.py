@@ -1,16 +1,19 @@
-"""What a server holds for one session: its model, its stocks, and its part of each budget."""
+"""What a server holds for one session: its model, its stocks, its state, and its budgets."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import secrets
 import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from obliq import _kernels
+from obliq.runtime import budget
 from obliq.runtime.network import wire
 from obliq.runtime.server.service import Service
 
@@ -23,6 +26,13 @@ _DRAIN_IDLE_SECONDS = 1.0
 
 class Refusal(Exception):
     """A reason for the metrics, and a message for the client."""
+
+
+class _Held(NamedTuple):
+    id: int
+    stock: _kernels.Stock
+    # What it counts against the limit on memory.
+    charge: int
 
 
 class Ledger:
@@ -40,7 +50,11 @@ class Ledger:
         self.has_ended = False
         self._service, self._client = service, client
         self._changed = threading.Condition()
-        self._stock: defaultdict[int, deque[tuple[int, _kernels.Stock]]] = defaultdict(deque)
+        self._stock: defaultdict[int, deque[_Held]] = defaultdict(deque)
+        self._state: _kernels.State | None = None
+        # A run on one connection may still be ending as the next request comes on the other.
+        self._using_state = threading.Lock()
+        self._has_room_for_state = False
         self._under_way: Counter[int] = Counter()
         self._made = self._unused = self._reserved = self._busy = 0
         self._connections = 1
@@ -92,7 +106,8 @@ class Ledger:
 
     def reserve(self, index: int, count: int, continues: bool) -> None:
         """Take the budgets for that many queries, or refuse and take nothing."""
-        service, needed = self._service, count * self.model.query_bytes[index]
+        service, needed = self._service, sum(budget.charges(self.model.plans[index], count))
+        needed += 0 if self._has_room_for_state else self.model.state_bytes
         # A session's first query, and the rest of a batch, count as running already.
         if service.draining.is_set() and self._made and not continues:
             raise Refusal("stopping", wire.STOPPING)
@@ -112,12 +127,14 @@ class Ledger:
             )
         with self._changed:
             self._reserved += needed
+            self._has_room_for_state = True
             self._unused += count
             self._under_way[index] += count
 
     def add(self, index: int, stocks: list[_kernels.Stock]) -> None:
         with self._changed:
-            self._stock[index].extend(enumerate(stocks, self._made))
+            charges = budget.charges(self.model.plans[index], len(stocks))
+            self._stock[index].extend(map(_Held, itertools.count(self._made), stocks, charges))
             self._made += len(stocks)
             self._under_way[index] -= len(stocks)
             self._changed.notify_all()
@@ -131,14 +148,39 @@ class Ledger:
                 lambda: len(queue) >= count or not self._under_way[index] or self.has_ended,
                 self._service.limits.timeout,
             )
-            if len(queue) < count or queue[0][0] != first_id:
+            if len(queue) < count or queue[0].id != first_id:
                 raise Refusal("malformed", "The request names no plan, or no prepared query.")
-            stocks = [queue.popleft()[1] for _ in range(count)]
+            held = [queue.popleft() for _ in range(count)]
             self._unused -= count
-        yield stocks
+        yield [each.stock for each in held]
+        self._give_back(held)
+
+    @contextmanager
+    def state(self, index: int) -> Iterator[_kernels.State | None]:
+        """Lend the state for one run of that plan, if it has one."""
+        if not self.model.schedules[index].state_bytes:
+            yield None
+            return
+        with self._using_state:
+            self._state = self._state or _kernels.State()
+            yield self._state
+
+    def end_reply(self, kernel: _kernels.Session) -> None:
+        """Forget the state, and the rest of each block that has begun on it."""
+        held = []
+        with self._using_state, self._changed:
+            self._state = None
+            for queue in self._stock.values():
+                while queue and queue[0].stock.turn:
+                    held.append(queue.popleft())
+                    kernel.discard(held[-1].stock)
+        self._give_back(held)
+
+    def _give_back(self, held: list[_Held]) -> None:
+        charge = sum(each.charge for each in held)
         with self._changed:
-            self._reserved -= count * self.model.query_bytes[index]
-        self._service.stock.give_back(count * self.model.query_bytes[index], self._client)
+            self._reserved -= charge
+        self._service.stock.give_back(charge, self._client)
 
     def leave(self) -> bool:
         """Either connection's end ends the session. Return whether this was the last of them."""
@@ -149,7 +191,7 @@ class Ledger:
             if self._connections:
                 return False
             self._stock.clear()
-            self.maker = None
+            self.maker = self._state = None
         del self._service.by_token[_key(self.token)]
         self._service.stock.give_back(self._reserved, self._client)
         self._service.queries.give_back(self._unused, self._client)

@@ -48,10 +48,15 @@ class Model:
 
     def __init__(self, bundle: Bundle, limits: Limits) -> None:
         """Encodes the weights, which is the work that depends on the model alone."""
+        self.plans = bundle.plans
         self.query_bytes = [budget.query_bytes(plan) for plan in bundle.plans]
-        if max(self.query_bytes) > limits.memory_bytes:
+        self.state_bytes = budget.state_bytes(bundle.plans)
+        # What a client needs to get anywhere: its state, and one block of the largest plan.
+        blocks = (sum(budget.charges(plan, plan.schedule.runs)) for plan in bundle.plans)
+        self.least_bytes = self.state_bytes + max(blocks)
+        if self.least_bytes > limits.memory_bytes:
             raise InputError(
-                f"One query needs {format_bytes(max(self.query_bytes))} of memory, and the limit "
+                f"One query needs {format_bytes(self.least_bytes)} of memory, and the limit "
                 f"is {format_bytes(limits.memory_bytes)}. Raise --max-memory."
             )
         self.id = bundle.model_id
@@ -87,5 +92,5 @@ class Service:
         """New sessions get this model. If it cannot be served, they keep getting the old one."""
         model = Model(bundle, self.limits)
         # Whatever its share, a client can run one query.
-        self.stock.quota = max(self.stock.quota, *model.query_bytes)
+        self.stock.quota = max(self.stock.quota, model.least_bytes)
         self.model = model

@@ -76,6 +76,13 @@ def exact_product(context: Context, x: Fixed, integers: NDArray[Any], result_bit
     return _product(context, x, matrix, (0,), result_bits, may_scale=False)
 
 
+def one_hot_product(context: Context, one_hot: Wire, table: Quantised) -> Wire:
+    """Pick rows of a table. Its triples join a pool, and so may serve a block of runs."""
+    shape = (1, one_hot.size // table.shape[0], table.shape[0])
+    x = Fixed(one_hot, shape, 0, Bounds.between(0, 1, shape), exact=True)
+    return _product(context, x, table, (0,), table.bits + 2, may_scale=False)
+
+
 def _windows(bounds: Bounds, shifts: Sequence[int]) -> Bounds:
     if len(shifts) == 1:
         return bounds

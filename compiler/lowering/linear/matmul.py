@@ -23,7 +23,7 @@ from obliq.ir.graph import Shape
 from obliq.plan import instructions as ops
 
 # Loose bounds of both factors widen the ring of a triple, so a check pays off sooner.
-_SECRET_PRODUCT_HEADROOM = 6
+SECRET_PRODUCT_HEADROOM = 6
 
 
 def matmul_wire(context: Context, left: Wire, right: Wire, sizes: Shape) -> Wire:
@@ -35,7 +35,7 @@ def matmul_wire(context: Context, left: Wire, right: Wire, sizes: Shape) -> Wire
 def _secret_matmul(context: Context, a: Fixed, b: Fixed, result: Seen) -> Fixed:
     gains = [x.stats.typical * math.sqrt(a.shape[-1]) for x in (b, a)]
     pair = [
-        operands.narrowed(context, x, result, gain, _SECRET_PRODUCT_HEADROOM)
+        operands.narrowed(context, x, result, gain, SECRET_PRODUCT_HEADROOM)
         for x, gain in zip((a, b), gains, strict=True)
     ]
     fine_a, fine_b = (formats.materialise(context, value) for value, _ in pair)

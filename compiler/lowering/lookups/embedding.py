@@ -22,7 +22,7 @@ from obliq.compiler.lowering.assembler import (
 from obliq.compiler.lowering.bounds import Ball, Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, integer_bits
-from obliq.compiler.lowering.linear.dense import linear_wire
+from obliq.compiler.lowering.linear.dense import linear_wire, one_hot_product
 from obliq.compiler.lowering.linear.layout import reshape, take
 from obliq.compiler.lowering.linear.matmul import matmul_wire
 from obliq.compiler.lowering.linear.operands import SPARE_LOOKUP_BITS
@@ -38,6 +38,7 @@ from obliq.plan import instructions as ops
 # Up to this many rows a one-hot vector into a linear layer is cheaper than PIR.
 _SMALL_TABLE = 2048
 _MAX_SHARED_ID_COMPARISONS = 1 << 22
+_FEW_IDS = 32
 _IDS_PER_GROUP = 256
 _SLOTS = limits.FABLE_SLOTS
 # A reply, with the OTs that turn it into shares, moves as much as this many query ciphertexts.
@@ -83,6 +84,8 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
     ids = reshape(
         comparisons.require_between(context, ids, -rows, rows - 1, "index"), (ids.wire.size,)
     )
+    # PIR costs about as much for one id as for 32, and an entry point looks up few, many times.
+    is_repeated = context.states is not None and ids.wire.size <= _FEW_IDS
     if not ids.wire.with_client:
         ids = _from_the_start(context, ids, rows)
         few = ids.wire.size * rows <= _MAX_SHARED_ID_COMPARISONS
@@ -90,11 +93,15 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
             wire = linear_wire(context, _shared_one_hot(context, ids, rows), integers[None])
         else:
             wire = _fable_shared(context, ids, integers)
-    elif rows <= _SMALL_TABLE:
+    elif rows <= _SMALL_TABLE or is_repeated:
         one_hot = Wire(ids.wire.size * rows, with_client=True)
         form = Form(ops.OneHot(rows), [ids.bits])
         context.assembler.emit([ids.wire], [one_hot], lambda _: form)
-        wire = linear_wire(context, one_hot, integers[None])
+        wire = (
+            one_hot_product(context, one_hot, entries)
+            if is_repeated
+            else linear_wire(context, one_hot, integers[None])
+        )
     else:
         is_narrow = entries.bits <= WEIGHT_BITS
         parts = [entries.array] if is_narrow else [stored(x, narrow=True) for x in limbs(integers)]

@@ -11,40 +11,69 @@ from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
+import numpy as np
+from obliq.compiler.lowering import formats
 from obliq.compiler.lowering.assembler import MAX_RING
+from obliq.compiler.lowering.bounds import Bounds
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.costs import cheapest_sign, price_for_each, rates
-from obliq.compiler.lowering.fixed import Fixed
-from obliq.compiler.lowering.linear.layout import concat, part, reshape, take
-from obliq.compiler.lowering.linear.sums import add, subtract, total
+from obliq.compiler.lowering.fixed import Constant, Fixed
+from obliq.compiler.lowering.linear.layout import broadcast, concat, part, reshape, take
+from obliq.compiler.lowering.linear.sums import add, subtract, times_integer, total
 from obliq.compiler.lowering.nonlinear.comparisons import is_negative, logic, negation, select
 from obliq.plan import Link
 from obliq.plan import instructions as ops
 
 _LARGEST_GROUP = 8
+# An argmax compares this many bits fewer than the precision. With 10, scores that differ by 1/64
+# keep their order, or by less where the scores are small.
+_UNCOMPARED_BITS = 4
 
 
 def maximum(context: Context, x: Fixed, axis: int) -> Fixed:
     """The result is exactly one of the entries."""
-    while (length := x.shape[axis]) > 1:
+    return _winners(context, [x], axis)[0]
+
+
+def argmax(context: Context, x: Fixed, noise: Fixed) -> Fixed:
+    """The place of the largest x + noise along the last axis."""
+    axis, length = len(x.shape) - 1, x.shape[-1]
+    fraction = max(context.fraction_for(x.stats.typical), context.precision) - _UNCOMPARED_BITS
+    x = formats.narrow(context, x, fraction)
+    scores = add(context, x, formats.with_fraction(context, noise, x.fraction))
+    context.scores.append((scores.wire, scores.fraction, scores.bits))
+    # Two short lists add up to the places, and keep the plan small.
+    side = math.isqrt(length - 1) + 1
+    steps = formats.encode(context, Constant(np.arange(side), public=True), 0)
+    grid = add(context, reshape(times_integer(context, steps, side), (side, 1)), steps)
+    places = part(context, reshape(grid, (side * side,)), 0, 0, length)
+    _, place = _winners(context, [scores, broadcast(context, places, x.shape)], axis)
+    return reshape(place, x.shape[:-1])
+
+
+def _winners(context: Context, tensors: list[Fixed], axis: int) -> list[Fixed]:
+    """Return the largest entry of the first tensor, and the entries of the others at its place."""
+    while (length := (x := tensors[0]).shape[axis]) > 1:
         bits = min(x.bits + 1, MAX_RING)
         _, size = _tournament(length, x.wire.size // length, bits, context.link)
         rest = length % size
-        whole = part(context, x, axis, 0, length - rest) if rest else x
+        whole = [part(context, y, axis, 0, length - rest) if rest else y for y in tensors]
         winners = _largest(context, whole, axis, size)
         if rest:  # The entries that are left over form a smaller group.
-            last = _largest(context, part(context, x, axis, length - rest, length), axis, rest)
-            winners = concat(context, [winners, last], axis)
-        x = winners
-    return x
+            ends = [part(context, y, axis, length - rest, length) for y in tensors]
+            pairs = zip(winners, _largest(context, ends, axis, rest), strict=True)
+            winners = [concat(context, pair, axis) for pair in pairs]
+        tensors = winners
+    return tensors
 
 
-def _largest(context: Context, x: Fixed, axis: int, size: int) -> Fixed:
-    """Cut the axis into `size` equal parts, and return their largest, entry by entry."""
+def _largest(context: Context, tensors: list[Fixed], axis: int, size: int) -> list[Fixed]:
+    """Cut the axis into `size` equal parts, and return their winners, entry by entry."""
     if size == 1:
-        return x
-    before, after = x.shape[:axis], (x.shape[axis] // size, *x.shape[axis + 1 :])
-    entries = reshape(x, (*before, size, *after))
+        return tensors
+    shape = tensors[0].shape
+    before, after = shape[:axis], (shape[axis] // size, *shape[axis + 1 :])
+    entries, *others = (reshape(x, (*before, size, *after)) for x in tensors)
 
     def picked(y: Fixed, places: list[int]) -> Fixed:
         is_all = places == list(range(y.shape[axis]))
@@ -62,11 +91,20 @@ def _largest(context: Context, x: Fixed, axis: int, size: int) -> Fixed:
         rivals = [[order.index((i, j)) for j in range(size) if j != i] for i in range(size - 1)]
         bits = [picked(beats, list(places)) for places in zip(*rivals, strict=True)]
         wins = logic(context, bits, [0] * (2 ** len(bits) - 1) + [1])
+
+    def winner(y: Fixed, leads: Fixed) -> Fixed:
+        """`leads` are the other parts of y, less its last."""
+        lead = select(context, wins, leads)
+        lead = total(context, lead, axis) if size > 2 else lead
+        return reshape(add(context, picked(y, [size - 1]), lead), (*before, *after))
+
     leads = picked(gaps, [pairs.index((i, size - 1)) for i in range(size - 1)])
-    lead = select(context, wins, leads)
-    lead = total(context, lead, axis) if size > 2 else lead
-    result = add(context, picked(entries, [size - 1]), lead)
-    return replace(reshape(result, (*before, *after)), bounds=entries.bounds.largest(axis))
+    winners = [replace(winner(entries, leads), bounds=entries.bounds.largest(axis))]
+    for y in others:
+        leads = subtract(context, picked(y, list(range(size - 1))), picked(y, [size - 1]))
+        bounds = Bounds.between(y.bounds.low.min(), y.bounds.high.max(), (*before, *after))
+        winners.append(replace(winner(y, leads), bounds=bounds))
+    return winners
 
 
 @cache

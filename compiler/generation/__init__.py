@@ -11,6 +11,7 @@ import numpy as np
 from obliq.compiler.calibration import Calibration, InputRange, calibrate
 from obliq.compiler.generation.entries import LOGITS, CutDecoder, Joined
 from obliq.compiler.generation.passages import Passage, Replayer, spread
+from obliq.compiler.generation.tokenwise import with_position_tables
 from obliq.compiler.lowering import Entry, lower_entries
 from obliq.compiler.lowering.context import MOST_TABLE_BITS
 from obliq.compiler.lowering.parameters import Parameters
@@ -47,7 +48,7 @@ def capacities_for(tokens: int) -> list[int]:
     """The rows of the cache in each pair of plans. A chunk's padding takes rows too."""
     largest, capacities = tokens + -tokens % CHUNK + CHUNK, []
     context = _SHORTEST_CONTEXT
-    while 2 * (context + CHUNK) <= largest:
+    while 1.5 * (context + CHUNK) <= largest:
         capacities.append(context + CHUNK)
         context *= _CONTEXT_GROWTH
     return [*capacities, largest]
@@ -62,8 +63,8 @@ def compile_decoder(
 ) -> list[Variant]:
     """`cut` is described in `entries.py`. The longest passage comes first, with all `tokens`."""
     report("Simplifying the graph")
-    decoder, capacities = CutDecoder(simplify(cut)), capacities_for(tokens)
-    del cut
+    decoder = CutDecoder(with_position_tables(simplify(cut), tokens))
+    capacities = capacities_for(tokens)
     report("Calibrating")
     whole = decoder.joined(CHUNK, capacities[-1])
     samples = [sample for passage in passages for sample in passage.chunks(capacities[-1])]

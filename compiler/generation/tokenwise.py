@@ -1,13 +1,17 @@
-"""A graph that treats each token by itself, for another number of tokens."""
+"""A graph that treats each token by itself, and what follows from that."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 from obliq.compiler.passes.dead_rows import Rows, can_restrict, needs, selects
 from obliq.errors import UnsupportedModelError
 from obliq.ir.builder import Builder, compact, is_constant, is_public, value_of
-from obliq.ir.graph import Graph, Node
+from obliq.ir.evaluate import evaluate
+from obliq.ir.graph import Graph, Node, Output, before_layout
+from obliq.ir.rewriting import Replacements, rewrite
+from obliq.plan.decoding import CHUNK, POSITIONS
 
 
 def token_axes(graph: Graph) -> dict[Node, int]:
@@ -51,3 +55,36 @@ def like_for_tokens(node: Node, inputs: list[Node], axis: int, tokens: int) -> N
     if node.op == "input":
         return replace(node, shape=shape)
     return b.like(replace(node, shape=shape), inputs)
+
+
+def with_position_tables(graph: Graph, tokens: int) -> Graph:
+    """Look up all that depends on the position alone, such as a rotation's sines, in tables.
+
+    They hold the float model's own values, however large the angles are.
+    """
+    axes, (positions,) = (
+        token_axes(graph),
+        (x for x in graph.inputs if x.attributes["name"] == POSITIONS),
+    )
+    own = {positions}
+    tabled: dict[Node, None] = {}
+    for node in graph.nodes():
+        sources = [source for source in node.inputs if not is_constant(source)]
+        if sources and all(source in own for source in sources):
+            own.add(node)
+        else:
+            tabled |= {before_layout(x): None for x in sources if x in own and x.kind == "float"}
+    part = Graph((positions,), tuple(Output(str(i), x, "float32") for i, x in enumerate(tabled)))
+    places = np.arange(tokens + -tokens % CHUNK).clip(max=tokens - 1).reshape(-1, CHUNK)
+    pieces = [evaluate(part, {POSITIONS: chunk}) for chunk in places]
+    names = {output.node: output.name for output in part.outputs}
+
+    def rule(b: Builder, node: Node, new: Replacements) -> Node | None:
+        if node not in names:
+            return None
+        rows = np.concatenate([np.moveaxis(piece[names[node]], axes[node], 0) for piece in pieces])
+        table = b.constant(rows[:tokens].reshape(tokens, -1), public=False)
+        found = b.reshape(b.gather(table, positions), (CHUNK, *rows.shape[1:]))
+        return b.move_axis(found, 0, axes[node])
+
+    return rewrite(graph, rule)

@@ -32,6 +32,8 @@ _FLATNESS_MARGIN = 32
 _NEAR_MARGIN = 2
 # A wider sum of squares needs RLWE of twice the degree, so a check is worth its round.
 _CHEAP_SQUARES_RING = 50
+# Beyond this many bits of precision, what the squares drop is worth a second product.
+_LOSABLE_BITS = 2
 # A table is refused beyond 8 times its tolerance, which is at most a step of the precision.
 _SCALE_ERROR = 8
 
@@ -80,8 +82,11 @@ def normalize(
         x, center = replace(centred, seen=x.seen), False
     cheap = finest_for(x, _CHEAP_SQUARES_RING) >= fraction
     x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
-    # A quantisation follows, which needs the bits that the squares have no room for.
-    is_fine = context.precision > MOST_TABLE_BITS
+    # The squares may have no room for bits that matter: to a quantisation that follows, or to the
+    # ordinary rows beside one that is thousands of times as large. Those bits get a product more.
+    lost_bits = fraction - finest_for(x, MAX_MATRIX_RING)
+    is_steep = lost_bits > _LOSABLE_BITS
+    is_fine = context.precision > MOST_TABLE_BITS or is_steep
     if is_fine and center:
         (x, gain), center = _centred(context, x), False
     fine = x
@@ -94,9 +99,13 @@ def normalize(
     energy = add(context, squares, formats.encode(context, guard, squares.fraction))
 
     # In a flatter row the rounding of x would be a visible part of the result.
-    reliable = math.hypot(noise, ROUNDING_ERROR * 2.0**-x.fraction) / tolerance
+    step = 2.0**-x.fraction
+    # The corrected squares err by about sqrt(width) steps squared, in place of width.
+    coarsest = 16 * step / (width**0.25 if is_steep else 1)
+    rounding = ROUNDING_ERROR * (2.0**-fine.fraction if is_steep else step)
+    reliable = math.hypot(noise, rounding) / tolerance
     floor = max(flattest / _FLATNESS_MARGIN, min(reliable, flattest / _NEAR_MARGIN))
-    least = 2.0 ** exponent_above(width * max(floor, 2.0 ** (4 - x.fraction)) ** 2)
+    least = 2.0 ** exponent_above(width * max(floor, coarsest) ** 2)
     blank = None
     if (proved := float(energy.bounds.low.min())) >= least / 4:
         least = 2.0 ** (exponent_above(proved) - 1)

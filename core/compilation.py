@@ -18,6 +18,7 @@ from obliq.frontend.source import Source
 from obliq.models.pretrained import bundle_of, is_pretrained, open_pretrained
 from obliq.models.tabular import estimator_bundle, is_estimator, onnx_table_bundle
 from obliq.plan import Link, Rounding
+from obliq.runtime.budget import return_to_system
 from obliq.runtime.program import Program
 from obliq.runtime.tables.rows import is_table
 from obliq.runtime.task import Task
@@ -33,7 +34,7 @@ def compile(
     calibration: Iterable[Any] | None = None,
     input_ranges: Ranges | None = None,
     shapes: Shapes | None = None,
-    tokens: Sequence[int] | None = None,
+    tokens: Sequence[int] | int | None = None,
     task: Task | None = None,
     link: Link = "lan",
     rounding: Rounding = "hidden",
@@ -53,10 +54,12 @@ def compile(
             Face model needs none, and takes texts, pairs of texts or images here.
         input_ranges: `{name: (low, high)}`, in place of the ranges that the samples suggest.
         shapes: `{name: shape}`, for an ONNX model with dynamic axes.
-        tokens: A text model's length buckets. The default is `[16, 32, 64, 128]`.
+        tokens: A text model's length buckets. The default is `[16, 32, 64, 128]`. For text
+            generation it is the longest prompt and reply together, by default 128.
         task: What `predict` answers for a Hugging Face model: `"text-classification"`,
             `"token-classification"`, `"question-answering"`, `"embedding"` or
             `"image-classification"`. By default the model's configuration decides.
+            `"text-generation"` must be asked for, and is for `generate`.
         link: `"lan"` for the least time on a fast link, `"wan"` for the fewest bytes.
         rounding: `"hidden"` keeps the weights from a client that studies the rounding errors.
             `"fast"` is cheaper, and is for weights that are public anyway.
@@ -79,9 +82,10 @@ def compile(
         samples = _raw_samples(example_inputs, calibration)
         ranges = finite_ranges(input_ranges or {})
         model = open_pretrained(os.fsdecode(cast(str, source)), task)
-        return Program.from_bundle(
-            bundle_of(model, samples, tokens, shapes or {}, ranges, settings, progress)
-        )
+        buckets = [tokens] if isinstance(tokens, int) else tokens
+        bundle = bundle_of(model, samples, buckets, shapes or {}, ranges, settings, progress)
+        return_to_system()  # Compiling frees several times the size of the weights.
+        return Program.from_bundle(bundle)
     if tokens is not None or task is not None:
         raise InputError(
             "tokens and task are for a Hugging Face model that is given by its name or folder. "

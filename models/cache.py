@@ -17,7 +17,9 @@ import platformdirs
 from obliq import _kernels
 from obliq.compiler.settings import Settings
 from obliq.errors import InputError
+from obliq.models.pretrained import open_pretrained
 from obliq.models.text_model import TextModel
+from obliq.runtime.budget import return_to_system
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import verify_bundle, write_bundle
 from obliq.runtime.text import Vocabulary
@@ -52,15 +54,41 @@ class CachedModel:
 
     def bundle(self, tokens: int, settings: Settings) -> Path:
         """The folder of a bundle for that bucket. A damaged one is compiled again."""
-        folder = self._folder / f"{settings.link}-{settings.rounding}-{settings.tolerance}-{tokens}"
         vocabulary = self.vocabulary
+
+        def compiled(progress: Callable[[str], None]) -> Bundle:
+            variant = self._model.compile(tokens, settings, progress)
+            return Bundle([variant], vocabulary, self._model.task)
+
+        return self._kept("", tokens, settings, compiled)
+
+    def generating_bundle(self, tokens: int, settings: Settings) -> Path:
+        """The same for text generation, with so many tokens, or as many as the model takes."""
+
+        def compiled(progress: Callable[[str], None]) -> Bundle:
+            model = open_pretrained(self._name, "text-generation")
+            length = min(tokens, self._model.max_tokens or tokens)
+            del self._model  # It holds a second copy of the weights.
+            return model.bundle([], [length], {}, {}, settings, progress)
+
+        return self._kept("generation-", tokens, settings, compiled)
+
+    def _kept(
+        self,
+        kind: str,
+        tokens: int,
+        settings: Settings,
+        compiled: Callable[[Callable[[str], None]], Bundle],
+    ) -> Path:
+        name = f"{kind}{settings.link}-{settings.rounding}-{settings.tolerance}-{tokens}"
+        folder = self._folder / name
         with self._locked():
             try:
                 verify_bundle(folder)
             except InputError:
                 with self._step(f"Compiling for {tokens} tokens (once)") as progress:
-                    variant = self._model.compile(tokens, settings, progress)
-                    write_bundle(folder, Bundle([variant], vocabulary, self._model.task))
+                    write_bundle(folder, compiled(progress))
+                return_to_system()
         return folder
 
     @cached_property

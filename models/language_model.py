@@ -66,7 +66,7 @@ class LanguageModel:
     def bundle(
         self,
         samples: Sequence[Any],
-        tokens: Sequence[int] | int | None,
+        tokens: Sequence[int] | None,
         shapes: Shapes,
         ranges: Ranges,
         settings: Settings,

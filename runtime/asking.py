@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from obliq.errors import RangeError
 from obliq.plan.encoding import Arrays, bind_inputs
 from obliq.runtime.bundle.public import PublicPart
-from obliq.runtime.generation import Reply, Request, Runs, generate
+from obliq.runtime.generation import DEFAULT_NEW_TOKENS, Reply, Request, Runs, generate
 from obliq.runtime.questions import Question, about_probabilities, pose, require_single_queries
 from obliq.runtime.stats import Result, Stats
 from obliq.runtime.tables.calls import TableInputs, table_inputs, with_labels
@@ -87,7 +87,7 @@ class Asking(ABC):
     def generate(
         self,
         prompt: str | Sequence[Mapping[str, Any]],
-        max_new_tokens: int = 32,
+        max_new_tokens: int = DEFAULT_NEW_TOKENS,
         temperature: float = 0,
         seed: int | None = None,
         on_text: Callable[[str], Any] | None = None,

@@ -19,6 +19,7 @@ from obliq.runtime.chat import Prompt, prompt_ids
 from obliq.runtime.stats import Stats
 from obliq.runtime.text import Vocabulary
 
+DEFAULT_NEW_TOKENS = 32
 # A decoder gives this for a character of which it has only the first bytes.
 _UNFINISHED = "\ufffd"
 

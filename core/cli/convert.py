@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import numpy as np
 import typer
@@ -29,6 +29,7 @@ from obliq.runtime.task import Task
 
 if TYPE_CHECKING:
     from obliq.models.image_model import ImageModel
+    from obliq.models.pretrained import Pretrained
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 
@@ -62,7 +63,11 @@ def convert(
     ] = None,
     tokens: Annotated[
         str | None,
-        typer.Option(metavar="N,N", help="A text model's length buckets. Default: 16,32,64,128."),
+        typer.Option(
+            metavar="N,N",
+            help="A text model's length buckets. Default: 16,32,64,128. For generation, the "
+            "longest prompt and reply together. Default: 128.",
+        ),
     ] = None,
     task: Annotated[
         Task | None, typer.Option(help="Of a Hugging Face model. Default: its configuration's.")
@@ -107,7 +112,8 @@ def convert(
         bundle = _from_onnx(Path(model), calibration, decimal, shapes, ranges, settings)
     write_bundle(output, bundle)
     report = build_report(bundle)
-    say("\n".join([f"Wrote {output}.", *report.facts(), other_rounding_fact(bundle.plans[0])]))
+    other = [] if bundle.decoding else [other_rounding_fact(bundle.plans[0])]
+    say("\n".join([f"Wrote {output}.", *report.facts(), *other]))
 
 
 def _from_onnx(
@@ -142,14 +148,17 @@ def _from_onnx(
         ).bundle
 
 
-def _raw_samples(path: Path, model: TextModel | ImageModel) -> Sequence[Any]:
+def _raw_samples(path: Path, model: Pretrained) -> Sequence[Any]:
+    if model.task == "text-generation":
+        return read_texts(path)
     if isinstance(model, TextModel):
         if holds_arrays(path):
             return _samples(path, dict.fromkeys(model.input_names, (1, None)), {"token_type_ids"})
         # A tab parts the texts of a pair.
         return [line.split("\t", 1) if "\t" in line else line for line in read_texts(path)]
     if holds_arrays(path):
-        return _samples(path, dict.fromkeys(model.input_names, model.image.shape))
+        shape = cast("ImageModel", model).image.shape
+        return _samples(path, dict.fromkeys(model.input_names, shape))
     if not path.is_dir():
         return [path]
     files = [file for file in path.rglob("[!.]*") if file.suffix.lower() in _IMAGE_SUFFIXES]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from obliq.cli import options
+from obliq.cli import generation, options
 from obliq.cli.files import read_texts
 from obliq.cli.server_process import TIMEOUT, server_process
-from obliq.cli.terminal import format_stats, print_json, step
+from obliq.cli.terminal import format_stats, print_json, say, step
 from obliq.compiler.settings import Settings
 from obliq.errors import InputError, ObliqError, PeerError
 from obliq.formatting import printable
 from obliq.models.cache import CachedModel
 from obliq.runtime.client.session import Session, connect
+from obliq.runtime.generation import Reply
 from obliq.runtime.network.emulation import parse_link
 from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.program import Program, load
@@ -28,6 +30,10 @@ from obliq.runtime.text import choose_bucket
 
 SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+LANGUAGE_MODEL = "distilbert/distilgpt2"
+_SHORTEST_CONTEXT = 128
+# Room for what a chat template puts around a message.
+_CHAT_MARKERS = 64
 BUCKETS = (16, 32, 64, 128, 256)
 _MAX_SIMILARITY_COLUMNS = 12
 # Both models meet this at the cheapest precision, which is enough for a label or a similarity.
@@ -110,6 +116,44 @@ def embed(
         print(_similarities(vectors))
 
 
+@app.command()
+def generate(
+    prompt: Annotated[str, typer.Argument(help="The text to continue.")] = "Once upon a time",
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="A Hugging Face decoder's name or folder.")
+    ] = LANGUAGE_MODEL,
+    max_new_tokens: generation.MaxNewTokens = None,
+    temperature: generation.Temperature = None,
+    seed: generation.Seed = None,
+    chat: generation.Chat = False,
+    all_steps: generation.AllSteps = False,
+    simulate: options.Simulate = False,
+    link: options.LinkChoice = "lan",
+    rounding: options.RoundingChoice = "fast",
+    emulate: options.Emulate = None,
+    ot: options.Ot = "auto",
+    json: options.Json = False,
+) -> None:
+    """Continue a text with DistilGPT-2, token by token."""
+    parse_link(emulate)
+    check_backend(ot)
+    route = _Route(Settings(link, rounding), simulate, emulate, ot)
+    wanted = generation.ReplyOptions(max_new_tokens, temperature, seed, chat, all_steps)
+    with tempfile.TemporaryDirectory() as scratch:
+        # A folder's weights may change under one name, so its bundle is not kept.
+        root = Path(scratch) if Path(model).is_dir() else None
+        cached = CachedModel(model, partial(step, announce=True), root)
+        tokens = len(cached.vocabulary.tokens(prompt).ids) + wanted.steps + chat * _CHAT_MARKERS
+        context = max(1 << (tokens - 1).bit_length(), _SHORTEST_CONTEXT)
+        with _opened(cached.generating_bundle(context, route.settings), route) as party:
+            if not json:
+                say(f"{prompt} ...")
+            reply = wanted.reply(party, prompt, simulate=simulate, streams=not json)
+    if json:
+        entry = _entry(prompt, reply, completion=reply.text, tokens=reply.tokens)
+        print_json({"results": [entry]})
+
+
 def _gather(texts: list[str] | None, files: list[Path] | None, examples: list[str]) -> list[str]:
     return [
         *(texts or []),
@@ -117,7 +161,7 @@ def _gather(texts: list[str] | None, files: list[Path] | None, examples: list[st
     ] or examples
 
 
-def _entry(text: str, result: Result, **fields: Any) -> dict[str, Any]:
+def _entry(text: str, result: Result | Reply, **fields: Any) -> dict[str, Any]:
     return {"text": text, **fields, "stats": result.stats and result.stats.to_dict()}
 
 

@@ -9,10 +9,11 @@ import typer
 from obliq.cli import options
 from obliq.cli.files import replacing
 from obliq.cli.terminal import print_json, say
+from obliq.plan.decoding import order_of_runs
 from obliq.runtime.bundle.folder import read_bundle
 from obliq.runtime.report.costs import build_report
 from obliq.runtime.report.page import render_page
-from obliq.runtime.text import plan_for_tokens
+from obliq.runtime.text import choose_bucket, plan_for_tokens
 
 
 def inspect(
@@ -30,7 +31,11 @@ def inspect(
 ) -> None:
     """Show each layer's protocol, format and cost, and what is public."""
     bundle = read_bundle(folder)
-    index = plan_for_tokens(bundle.plans, tokens)
+    if bundle.decoding and tokens:
+        choose_bucket([bundle.decoding.tokens], tokens)
+        index = order_of_runs(bundle.plans, 1, max(tokens - 1, 1))[-1]
+    else:
+        index = plan_for_tokens(bundle.plans, tokens)
     report = build_report(bundle, index)
     if html:
         with replacing(html) as file:

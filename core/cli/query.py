@@ -14,7 +14,7 @@ from typing import Annotated, Any, BinaryIO
 
 import numpy as np
 import typer
-from obliq.cli import options
+from obliq.cli import generation, options
 from obliq.cli.csv_file import CsvFile, is_csv, write_csv
 from obliq.cli.files import read_arrays, replacing, write_arrays
 from obliq.cli.numbers import Decimal
@@ -24,6 +24,7 @@ from obliq.formatting import printable
 from obliq.plan import Plan
 from obliq.plan.choice import choose_plan
 from obliq.plan.encoding import Arrays, bind_inputs
+from obliq.runtime.asking import Asking
 from obliq.runtime.budget import parse_size
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.client.session import connect
@@ -65,6 +66,11 @@ def run(
     image: _Image = None,
     output: _Output = None,
     decimal: options.DecimalMark = None,
+    max_new_tokens: generation.MaxNewTokens = None,
+    temperature: generation.Temperature = None,
+    seed: generation.Seed = None,
+    chat: generation.Chat = False,
+    all_steps: generation.AllSteps = False,
     simulate: options.Simulate = False,
     threads: options.Threads = None,
     json: options.Json = False,
@@ -72,11 +78,18 @@ def run(
     """Run a bundle with both parties on this machine."""
     request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
-    with _opened(output) as file, step("Running") as progress:
-        program = load(folder)
-        question = request.question(program._public, decimal)
-        write = _writer(output, program._public)
-        result = program._labelled(question.inputs, simulate, progress=progress)
+    reply = generation.ReplyOptions(max_new_tokens, temperature, seed, chat, all_steps)
+    with _opened(output) as file:
+        with step("Loading"):
+            program = load(folder)
+        if program._public.decoding:
+            _generate(program, request, reply, output and file, simulate, json)
+            return
+        reply.require_none()
+        with step("Running") as progress:
+            question = request.question(program._public, decimal)
+            write = _writer(output, program._public)
+            result = program._labelled(question.inputs, simulate, progress=progress)
         write(file, result.outputs)
     _print(result, question, program.bundle.vocabulary, json)
 
@@ -89,6 +102,11 @@ def query(
     image: _Image = None,
     output: _Output = None,
     decimal: options.DecimalMark = None,
+    max_new_tokens: generation.MaxNewTokens = None,
+    temperature: generation.Temperature = None,
+    seed: generation.Seed = None,
+    chat: generation.Chat = False,
+    all_steps: generation.AllSteps = False,
     ca: options.Ca = None,
     cert: options.Certificate = None,
     key: options.Key = None,
@@ -107,7 +125,8 @@ def query(
     request = _Request.of(input_file, text, text_pair, image)
     options.use_threads(threads)
     limit = None if max_memory is None else parse_size(max_memory)
-    with _opened(output) as file, step("Querying") as progress:
+    reply = generation.ReplyOptions(max_new_tokens, temperature, seed, chat, all_steps)
+    with _opened(output) as file:
         with connect(
             address,
             ca,
@@ -120,12 +139,41 @@ def query(
             max_memory=limit,
             ot=ot,
         ) as session:
-            session.progress = progress
-            question = request.question(session._public, decimal)
-            write = _writer(output, session._public)
-            result = session._labelled(question.inputs, simulate=False)
+            if session._public.decoding:
+                _generate(session, request, reply, output and file, False, json)
+                return
+            reply.require_none()
+            with step("Querying") as progress:
+                session.progress = progress
+                question = request.question(session._public, decimal)
+                write = _writer(output, session._public)
+                result = session._labelled(question.inputs, simulate=False)
         write(file, result.outputs)
     _print(result, question, session.vocabulary, json)
+
+
+def _generate(
+    party: Asking,
+    request: _Request,
+    options: generation.ReplyOptions,
+    output: BinaryIO | None,
+    simulate: bool,
+    json: bool,
+) -> None:
+    if request.text is None or request.text_pair is not None or output:
+        raise InputError(
+            "This model generates text. Give its prompt with --text alone, and no --output: the "
+            "reply goes to standard output."
+        )
+    reply = options.reply(party, request.text, simulate=simulate, streams=not json)
+    if json:
+        print_json(
+            {
+                "outputs": {"tokens": reply.tokens},
+                "predictions": {"text": reply.text, "tokens": reply.tokens},
+                "stats": reply.stats and reply.stats.to_dict(),
+            }
+        )
 
 
 @dataclass(frozen=True)

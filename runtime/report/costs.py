@@ -13,6 +13,7 @@ from obliq.plan import Layer, Plan, PublicValue, Rounding
 from obliq.plan import instructions as ops
 from obliq.plan.accuracy import Accuracy
 from obliq.plan.choice import batch_of
+from obliq.plan.decoding import CHUNK, STEP, capacity_of
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.public import fingerprint
 from obliq.runtime.report import privacy
@@ -70,6 +71,33 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class EntryPoint:
+    name: str
+    # The rows of its cache. Padding takes up to 16 of them.
+    capacity: int
+    # Of one run in a whole block. The first run of a block also opens the cache again, and the
+    # online bytes hold each run's share of that for a full one.
+    offline_bytes: int
+    online_bytes: int
+    rounds: int
+
+    @staticmethod
+    def of(plan: Plan) -> EntryPoint:
+        own = plan.schedule
+        offline, online = own.offline.bytes // own.runs, own.online.bytes
+        online += own.catch_up_bytes // own.runs
+        return EntryPoint(plan.entry or "", capacity_of(plan), offline, online, own.online.rounds)
+
+    def fact(self) -> str:
+        run = "a new token moves" if self.name == STEP else f"{CHUNK} tokens of a prompt move"
+        offline, online = map(format_bytes, (self.offline_bytes, self.online_bytes))
+        return (
+            f"With up to {self.capacity} rows in the cache, {run} {offline} offline and at most "
+            f"{online} online, in {self.rounds} rounds"
+        )
+
+
+@dataclass(frozen=True)
 class Report:
     nodes: list[Node]
     totals: Totals
@@ -93,12 +121,17 @@ class Report:
     batches: list[int]
     # Those whose protocol "vole" is made from LPN, not from RLWE.
     lpn_layers: list[str]
+    # Of a model that generates text: the cost of each run, for each capacity of its cache.
+    entry_points: list[EntryPoint]
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def facts(self) -> list[str]:
         facts = [self.totals.fact()]
+        if self.entry_points:
+            facts = ["A query is one run: a new token, or a chunk of a prompt", *facts]
+            facts += [entry.fact() for entry in self.entry_points]
         facts += [
             f"Largest error of {name!r} on the calibration data: {value:.3g}"
             for name, value in self.error.items()
@@ -140,14 +173,14 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
     """For the bundle's variant with that index."""
     variant = bundle.variants[index]
     plan, schedule = variant.plan, variant.plan.schedule
-    buckets = sorted(map(bucket_of, bundle.plans)) if bundle.vocabulary else []
-    later, online = schedule.offline.bytes, schedule.online
+    buckets = sorted(filter(None, map(bucket_of, bundle.plans))) if bundle.vocabulary else []
+    later, online = schedule.offline.bytes // schedule.runs, schedule.online
     totals = Totals(schedule.replies.bytes + later, online.bytes, online.rounds, later)
     lpn = {step.layer for step in plan.instructions if step.op == ops.LpnLinear.name}
     return Report(
         nodes=_nodes(plan, totals),
         totals=totals,
-        stock_bytes=schedule.stock_bytes,
+        stock_bytes=schedule.stock_bytes + schedule.block_bytes // schedule.runs,
         error={name: float(value) for name, value in variant.error.items()},
         accuracy=variant.accuracy,
         public=privacy.public_facts(plan, bundle.public_part),
@@ -167,6 +200,7 @@ def build_report(bundle: Bundle, index: int = 0) -> Report:
             if bundle.table
         ],
         lpn_layers=[plan.layers[layer].name for layer in sorted(lpn)],
+        entry_points=[EntryPoint.of(x) for x in bundle.plans if bundle.decoding],
     )
 
 

@@ -18,6 +18,7 @@ from obliq.plan import (
 )
 from obliq.plan import instructions as ops
 from obliq.plan.choice import batch_of
+from obliq.plan.decoding import CHUNK
 from obliq.plan.table import Table
 from obliq.runtime.bundle.public import PublicPart
 
@@ -58,7 +59,10 @@ def public_facts(plan: Plan, public: PublicPart) -> list[str]:
     ]
     if len(set(uses)) < len(uses):
         facts.append("which layers have the same weights")
-    if public.vocabulary:
+    if public.decoding:
+        facts.append(f"each prompt's length, rounded up to {CHUNK} tokens")
+        facts.append("the steps of each reply: those that are prepared, and those that run")
+    elif public.vocabulary:
         facts.append("the length bucket of each text")
     if public.table:
         sizes = format_list(sorted(map(batch_of, public.plans)))
@@ -84,6 +88,10 @@ def public_values(plan: Plan, public: PublicPart) -> list[PublicValue]:
     values = list(plan.public_values or ())
     values += _of_table(public.table) if public.table else []
     values += [PublicValue("task", public.task)] if public.task else []
+    if decoding := public.decoding:
+        values.append(PublicValue("tokens of a prompt and its reply, at most", decoding.tokens))
+        values.append(PublicValue("end tokens", list(decoding.end_ids)))
+        values += [PublicValue("chat template", "its whole text")] * bool(decoding.chat_template)
     if image := public.image:
         values.append(PublicValue("image settings", "its sizes, filter and scales of colours"))
         values += [PublicValue("labels", list(image.labels))] if image.labels else []

@@ -34,6 +34,9 @@ _NEAR_MARGIN = 2
 _CHEAP_SQUARES_RING = 50
 # Beyond this many bits of precision, what the squares drop is worth a second product.
 _LOSABLE_BITS = 2
+# The flattest row has a deviation of so many steps. Rounding adds width / 6 steps squared to its
+# sum, or after the correction sqrt(width) / 6. These keep either below half a percent of it.
+_PLAIN_STEPS, _CORRECTED_STEPS = 16, 6
 # A table is refused beyond 8 times its tolerance, which is at most a step of the precision.
 _SCALE_ERROR = 8
 
@@ -100,8 +103,7 @@ def normalize(
 
     # In a flatter row the rounding of x would be a visible part of the result.
     step = 2.0**-x.fraction
-    # The corrected squares err by about sqrt(width) steps squared, in place of width.
-    coarsest = 16 * step / (width**0.25 if is_steep else 1)
+    coarsest = step * (_CORRECTED_STEPS / width**0.25 if is_steep else _PLAIN_STEPS)
     rounding = ROUNDING_ERROR * (2.0**-fine.fraction if is_steep else step)
     reliable = math.hypot(noise, rounding) / tolerance
     floor = max(flattest / _FLATNESS_MARGIN, min(reliable, flattest / _NEAR_MARGIN))

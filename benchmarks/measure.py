@@ -21,7 +21,7 @@ SENTENCE = (
 )
 PHASES = ("setup", "offline", "online")
 _HERE = Path(__file__).parent
-_OBLIQ = (sys.executable, "-P", "-m", "obliq")
+OBLIQ = (sys.executable, "-P", "-m", "obliq")
 _MEMORY_POLL_SECONDS = 0.05
 _LONG_SPU_SECONDS = 30
 
@@ -40,7 +40,7 @@ def median(results: list[Json]) -> Json:
 
 
 def obliq(arguments: str, repeats: int) -> Json:
-    command = [*_OBLIQ, *arguments.split(), "--json"]
+    command = [*OBLIQ, *arguments.split(), "--json"]
     if arguments.startswith("demo"):
         return median([read_json([*command, SENTENCE])["results"][0] for _ in range(repeats)])
     return median([read_json(command) for _ in range(repeats)])
@@ -97,12 +97,12 @@ def first_run_seconds(result: Json) -> float:
 
 
 def batch(name: str, size: int, repeats: int) -> Json:
-    command = [*_OBLIQ, "bench", name, "--size", str(size), "--json"]
+    command = [*OBLIQ, "bench", name, "--size", str(size), "--json"]
     return sorted((_watched(command) for _ in range(repeats)), key=first_run_seconds)[repeats // 2]
 
 
 def demo(link: str, repeats: int) -> Json:
-    command = [*_OBLIQ, "demo", "sentiment", SENTENCE, "--link", link, "--json"]
+    command = [*OBLIQ, "demo", "sentiment", SENTENCE, "--link", link, "--json"]
     read_json([*command, "--simulate"])  # Compiles the model, unless it is cached.
     runs = [_watched(command) for _ in range(repeats)]
     _, *later = read_json([*command, *[SENTENCE] * repeats])["results"]
@@ -131,7 +131,7 @@ def _watched(command: list[str]) -> Json:
             server = server or _child_of(client.pid)
             for party, pid in (("client", client.pid), ("server", server)):
                 with suppress(OSError, KeyError):  # Not started yet, or just ended.
-                    peaks[party] = 1024 * int(_status(pid)["VmHWM"].split()[0])
+                    peaks[party] = peak_bytes(pid)
             time.sleep(_MEMORY_POLL_SECONDS)
         seconds = time.perf_counter() - started
         if client.returncode:
@@ -139,6 +139,10 @@ def _watched(command: list[str]) -> Json:
         output.seek(0)
         result = json.load(output)
     return {**result, "command_seconds": seconds, "peak_bytes": peaks}
+
+
+def peak_bytes(pid: int | None) -> int:
+    return 1024 * int(_status(pid)["VmHWM"].split()[0])
 
 
 def _status(pid: int | None) -> dict[str, str]:

@@ -31,7 +31,8 @@ class Reply:
     Attributes:
         text: The new text alone, without markers such as the end token.
         tokens: The new ids. The last is the end token, if the model has chosen it.
-        stats: The `Stats` of the whole reply, or None if it was simulated.
+        stats: The `Stats` of the whole reply, or None if it was simulated. A block that was
+            prepared while steps ran counts only the seconds for which the reply waited.
     """
 
     text: str

@@ -38,13 +38,24 @@ class Link:
         self._setups = [self.first.setup]
 
     def prepare(
-        self, index: int, wanted: Callable[[], int], report: Report, continues: bool
+        self,
+        index: int,
+        wanted: Callable[[], int],
+        report: Report,
+        continues: bool,
+        *,
+        is_timed: bool = True,
     ) -> None:
-        """Run one offline phase. `wanted` says for how many, once no other is under way."""
+        """Run one offline phase. `wanted` says for how many, once no other is under way.
+
+        Unless `is_timed`, its seconds are left out of the stats, since they overlap another phase.
+        """
         with self._ending_on_failure(), self._first_in_use:
             if (count := min(wanted(), _kernels.MAX_TOGETHER)) > 0:
                 self.stock.require_room(index, count)
                 prepared, setup = self.first.prepare(index, count, report, continues)
+                for cost in () if is_timed else (setup, *(cost for _, cost in prepared)):
+                    cost.seconds = 0
                 self._setups.append(setup)
                 self.stock.add(index, prepared)
 

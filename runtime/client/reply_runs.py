@@ -76,12 +76,12 @@ class ReplyRuns:
         count = block_at(self._plans, self._order, place)
         with suppress(RuntimeError):  # The session has been closed, which the run will say.
             self._ahead = self._workers.submit(
-                self._link.prepare, self._order[place], lambda: count, None, True
+                self._link.prepare, self._order[place], lambda: count, None, True, is_timed=False
             )
 
     def _await_ahead(self) -> None:
         """A party may have had no room for two blocks. The caller then asks again for one."""
         ahead, self._ahead = self._ahead, None
         if ahead:
-            with suppress(DeclinedError, InputError):
+            with suppress(DeclinedError, InputError), self._own_stats.offline.timed():
                 ahead.result()

@@ -32,8 +32,9 @@ _FLATNESS_MARGIN = 32
 _NEAR_MARGIN = 2
 # A wider sum of squares needs RLWE of twice the degree, so a check is worth its round.
 _CHEAP_SQUARES_RING = 50
-# Beyond this many bits of precision, what the squares drop is worth a second product.
-_LOSABLE_BITS = 2
+# The squares may drop so many bits of precision, or any number while the flattest row that
+# calibration saw is left with so many steps. More is worth a second product.
+_LOSABLE_BITS, _AMPLE_STEPS = 2, 128
 # The flattest row has a deviation of so many steps. Rounding adds width / 6 steps squared to its
 # sum, or after the correction sqrt(width) / 6. These keep either below half a percent of it.
 _PLAIN_STEPS, _CORRECTED_STEPS = 16, 6
@@ -87,8 +88,8 @@ def normalize(
     x = formats.narrow(context, x, fraction, headroom=MAX_RING if cheap else 0)
     # The squares may have no room for bits that matter: to a quantisation that follows, or to the
     # ordinary rows beside one that is thousands of times as large. Those bits get a product more.
-    lost_bits = fraction - finest_for(x, MAX_MATRIX_RING)
-    is_steep = lost_bits > _LOSABLE_BITS
+    room = finest_for(x, MAX_MATRIX_RING)
+    is_steep = room < fraction - _LOSABLE_BITS and flattest < _AMPLE_STEPS * 2.0**-room
     is_fine = context.precision > MOST_TABLE_BITS or is_steep
     if is_fine and center:
         (x, gain), center = _centred(context, x), False

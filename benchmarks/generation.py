@@ -114,7 +114,10 @@ def main() -> None:
     given = parser.parse_args()
     options = [f"--{name}={vars(given)[name]}" for name in ("link", "rounding", "tokens")]
     bundle = (
-        Path(__file__).parents[1] / "build/generation" / Path(given.model).name / "".join(options)
+        Path(__file__).parents[1]
+        / "build/generation"
+        / Path(given.model).name
+        / f"{given.link}-{given.rounding}-{given.tokens}"
     )
     if not bundle.exists():
         task = "--task=text-generation"

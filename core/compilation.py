@@ -83,9 +83,9 @@ def compile(
         ranges = finite_ranges(input_ranges or {})
         model = open_pretrained(os.fsdecode(cast(str, source)), task)
         buckets = [tokens] if isinstance(tokens, int) else tokens
-        bundle = bundle_of(model, samples, buckets, shapes or {}, ranges, settings, progress)
+        made = bundle_of(model, samples, buckets, shapes or {}, ranges, settings, progress)
         return_to_system()  # Compiling frees several times the size of the weights.
-        return Program.from_bundle(bundle)
+        return Program.from_bundle(made)
     if tokens is not None or task is not None:
         raise InputError(
             "tokens and task are for a Hugging Face model that is given by its name or folder. "

@@ -28,8 +28,9 @@ from obliq.models.checkpoint import load_model, load_tokenizer
 from obliq.models.cut_attention import CutAttention
 from obliq.models.hub import Repository
 from obliq.plan.decoding import CHUNK, MAX_TOKENS, Decoding
+from obliq.plan.encoding import Arrays
 from obliq.runtime.bundle.contents import Bundle
-from obliq.runtime.chat import prompt_ids
+from obliq.runtime.chat import Prompt, prompt_ids
 from obliq.runtime.task import Task
 from obliq.runtime.text import Vocabulary
 from obliq.torch_plugin.flat_module import to_array
@@ -131,8 +132,11 @@ class LanguageModel:
 
     def _check_tokens(self, vocabulary: Vocabulary, decoding: Decoding) -> None:
         """Hold a client's reading of texts and of chats against that of transformers."""
-        expected = [(text, self._tokenizer(text).input_ids) for text in TEXTS[10:14]]
-        for prompt, ids in [*expected, *zip(CHATS[:1], self._chats(decoding), strict=False)]:
+        expected: list[tuple[Prompt, list[int]]] = [
+            (text, self._tokenizer(text).input_ids) for text in TEXTS[10:14]
+        ]
+        expected += zip(CHATS[:1], self._chats(decoding), strict=False)
+        for prompt, ids in expected:
             if prompt_ids(vocabulary, decoding, prompt) != ids:
                 raise UnsupportedModelError(
                     f"The tokenizer.json and the chat template of {self._repository.name} do not "
@@ -174,7 +178,7 @@ def _read(model: Any, ids: list[int]) -> Passage:
         outputs = model(input_ids=torch.tensor([ids]), use_cache=True)
     # Releases of transformers differ in what they call it.
     cache = next(x for x in outputs.values() if isinstance(x, transformers.Cache))
-    rows = {}
+    rows: Arrays = {}
     for number, layer in enumerate(cache.layers):
         _, key, value, _ = layer_names(number)
         own: Any = layer

@@ -97,7 +97,8 @@ class Asking(ABC):
     ) -> Reply:
         """Generate text in private. The result has `text`, `tokens` (the new ones) and `stats`.
 
-        The server learns the prompt's length, rounded up to 16 tokens, and the number of steps.
+        The server learns how many chunks of 16 tokens the prompt has before its last token, and
+        how many steps are prepared and run. That may tell it `max_new_tokens`.
 
         Args:
             prompt: A string is continued as it is. Chat messages, as in `[{"role": "user",
@@ -108,7 +109,7 @@ class Asking(ABC):
             seed: Makes the draws repeat, except where two tokens are within the rounding.
             on_text: Called with each new piece of text.
             all_steps: Run `max_new_tokens` steps in any case, so that the server learns neither
-                the reply's length nor whether it failed.
+                the reply's length nor whether it failed. The text then comes in one piece.
             simulate: On a `Program`, compute in the clear as `simulate` does.
 
         Raises:

@@ -23,7 +23,8 @@ _MOST_SECONDS = 60
 def prompt_ids(vocabulary: Vocabulary, decoding: Decoding, prompt: Prompt) -> list[int]:
     if isinstance(prompt, str):
         return vocabulary.tokens(prompt).ids
-    if not (isinstance(prompt, Sequence) and prompt and all(map(_is_message, prompt))):
+    messages: list[Any] = list(prompt) if isinstance(prompt, Sequence) else []
+    if not (messages and all(map(_is_message, messages))):
         raise InputError(
             'A prompt is a string, or a list of chat messages such as {"role": "user", '
             '"content": "Hello"}.'
@@ -31,7 +32,7 @@ def prompt_ids(vocabulary: Vocabulary, decoding: Decoding, prompt: Prompt) -> li
     if decoding.chat_template is None:
         raise InputError("This model has no chat template. Give the prompt as a string.")
     # The template has written the markers that the tokenizer would add.
-    return vocabulary.unmarked_ids(_rendered(decoding, [dict(message) for message in prompt]))
+    return vocabulary.unmarked_ids(_rendered(decoding, list(map(dict, messages))))
 
 
 def _is_message(message: object) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from obliq.errors import InputError, RangeError
 from obliq.plan import Plan
 from obliq.plan import decoding as entries
-from obliq.plan.decoding import CHUNK, MAX_GUMBEL, MAX_TEMPERATURE, NOISE, TOKEN, Cursor
+from obliq.plan.decoding import CHUNK, IDS, MAX_GUMBEL, MAX_TEMPERATURE, NOISE, TOKEN, Cursor
 from obliq.plan.encoding import Integers, decoded, encode_inputs
 from obliq.runtime.bundle.public import PublicPart
 from obliq.runtime.chat import Prompt, prompt_ids
@@ -91,6 +91,14 @@ class Request:
                 f"of {limit}. Shorten it, lower max_new_tokens (--max-new-tokens), or compile the "
                 "model for more tokens (--tokens)."
             )
+        highest = min(
+            spec.high for plan in public.plans for spec in plan.inputs if spec.name == IDS
+        )
+        if max(ids) > highest:
+            raise InputError(
+                f"The prompt has the token {max(ids)}, and the model's ids end at {highest:.0f}. "
+                "Leave out the marker that its tokenizer has and its table lacks."
+            )
         generator = np.random.default_rng(None if seed is None else int(seed))
         return Request(ids, int(steps), float(temperature), generator)
 
@@ -111,37 +119,30 @@ def generate(
     order = entries.order_of_runs(public.plans, len(request.ids), request.steps)
     plans, (*read, token) = [public.plans[index] for index in order], request.ids
     cursor, chunks = Cursor(request.ids[0]), len(order) - request.steps
-    # An id that the model lacks is found before the first run.
-    prompt = [
-        encode_inputs(
-            plan, cursor.advance(read[start : start + CHUNK], CHUNK, entries.capacity_of(plan))
-        )
-        for start, plan in zip(range(0, CHUNK * chunks, CHUNK), plans, strict=False)
-    ]
-
-    def step_on(plan: Plan, token: int) -> Integers:
-        inputs = cursor.advance([token], 1, entries.capacity_of(plan))
-        return encode_inputs(plan, inputs | {NOISE: request.noise_for(plan)})
-
-    query, text = step_on(plans[chunks], token), _Text(public.vocabulary, request.ids, on_text)
-    is_over, failure = False, None
+    text = _Text(public.vocabulary, request.ids, on_text)
+    tokens, is_over, failure = list[int](), False, None
     with open_runs(order) as runs:
-        for chunk in prompt:
-            runs.run(chunk)
-        for place in range(chunks, len(order)):
-            revealed = runs.run(query)
-            token = int(decoded(plans[place], revealed)[TOKEN][0])
-            if not is_over and plans[place].has_range_bit and not revealed[-1].all():
-                is_over, failure = True, runs.failure or _range_error(len(text.tokens))
+        for number, plan in enumerate(plans[:chunks]):
+            chunk = read[number * CHUNK : (number + 1) * CHUNK]
+            runs.run(encode_inputs(plan, cursor.advance(chunk, CHUNK, entries.capacity_of(plan))))
+        for plan in plans[chunks:]:
+            inputs = cursor.advance([token], 1, entries.capacity_of(plan))
+            revealed = runs.run(encode_inputs(plan, inputs | {NOISE: request.noise_for(plan)}))
+            token = int(decoded(plan, revealed)[TOKEN][0])
+            if not is_over and plan.has_range_bit and not revealed[-1].all():
+                is_over, failure = True, runs.failure or _range_error(len(tokens))
             elif not is_over:
-                text.add(token)
+                tokens.append(token)
                 is_over = token in public.decoding.end_ids
-            if (is_over and not all_steps) or place + 1 == len(order):
-                break
-            query = step_on(plans[place + 1], token)
+            # Telling takes time, and the server would see when that stops.
+            if not all_steps:
+                text.tell(tokens)
+                if is_over:
+                    break
+    whole = text.tell(tokens, is_final=True)
     if failure:
         raise failure
-    return Reply(text.finish(), text.tokens, runs.stats)
+    return Reply(whole, tokens, runs.stats)
 
 
 def _range_error(done: int) -> RangeError:
@@ -158,31 +159,19 @@ class _Text:
     def __init__(
         self, vocabulary: Vocabulary, prompt: list[int], on_text: Callable[[str], Any] | None
     ) -> None:
-        self.tokens: list[int] = []
         self._vocabulary, self._prompt, self._on_text = vocabulary, prompt, on_text
-        self._before, self._told = vocabulary.text_of(prompt), ""
+        self._before, self._told = vocabulary.text_of(prompt), 0
 
-    def add(self, token: int) -> None:
-        self.tokens.append(token)
-        self._tell(self._so_far().rstrip(_UNFINISHED))
-
-    def finish(self) -> str:
-        self._tell(self._so_far())
-        return self._so_far()
-
-    def _so_far(self) -> str:
-        """Some tokenizers drop the space before a text's first word, so the prompt is read too."""
-        whole = self._vocabulary.text_of([*self._prompt, *self.tokens])
-        return (
-            whole[len(self._before) :]
-            if whole.startswith(self._before)
-            else self._vocabulary.text_of(self.tokens)
-        )
-
-    def _tell(self, text: str) -> None:
-        if self._on_text and len(text) > len(self._told):
-            piece, self._told = text[len(self._told) :], text
+    def tell(self, tokens: list[int], *, is_final: bool = False) -> str:
+        # Some tokenizers drop the space before a text's first word, so the prompt is read too.
+        text = self._vocabulary.text_of([*self._prompt, *tokens])
+        goes_on = text.startswith(self._before)
+        text = text[len(self._before) :] if goes_on else self._vocabulary.text_of(tokens)
+        text = text if is_final else text.rstrip(_UNFINISHED)
+        if self._on_text and len(text) > self._told:
+            piece, self._told = text[self._told :], len(text)
             self._on_text(piece)
+        return text
 
 
 def block_at(plans: Sequence[Plan], order: Sequence[int], place: int) -> int:

@@ -49,9 +49,9 @@ class Joined:
         values, deviations = {}, {}
         for node in graph.nodes():
             twin = twins.get(self.roles.get(node))
-            if twin in known.deviations and node.op == "normalize":
+            if twin and twin in known.deviations and node.op == "normalize":
                 deviations[node] = known.deviations[twin]
-            if twin in known.values:
+            if twin and twin in known.values:
                 values[node] = known.values[twin]
             elif not is_constant(node):
                 # It only moves its operand's entries, or its format is not chosen by its size.

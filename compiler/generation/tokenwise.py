@@ -42,7 +42,7 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
     rows = Rows(axis, (0,))
     if node.op == "input" or selects(node, rows) or not can_restrict(node, rows):
         return None
-    return [need and need.axis for need in needs(node, rows)]
+    return [need.axis if need else None for need in needs(node, rows)]
 
 
 def like_for_tokens(node: Node, inputs: list[Node], axis: int, tokens: int) -> Node:

@@ -116,7 +116,10 @@ def lower_entries(
     lowered = [
         Lowered(
             replace(draft, registers=registers, instructions=instructions),
-            [(context.assembler.numbers[wire], *rest) for wire, *rest in context.scores],
+            [
+                (context.assembler.numbers[x], fraction, bits)
+                for x, fraction, bits in context.scores
+            ],
         )
         for context, draft, (registers, instructions) in zip(
             contexts, drafts, listings, strict=True

@@ -83,7 +83,7 @@ def run(
         with step("Loading"):
             program = load(folder)
         if program._public.decoding:
-            _generate(program, request, reply, output and file, simulate, json)
+            _generate(program, request, reply, output, simulate, json)
             return
         reply.require_none()
         with step("Running") as progress:
@@ -140,7 +140,7 @@ def query(
             ot=ot,
         ) as session:
             if session._public.decoding:
-                _generate(session, request, reply, output and file, False, json)
+                _generate(session, request, reply, output, False, json)
                 return
             reply.require_none()
             with step("Querying") as progress:
@@ -156,7 +156,7 @@ def _generate(
     party: Asking,
     request: _Request,
     options: generation.ReplyOptions,
-    output: BinaryIO | None,
+    output: Path | None,
     simulate: bool,
     json: bool,
 ) -> None:

@@ -98,7 +98,11 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
   introduce(schedule, weights);
   static std::atomic<u64> serials;
   const auto turn = take_turn();
-  lease_.raise_to(schedule->runs() * schedule->stock_bytes() + schedule->block_bytes());
+  // Blocks follow each other for long, and have no use for the buffers of the plan before them.
+  auto earlier =
+      schedule->runs() > 1 ? std::exchange(lease_, std::make_unique<CacheLease>()) : nullptr;
+  lease_->raise_to(schedule->runs() * schedule->stock_bytes());
+  earlier.reset();
   std::span<const std::any> encoded;
   if (weights) {
     encoded = weights->encoded;

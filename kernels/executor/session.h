@@ -137,7 +137,8 @@ class Session {
   void run_phase(size_t limit, size_t queries, Phase phase);
   void generate(const OfflineSchedule& schedule, std::span<Correlations> stock, size_t queries);
 
-  CacheLease lease_;  // first, so that it outlives the buffers below
+  // First, so that it outlives the buffers below.
+  std::unique_ptr<CacheLease> lease_ = std::make_unique<CacheLease>();
   OwningProcess owner_;
   transport::Channel channel_;
   Role role_;

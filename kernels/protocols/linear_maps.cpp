@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "primitives/random.h"
+#include "protocols/state.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
@@ -222,9 +223,10 @@ class Digest : public Instruction {
     const auto server = static_cast<u64>(frame.party.role);
     Words values(size);
     Words digests(rows_);
-    // The label keeps two digests of equal shares from cancelling in a sum.
+    // The label keeps two digests of equal shares from cancelling in a sum, also one over runs.
+    const u64 run = frame.party.state != nullptr ? frame.party.state->runs : 0;
     Words message(1 + ceil_div(size * bits_, 64), 0);
-    message[0] = label_;
+    message[0] = label_ | run << 32;
     for (size_t row = 0; row < rows_; ++row) {
       for (size_t start = 0; start < size; start += inner_) {
         simd::for_each(inner_,

@@ -141,6 +141,7 @@ State::State() : serial(next_serial()) {}
 void State::end_run() {
   for (auto& [number, value] : stored) values[number] = std::move(value);
   stored.clear();
+  ++runs;
 }
 
 CachedFactor::CachedFactor(const Operands& operands, const TripleUse& use)

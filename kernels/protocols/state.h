@@ -31,7 +31,8 @@ struct State {
   State();
   void end_run();
 
-  u64 serial;  // no other state of this process has it
+  u64 serial;    // no other state of this process has it
+  u64 runs = 0;  // that have ended
   std::mutex running;
   std::map<size_t, Value> values;
   std::map<size_t, Value> stored;  // by the run that is under way

@@ -100,9 +100,6 @@ def decode_public(data: bytes, seconds: float = math.inf) -> PublicPart:
         raise FormatError(fault)
     if public.decoding and (fault := fault_of_decoding(public.decoding, public.plans)):
         raise FormatError(fault)
-    schedules = [plan.schedule for plan in public.plans]
-    if not public.decoding and any(x.state_bytes or x.runs > 1 for x in schedules):
-        raise FormatError("a plan has a state or blocks of runs, but generates no text")
     return public
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from obliq import _kernels
-from obliq.errors import ObliqError, RangeError
+from obliq.errors import InputError, ObliqError, RangeError
 from obliq.formatting import format_list
 from obliq.plan import Plan, range_errors
 from obliq.plan.choice import batch_of, count_rows, fits_in_pieces
@@ -38,6 +38,8 @@ class Batch:
     """All of a call's inputs are checked before the first query starts, and encoded as it goes."""
 
     def __init__(self, plan: Plan, inputs: Arrays) -> None:
+        if plan.schedule.state_bytes or plan.schedule.runs > 1:
+            raise InputError("This plan is one step of a longer job, and answers no query alone.")
         self._plan, self._inputs = plan, inputs
         self._rows = count_rows(inputs) if fits_in_pieces(plan, inputs) else None
         self.count = 1 if self._rows is None else -(-self._rows // batch_of(plan))

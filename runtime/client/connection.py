@@ -84,13 +84,13 @@ class Connection:
         cost.add(traffic)
         return revealed, cost
 
-    def end_reply(self, unused: list[_kernels.Stock]) -> Phase:
+    def discard(self, kind: Kind, unused: list[_kernels.Stock]) -> Phase:
         """Both parties discard these stocks. The answer keeps a later run from overtaking that."""
         cost = Phase()
         with self._talking(), cost.timed():
             for stock in unused:
                 self._kernel.discard(stock)
-            is_done, reason = self._request(Kind.END, b"", Kind.ACCEPT, cost)
+            is_done, reason = self._request(kind, b"", Kind.ACCEPT, cost)
             if not is_done:
                 raise PeerError(self._refusal(reason))
         return cost

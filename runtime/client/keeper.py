@@ -6,8 +6,8 @@ import atexit
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from obliq.errors import ObliqError
@@ -36,6 +36,7 @@ class Keeper:
         self._last_use = self._last_ping = time.monotonic()
         self._connecting = threading.Lock()
         self._wake, self._has_stopped = threading.Event(), False
+        self._is_paused = False
         _join(link)
         self._thread = threading.Thread(target=self._keep, name="obliq keeper", daemon=True)
         self._thread.start()
@@ -58,6 +59,16 @@ class Keeper:
         self._plans = [index, *(other for other in self._plans if other != index)]
         self._last_use = time.monotonic()
         self._wake.set()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A reply prepares its own blocks, and a refill might take their room."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+            self._wake.set()
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
@@ -104,7 +115,8 @@ class Keeper:
         """An empty stock gets one query first, since a caller may be waiting for it."""
         runs = link.first.public.plans[index].schedule.runs
         held = link.stock.count(index) // runs
-        return runs * min(self._count - held, max(held, 1), link.stock.room(index) // runs)
+        blocks = min(self._count - held, max(held, 1), link.stock.room(index) // runs)
+        return 0 if self._is_paused else runs * blocks
 
 
 def first_plans(public: PublicPart, tokens: int = 1) -> list[int]:

@@ -13,6 +13,7 @@ from obliq.plan.encoding import Integers
 from obliq.runtime.client.batch import Answer
 from obliq.runtime.client.connection import Connection, FirstConnection, Route, SecondConnection
 from obliq.runtime.client.stockroom import Stockroom
+from obliq.runtime.network.wire import Kind
 from obliq.runtime.stats import Stats
 
 # Behind a proxy, a second connection may reach other replicas before it reaches the session's.
@@ -95,10 +96,12 @@ class Link:
     def end_reply(self, stats: Stats) -> None:
         """Have the server forget the state. A block that has begun on it cannot serve another."""
         with self._ending_on_failure(), self._running, self._free_connection() as connection:
-            rest = self.stock.take_begun()
-            stats.online.add(connection.end_reply([each.stock for each in rest]))
-        for each in rest:
-            stats.offline.add(each.cost)
+            self._discard(connection, Kind.END, stats)
+
+    def clear(self, stats: Stats) -> None:
+        """Have both parties drop all stock, which makes room for what is needed now."""
+        with self._ending_on_failure(), self._running, self._first_in_use:
+            self._discard(self.first, Kind.CLEAR, stats)
 
     def join(self) -> bool:
         """Open the second connection, unless that has been tried. Return whether there is one."""
@@ -130,6 +133,12 @@ class Link:
             for connection in filter(None, (self.first, self._second)):
                 connection.close()
             self.stock.clear()
+
+    def _discard(self, connection: Connection, kind: Kind, stats: Stats) -> None:
+        rest = self.stock.take_rest(only_begun=kind == Kind.END)
+        stats.online.add(connection.discard(kind, [each.stock for each in rest]))
+        for each in rest:
+            stats.offline.add(each.cost)
 
     @contextmanager
     def _free_connection(self) -> Iterator[Connection]:

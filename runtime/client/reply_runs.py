@@ -11,7 +11,7 @@ from obliq import _kernels
 from obliq.errors import InputError, PeerError, RangeError
 from obliq.plan.encoding import Integers
 from obliq.runtime.client.batch import required
-from obliq.runtime.client.connection import DeclinedError
+from obliq.runtime.client.connection import DeclinedError, StoppingError
 from obliq.runtime.client.link import Link
 from obliq.runtime.generation import block_at
 from obliq.runtime.stats import Stats
@@ -38,10 +38,13 @@ class ReplyRuns:
         link, index = self._link, self._order[self._done]
         if not link.stock.count(index):
             self._await_ahead()
-            count = block_at(self._plans, self._order, self._done)
-            link.prepare(
-                index, lambda: 0 if link.stock.count(index) else count, None, self._done > 0
-            )
+            try:
+                self._prepare_now()
+            except StoppingError:
+                raise
+            except (DeclinedError, InputError):
+                link.clear(self._own_stats)  # The stock of other plans may be in the way.
+                self._prepare_now()
         self._look_ahead()
         answers = link.run(index, iter([query]), 1, self._own_stats, self._state)
         if not answers:
@@ -56,6 +59,11 @@ class ReplyRuns:
         if self._done and not self._link.has_ended:
             with suppress(PeerError):
                 self._link.end_reply(self._own_stats)
+
+    def _prepare_now(self) -> None:
+        stock, index = self._link.stock, self._order[self._done]
+        count = block_at(self._plans, self._order, self._done)
+        self._link.prepare(index, lambda: 0 if stock.count(index) else count, None, self._done > 0)
 
     def _look_ahead(self) -> None:
         """Start on the next block once no more than half of one is left in stock."""

@@ -8,7 +8,7 @@ import numbers
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
@@ -109,7 +109,8 @@ class Session(Asking):
         self._keeper: Keeper | None = None
         self._workers = ThreadPoolExecutor(_ASYNC_THREADS, "obliq")
         # A session has one state, so its replies take turns.
-        self._replying = threading.Lock()
+        self._replying = threading.RLock()
+        self._is_replying = False
         link = Link(route, max_memory)
         if not keep_prepared:
             self._only_link = link
@@ -290,15 +291,21 @@ class Session(Asking):
                 self.progress(next(done) / len(order))
 
         self._link.first.require_own_process()
-        with self._replying:
+        with self._replying, ExitStack() as cleanup:
+            if self._is_replying:
+                raise InputError(
+                    "A session generates one reply at a time. To generate inside on_text, use "
+                    "another session."
+                )
+            self._is_replying = True
+            cleanup.callback(setattr, self, "_is_replying", False)
+            cleanup.enter_context(self._keeper.paused() if self._keeper else nullcontext())
             link = self._live_link()
             if link.first.public is not public and link.first.public != public:
                 raise PeerError(f"The server at {self._route.server} has a new model. Try again.")
             runs = ReplyRuns(link, order, self._workers, on_run)
-            try:
-                yield runs
-            finally:
-                runs.end()
+            cleanup.callback(runs.end)
+            yield runs
 
     def _evaluate(
         self, inputs: Arrays, simulate: bool, cancelled: threading.Event | None = None

@@ -51,12 +51,12 @@ class Stockroom:
             queue = self._queues[index]
             return [queue.popleft() for _ in range(min(most, len(queue)))]
 
-    def take_begun(self) -> list[Prepared]:
-        """Take the rest of each block of which some runs are done."""
+    def take_rest(self, *, only_begun: bool) -> list[Prepared]:
+        """Take all, or only the rest of each block of which some runs are done."""
         rest = []
         with self._lock:
             for queue in self._queues:
-                while queue and queue[0].stock.turn:
+                while queue and (queue[0].stock.turn or not only_begun):
                     rest.append(queue.popleft())
         return rest
 

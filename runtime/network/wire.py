@@ -9,7 +9,7 @@ PREPARE (plan, count)  ->
            the kernels' offline phase
 RUN (plan, count, id)  ->
            the kernels' online phase
-END (of a reply)       ->
+END (of a reply), or CLEAR (the stock) ->
                        <-  ACCEPT
 
 A second connection, which runs queries while the first prepares more, starts with
@@ -71,6 +71,7 @@ class Kind(IntEnum):
     TICKET = 8
     PING = 9
     END = 10
+    CLEAR = 11
 
 
 _LENGTHS = {
@@ -83,6 +84,7 @@ _LENGTHS = {
     Kind.TICKET: range(TICKET.size, TICKET.size + 1),
     Kind.PING: range(1),
     Kind.END: range(1),
+    Kind.CLEAR: range(1),
     Kind.TERMS: range(1, 33),
 }
 

@@ -60,7 +60,7 @@ def public_facts(plan: Plan, public: PublicPart) -> list[str]:
     if len(set(uses)) < len(uses):
         facts.append("which layers have the same weights")
     if public.decoding:
-        facts.append(f"each prompt's length, rounded up to {CHUNK} tokens")
+        facts.append(f"how many chunks of {CHUNK} tokens each prompt has before its last token")
         facts.append("the steps of each reply: those that are prepared, and those that run")
     elif public.vocabulary:
         facts.append("the length bucket of each text")

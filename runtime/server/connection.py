@@ -71,14 +71,14 @@ class Connection:
         else:
             ledger = self._ledger = Ledger(self._service, self._client)
             kernel = self._set_up(ledger)
-        expected = (Kind.RUN, Kind.END, Kind.PING, *(() if token else (Kind.PREPARE,)))
+        expected = (Kind.RUN, Kind.END, Kind.PING, *(() if token else (Kind.PREPARE, Kind.CLEAR)))
         while True:
             kind, payload = self._next_frame(ledger, expected)
             if kind == Kind.PING:
                 ledger.note_ping()
                 continue
-            if kind == Kind.END:
-                ledger.end_reply(kernel)
+            if kind in (Kind.END, Kind.CLEAR):
+                ledger.discard(kernel, ends_reply=kind == Kind.END)
                 self._send(Kind.ACCEPT, b"")
                 continue
             layout = wire.RUN_REQUEST if kind == Kind.RUN else wire.REQUEST

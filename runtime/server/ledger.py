@@ -165,16 +165,18 @@ class Ledger:
             self._state = self._state or _kernels.State()
             yield self._state
 
-    def end_reply(self, kernel: _kernels.Session) -> None:
-        """Forget the state, and the rest of each block that has begun on it."""
+    def discard(self, kernel: _kernels.Session, *, ends_reply: bool) -> None:
+        """Forget the state and the rest of each block that has begun on it, or else all stock."""
         held = []
         with self._using_state, self._changed:
-            self._state = None
+            self._state = None if ends_reply else self._state
             for queue in self._stock.values():
-                while queue and queue[0].stock.turn:
+                while queue and (queue[0].stock.turn or not ends_reply):
                     held.append(queue.popleft())
                     kernel.discard(held[-1].stock)
+            self._unused -= len(held)
         self._give_back(held)
+        self._service.queries.give_back(len(held), self._client)
 
     def _give_back(self, held: list[_Held]) -> None:
         charge = sum(each.charge for each in held)

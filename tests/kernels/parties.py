@@ -103,8 +103,10 @@ class Parties:
         return [stock for stock, _ in results]
 
     def run(self, schedule, stocks, inputs):
+        own, other = (_kernels.State() if schedule.state_bytes else None for _ in stocks)
         (outputs, traffic), (server_outputs, server_traffic) = self.together(
-            lambda: self.client.run(stocks[0], inputs), lambda: self.server.run(stocks[1], [])
+            lambda: self.client.run(stocks[0], inputs, own),
+            lambda: self.server.run(stocks[1], [], other),
         )
         assert same_traffic(traffic, schedule.online) and same_traffic(traffic, server_traffic)
         assert server_outputs == []

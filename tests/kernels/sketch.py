@@ -64,7 +64,7 @@ class Sketch:
         return _kernels.Schedule(self.registers, self.instructions, few_bytes=few_bytes)
 
     def simulate(self):
-        return self.schedule().simulate(self.weights, self.inputs)
+        return self.schedule().simulate(self.weights, self.inputs, _kernels.State())
 
 
 def every_instruction(data, weights, size=64):
@@ -93,9 +93,32 @@ def every_instruction(data, weights, size=64):
     gap, _, row = s.emit("psi", [strings], (1, 64), (1, 16), (1, 16), **sizes, **tables)
     found = s.emit("select", [s.emit("is_zero", [gap], (1, 1), bits=64), row], (1, 16))
 
+    attended = cached_products(s, x, x, x, batch=1, rows=8)
+    s.emit("store", [s.emit("add", [x, s.emit("load", [], (64, 32), state=0)], (64, 32))], state=0)
+    s.reveal(*attended)
+
     lookup = shared_layout.operation(4, 8, 2, 16, "aes", s.weight(weights(16)))
     looked_up = s.emit("fable_shared", [at], (8, 16), **lookup.attributes)
     return s.reveal(entry, rows, marks, scaled, found, looked_up)
+
+
+def cached_products(s, new, queries, weights, batch, rows, runs=1, hidden=1):
+    """Append rows to a state, and multiply by all of them from both sides, as attention does."""
+    width, capacity = (s.registers[x][0] // (batch * rows) for x in (queries, weights))
+    exact = {"bits": 16} if hidden else {}
+    form = {"state": 1, "batch": batch, "width": width, "capacity": capacity, "prime_bits": 40}
+    added = s.emit("append", [new], (s.registers[new][0], 1), **form, **exact)
+    pool = sum(op == "pool" for op, *_ in s.instructions)
+    shapes = [batch, width, capacity, batch, capacity, width]
+    tile = [4096, 16, 16, 4, 4, 8, 8]
+    s.emit("pool", [], bits=40, rows=rows * runs, runs=runs, tile=tile, shapes=shapes, cached=1)
+    use = {"pool": pool, "rows": rows, "state": 1, **exact}
+    scores = s.emit(
+        "pooled", [queries, added], (s.registers[weights][0], 40), member=0, transposed=1, **use
+    )
+    return scores, s.emit(
+        "pooled", [weights, added], (s.registers[queries][0], 40), member=1, **use
+    )
 
 
 def quick_instructions(data, weights, size=64):

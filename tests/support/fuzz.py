@@ -190,7 +190,7 @@ class Plans:
         inputs = [np.ones(size, np.int64) for size in schedule.input_sizes]
         for weights in self._weights:
             with suppress(_kernels.PlanError, _kernels.PlacementError):
-                schedule.simulate(weights, inputs)
+                schedule.simulate(weights, inputs, _kernels.State())
                 return
 
 

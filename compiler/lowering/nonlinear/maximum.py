@@ -41,7 +41,7 @@ def argmax(context: Context, x: Fixed, noise: Fixed) -> Fixed:
     fraction = max(context.fraction_for(x.stats.typical), context.precision) - _UNCOMPARED_BITS
     x = formats.narrow(context, x, fraction)
     scores = add(context, x, formats.with_fraction(context, noise, x.fraction))
-    context.scores.append((scores.wire, scores.fraction, scores.bits))
+    context.scores += [(scores.wire, scores.fraction, scores.bits)] * (length > 1)
     # Two short lists add up to the places, and keep the plan small.
     side = math.isqrt(length - 1) + 1
     steps = formats.encode(context, Constant(np.arange(side), public=True), 0)

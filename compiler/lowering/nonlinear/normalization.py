@@ -38,6 +38,7 @@ _LOSABLE_BITS, _AMPLE_STEPS = 2, 128
 # The flattest row has a deviation of so many steps. Rounding adds width / 6 steps squared to its
 # sum, or after the correction sqrt(width) / 6. These keep either below half a percent of it.
 _PLAIN_STEPS, _CORRECTED_STEPS = 16, 6
+_CORRECTED_ERROR = 2.0**-5
 # A table is refused beyond 8 times its tolerance, which is at most a step of the precision.
 _SCALE_ERROR = 8
 
@@ -119,7 +120,9 @@ def normalize(
 
     # Assumed. An exact row has the length sqrt(width), and the scale's table errs by at most
     # `_SCALE_ERROR` steps of the precision, as a share of the scale.
-    reach = math.sqrt(width) * (1 + _SCALE_ERROR * 2.0**-context.precision)
+    # Corrected squares may also be too small by several times their typical error.
+    slack = _SCALE_ERROR * 2.0**-context.precision + is_steep * _CORRECTED_ERROR
+    reach = math.sqrt(width) * (1 + slack)
     bounds = replace(
         Bounds.between(-reach, reach, x.shape), known_ball=Ball(np.zeros(x.shape), reach)
     )

@@ -59,3 +59,16 @@ def test_a_row_of_zeros_passes_where_calibration_saw_one():
     x[1] = 0
     model = Compiled(lambda b, x: b.normalize(shared(b, x), 1e-24, False), [x])
     np.testing.assert_allclose(model.run(x), model.expected(x), atol=0.01)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("rounding", ["fast", "hidden"])
+def test_ordinary_rows_beside_one_with_a_massive_entry(center, rounding):
+    """As in a language model, whose first token has an entry ten thousand times the others."""
+    samples = np.random.default_rng(1).normal(size=(8, 4, 576)) * 4
+    samples[0, 0, 7] = 30_000
+    model = Compiled(
+        lambda b, x: b.normalize(shared(b, x), 1e-5, center), samples, rounding=rounding
+    )
+    for rows in (samples[0], samples[1] / 2):
+        assert np.abs(model.run(rows) - model.expected(rows)).max() < 0.03

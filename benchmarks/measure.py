@@ -62,6 +62,11 @@ def large_model(arguments: str) -> Json:
     return result
 
 
+def generation(arguments: str) -> Json:
+    result: Json = read_json([sys.executable, _HERE / "generation.py", *arguments.split()])
+    return result
+
+
 def service(repeats: int) -> Json:
     result: Json = read_json([sys.executable, _HERE / "service.py", str(repeats)])
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from catalogue import BATCHES, COMMANDS, EXAMPLES, LARGE_MODELS, LINKS, WORKLOADS
+from catalogue import BATCHES, COMMANDS, EXAMPLES, GENERATION, LARGE_MODELS, LINKS, WORKLOADS
 from measure import PHASES, Json, first_run_seconds, total
 
 CHART = "performance.svg"
@@ -21,6 +21,7 @@ def section(results: Json) -> str:
         parts += _workloads(results["obliq"], results["spu"], link)
     parts += _batches(results["obliq"])
     parts += _large_models(results["obliq"])
+    parts += _generation(results["obliq"])
     parts += _trees(results["obliq"].get("trees"))
     parts += _examples(results["obliq"])
     for title, commands in COMMANDS.items():
@@ -224,6 +225,28 @@ def _examples(ours: Json) -> list[str]:
     )
     header = ["example", *_COST_HEADER, "error", "peak GB"]
     return ["### Examples", _table(header, rows), note] if rows else []
+
+
+def _generation(ours: Json) -> list[str]:
+    def cost(token: Json) -> list[str]:
+        times = [number(token[f"{part}_seconds"]) for part in ("all", "online")]
+        sizes = [number(token[f"{part}_bytes"] / 1e6) for part in ("all", "online")]
+        return [*times, *sizes, f"{token['online_rounds']:,.0f}"]
+
+    rows = []
+    for arguments, name in GENERATION.items():
+        if result := ours.get(arguments):
+            peaks = [number(result["peak_bytes"][reply] / 1e9) for reply in ("few", "many")]
+            rows.append([name, *cost(result["token"]), *peaks])
+            if "long_token" in result:
+                rows.append(["at a context of 256", *cost(result["long_token"]), "", ""])
+    header = ["each further token", *_COST_HEADER, "peak GB, 4 tokens", "the longer reply"]
+    note = (
+        "By `benchmarks/generation.py`, between two processes: the difference between a reply of 16 "
+        "tokens and one of 64, or of 32 for SmolLM2, to a prompt of 4. Rounding is fast unless it "
+        "says hidden. The memory is the sum of both parties' peaks."
+    )
+    return ["### Text generation", _table(header, rows), note] if rows else []
 
 
 def _commands(ours: Json, title: str, commands: Sequence[str]) -> list[str]:

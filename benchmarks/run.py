@@ -24,7 +24,17 @@ from obliq import _kernels
 ROOT = Path(__file__).resolve().parents[1]
 BEGIN, END = "<!-- measured: benchmarks/run.py rewrites this part -->", "<!-- end of measured -->"
 BY_LINK = (*catalogue.WORKLOADS, "demo")
-NAMES = (*BY_LINK, "batches", "commands", "examples", "models", "score", "service", "trees")
+NAMES = (
+    *BY_LINK,
+    "batches",
+    "commands",
+    "examples",
+    "generation",
+    "models",
+    "score",
+    "service",
+    "trees",
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -94,6 +104,9 @@ def measure_alone(names: Sequence[str], repeats: int) -> Iterator[tuple[str, mea
     if "examples" in names:
         for name in catalogue.EXAMPLES:
             yield name, measure.example(name)
+    if "generation" in names:
+        for arguments in catalogue.GENERATION:
+            yield arguments, measure.generation(arguments)
     if "models" in names:
         for arguments in catalogue.LARGE_MODELS:
             yield arguments, measure.large_model(arguments)

@@ -1,21 +1,41 @@
-"""DistilGPT-2 on a server continues a client's prompt. Only the client sees the text."""
+"""Four tokens of greedy generation with DistilGPT-2, in one private query.
+
+Each argmax stays secret-shared and picks the next embedding, so only the client sees the tokens.
+"""
 
 import obliq
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 NAME = "distilbert/distilgpt2"
-PROMPT = "The capital of the United States is"
-NEW_TOKENS = 16
-
-program = obliq.compile(NAME, task="text-generation", tokens=64)
-with obliq.serve(program) as server, obliq.connect(server.address) as session:
-    print(PROMPT, end="")
-    reply = session.generate(
-        PROMPT, NEW_TOKENS, on_text=lambda text: print(text, end="", flush=True)
-    )
-
+NEW_TOKENS = 4
 tokenizer = AutoTokenizer.from_pretrained(NAME)
-inputs = tokenizer(PROMPT, return_tensors="pt")
-plain = AutoModelForCausalLM.from_pretrained(NAME).generate(**inputs, max_new_tokens=NEW_TOKENS)
-print(f"\nfloat: {tokenizer.decode(plain[0])}")
-print(reply.stats)
+
+
+class Greedy(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model = AutoModelForCausalLM.from_pretrained(NAME)
+
+    def forward(self, input_ids):
+        cache, chosen = None, []
+        for _ in range(NEW_TOKENS):
+            logits, cache = self.model(input_ids, cache, use_cache=True)[:2]
+            input_ids = logits[:, -1:].argmax(-1)
+            chosen.append(input_ids)
+        return torch.cat(chosen, 1)
+
+
+def tokens(text):
+    return tokenizer(text, return_tensors="pt").input_ids
+
+
+model = Greedy().eval()
+secure = obliq.wrap(model, tokens("She opened the door and saw the"))
+
+prompt = tokens("The capital of the United States is")
+private, plain = secure(prompt), model(prompt)
+print(f"private: {tokenizer.decode(private[0])!r}, float: {tokenizer.decode(plain[0])!r}")
+layers = secure.program.report().to_dict()["nodes"]
+print([(x["name"], x["protocol"]) for x in layers if x["op"] == "Gather"])
+print(secure.stats)

@@ -56,6 +56,11 @@ def test_gpt2():
 
 
 @pytest.mark.slow
+def test_generation():
+    assert run("generation.py")["error"] == 0
+
+
+@pytest.mark.slow
 def test_resnet():
     assert run("resnet.py")["same_top"]
 

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from support import tiny
+from support.decoders import save_decoder
 from support.image_models import picture, save_image_model
 from support.servers import OBLIQ, cli
 
@@ -73,6 +74,7 @@ def files_of_a_user(tmp_path, monkeypatch, text_bundle):
     Path("mine.txt").write_text("grace\nalan\n")
     tiny.save_text_model(Path("my-text-model"))
     save_image_model(Path("my-image-model"), "vit")
+    save_decoder(Path("my-language-model"), "gpt2", num_hidden_layers=1)
     picture().save("photo.jpg")
     shutil.copytree(text_bundle, "bundle")
     (certificates,) = [code for page in GUIDE for _, code in blocks(page) if "openssl" in code]

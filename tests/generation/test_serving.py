@@ -27,6 +27,11 @@ class RecordedRuns:
         p, variant = self.parties, self.variants[self.order[0]]
         if not self.stocks:
             schedule, weights = variant.plan.schedule, variant.encoded_weights
+            p.together(
+                lambda: p.client.introduce(schedule, None),
+                lambda: p.server.introduce(schedule, weights),
+            )
+            p.transcripts.pop()  # Every connection gets the same standing replies.
             count = block_at([x.plan for x in self.variants], self.order, 0)
             (own, _), (others, _) = p.together(
                 lambda: p.client.prepare_many(schedule, None, count),

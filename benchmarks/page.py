@@ -242,8 +242,8 @@ def _generation(ours: Json) -> list[str]:
                 rows.append(["at a context of 256", *cost(result["long_token"]), "", ""])
     header = ["each further token", *_COST_HEADER, "peak GB, 4 tokens", "the longer reply"]
     note = (
-        "By `benchmarks/generation.py`, between two processes: the difference between a reply of 16 "
-        "tokens and one of 64, or of 32 for SmolLM2, to a prompt of 4. Rounding is fast unless it "
+        "By `benchmarks/generation.py`, between two processes: the difference between replies of "
+        "16 and of 64 tokens, or of 32 for SmolLM2, to a prompt of 4. Rounding is fast unless it "
         "says hidden. The memory is the sum of both parties' peaks."
     )
     return ["### Text generation", _table(header, rows), note] if rows else []

@@ -132,7 +132,7 @@ def test_the_demos_table_has_each_partys_memory_and_six_of_the_peers_layers(monk
     import page
 
     (tmp_path / "demo.py").write_text(FAKE_DEMO)
-    monkeypatch.setattr(measure, "_OBLIQ", (sys.executable, str(tmp_path / "demo.py")))
+    monkeypatch.setattr(measure, "OBLIQ", (sys.executable, str(tmp_path / "demo.py")))
     result = measure.demo("lan", repeats=1)
     assert result["peak_bytes"]["client"] < 150e6 < result["peak_bytes"]["server"]
 

@@ -65,8 +65,9 @@ def test_every_attribute_and_operand_is_required():
     for index, (op, inputs, outputs, attributes) in enumerate(valid().instructions):
         # Released plans have no `hidden`, and its absence means fast rounding.
         required = attributes.keys() - {"hidden"}
-        # Without these, a pool is for shared factors and its products scale their shares.
-        required -= {"pool": {"weights"}, "pooled": {"bits"}}.get(op, set())
+        # Without these, a pool is for plain shared factors, and shares reach its prime by scaling.
+        optional = {"pool": {"weights", "cached", "runs"}, "pooled": {"bits", "transposed"}}
+        required -= (optional | {"append": {"bits"}}).get(op, set())
         lacking = [{k: v for k, v in attributes.items() if k != name} for name in required]
         lacking.append(attributes | {"unknown": 1})
         broken = [(op, inputs, outputs, rest) for rest in lacking]

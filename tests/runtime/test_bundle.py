@@ -58,8 +58,8 @@ def test_a_damaged_file_is_named(folder, pattern, damage):
 
 
 def test_a_later_format_asks_for_an_upgrade(folder):
-    (folder / MANIFEST).write_text(json.dumps({"version": 4}))
-    with pytest.raises(obliq.InputError, match=r"version 4.*Upgrade"):
+    (folder / MANIFEST).write_text(json.dumps({"version": 5}))
+    with pytest.raises(obliq.InputError, match=r"version 5.*Upgrade"):
         obliq.load(folder)
 
 

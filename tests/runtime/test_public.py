@@ -19,7 +19,7 @@ def test_encoding_is_stable(mlp_program):
     [
         ("version", 0),
         ("version", 1),
-        ("version", 4),
+        ("version", 5),
         ("plans", []),
         ("plans.0.link", "other"),
         ("plans.0.has_range_bit", "yes"),

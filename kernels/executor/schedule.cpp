@@ -12,6 +12,7 @@
 #include "protocols/products.h"
 #include "protocols/psi.h"
 #include "protocols/rescaling.h"
+#include "protocols/set_lookup.h"
 #include "protocols/shared_fable.h"
 #include "protocols/sources.h"
 #include "protocols/state.h"
@@ -27,7 +28,7 @@ const Factories& instruction_set() {
          {source_instructions, state_instructions, linear_map_instructions, rescaling_instructions,
           comparison_instructions, table_instructions, product_instructions,
           matrix_product_instructions, fable_instructions, shared_fable_instructions,
-          vole_instructions, psi_instructions, memory_instructions}) {
+          vole_instructions, psi_instructions, set_instructions, memory_instructions}) {
       merged.merge(family());
     }
     return merged;

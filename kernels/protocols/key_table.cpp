@@ -1,7 +1,6 @@
 #include "protocols/key_table.h"
 
 #include <bit>
-#include <cmath>
 
 #include "base/threads.h"
 #include "rlwe/slot_prime.h"
@@ -13,13 +12,12 @@ namespace {
 
 using parameters::kTagSlots;
 using rlwe::kSlotPrime;
+using System = BandSystem<kSlotPrime>;
 
 constexpr size_t kDegree = KeyLayout::kDegree;
 constexpr size_t kSlabSlots = KeyLayout::kSlab * kDegree;
 constexpr unsigned kSlotBits = std::bit_width(kSlotPrime);
 constexpr size_t kPackedBytes = packed_bytes(kDegree, kSlotBits);
-
-constexpr u32 to_residue(u32 random) { return static_cast<u32>((u64{random} * kSlotPrime) >> 32); }
 
 // The numbers of the keys in each bucket of each partition.
 std::vector<std::vector<u32>> sort_keys(const KeyLayout& layout, std::span<const i16> keys) {
@@ -34,9 +32,9 @@ std::vector<std::vector<u32>> sort_keys(const KeyLayout& layout, std::span<const
   return members;
 }
 
-BandSystem equations_of(const KeyLayout& layout, std::span<const u32> members,
-                        std::span<const i16> keys, std::span<const i16> rows) {
-  BandSystem system(layout.cells, layout.values());
+System equations_of(const KeyLayout& layout, std::span<const u32> members,
+                    std::span<const i16> keys, std::span<const i16> rows) {
+  System system(layout.cells, layout.values());
   std::vector<u32> values(layout.values());
   // Fetched in a loop of their own, so that the cache misses overlap.
   Buffer<Block> own_keys(members.size());
@@ -68,29 +66,10 @@ rlwe::Layout KeyLayout::product() const {
           {0, kDegree, 1, kDegree}};
 }
 
-// A smallest dependent set covers an interval of some L cells. If K bands lie within it, one of
-// their combinations vanishes with probability at most min(1, p^(K - L)), and that is at most
-// e^(s(K - L)) for any s from 0 to ln p. The mean of that over a binomial K is convex in s.
 double KeyLayout::failure(size_t keys) const {
-  // Hashing to residues favours none by more than 2^-14.
-  const double steepest = std::log(kSlotPrime) - 0x1p-14;
-  const size_t band = std::min(cells, kBand);
-  const size_t starts = cells - band + 1;
-  const auto count = static_cast<double>(keys);
-  const double share = static_cast<double>(std::min<size_t>(3, buckets)) /
-                       static_cast<double>(buckets * partitions * starts);
-  double sum = 0;
-  // `inside` counts the starts of the bands that lie within an interval.
-  for (size_t inside = 1; inside <= starts; ++inside) {
-    const auto length = static_cast<double>(inside + band - 1);
-    const double chance = share * static_cast<double>(inside);
-    const double best =
-        length < count ? std::log(length * (1 - chance) / (chance * (count - length))) : steepest;
-    const double slope = std::clamp(best, 0.0, steepest);
-    sum += static_cast<double>(starts - inside + 1) *
-           std::exp(count * std::log1p(chance * std::expm1(slope)) - slope * length);
-  }
-  return static_cast<double>(buckets * partitions) * sum;
+  const auto systems = static_cast<double>(buckets * partitions);
+  const auto homes = static_cast<double>(std::min<size_t>(3, buckets));
+  return systems * System::failure(keys, homes / systems, cells);
 }
 
 KeyPlace KeyLayout::place(Block key, Band* band) const {
@@ -102,16 +81,12 @@ KeyPlace KeyLayout::place(Block key, Band* band) const {
   } hash{};
   Prg stream(key);
   stream.fill(&hash, sizeof hash);
-  if (band != nullptr) {
-    band->fill(0);
-    stream.fill(band->data(), std::min(cells, kBand) * sizeof(u32));
-    simd::for_each(kBand, [out = band->data()](size_t i) { out[i] = to_residue(out[i]); });
-  }
+  if (band != nullptr) *band = System::draw_band(stream, cells);
   KeyPlace place{buckets == 1 ? Homes{} : three_places(hash.buckets, static_cast<u32>(buckets)),
                  static_cast<u32>(hash.partition % partitions),
-                 static_cast<u32>(hash.start % (cells - std::min(cells, kBand) + 1)),
+                 static_cast<u32>(hash.start % band_starts(cells)),
                  {}};
-  std::ranges::transform(hash.tag, place.tag.begin(), to_residue);
+  std::ranges::transform(hash.tag, place.tag.begin(), System::to_residue);
   return place;
 }
 

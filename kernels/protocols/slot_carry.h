@@ -1,5 +1,5 @@
-// Takes the noisy fractions of RLWE replies to exact shares modulo the slot prime. It is a step of
-// `fable` and `psi`.
+// Takes the noisy fractions of RLWE replies to exact shares modulo a slot prime. It is a step of
+// `fable`, `psi` and `set_lookup`.
 //
 // Takes:   each party's fractions.
 // Gives:   shares of the replies' coefficients.
@@ -18,12 +18,13 @@ namespace obliq {
 
 class SlotCarry {
  public:
-  static ModularMux needs(size_t count) { return {count, 1, rlwe::kSlotPrime}; }
+  static ModularMux needs(size_t count, u32 prime = rlwe::kSlotPrime) { return {count, 1, prime}; }
 
   // Sends. An exchange must come before `finish`.
-  SlotCarry(Frame& frame, Words fractions)
+  SlotCarry(Frame& frame, Words fractions, u32 prime = rlwe::kSlotPrime)
       : flight_(*frame.flight),
-        shares_(rlwe::split_fractions(fractions, frame.is_client())),
+        prime_(prime),
+        shares_(rlwe::split_fractions(fractions, frame.is_client(), prime)),
         carry_(frame.stock.take<ModularMux>()) {
     Bytes tops(fractions.size());
     for (size_t i = 0; i < tops.size(); ++i) tops[i] = static_cast<u8>(fractions[i] >> 63);
@@ -42,13 +43,14 @@ class SlotCarry {
   Buffer<u32> finish() && {
     const Buffer<u32> carries = std::move(carry_).finish(flight_);
     for (size_t i = 0; i < shares_.size(); ++i) {
-      shares_[i] = rlwe::reduce_once(shares_[i] + carries[i], rlwe::kSlotPrime);
+      shares_[i] = rlwe::reduce_once(shares_[i] + carries[i], prime_);
     }
     return std::move(shares_);
   }
 
  private:
   Flight& flight_;
+  u32 prime_;
   Buffer<u32> shares_;
   ModularMux carry_;
 };

@@ -3,6 +3,7 @@
 
 #include "parties.h"
 #include "protocols/key_table.h"
+#include "protocols/set_table.h"
 #include "rlwe/slot_prime.h"
 #include "rlwe/slots.h"
 #include "support.h"
@@ -25,7 +26,7 @@ TEST_CASE("a band system's solution meets every equation") {
     const auto start_of = [](size_t i) { return i * 37 % (kCells - kBand + 1); };
     const auto values = random_residues(2 * kEquations, kSlotPrime, 1);
     std::vector<Band> bands(kEquations);
-    BandSystem system(kCells, 2);
+    BandSystem<kSlotPrime> system(kCells, 2);
     for (size_t i = 0; i < kEquations; ++i) {
       std::ranges::copy(random_residues(kBand, kSlotPrime, 2 + i), bands[i].begin());
       std::fill_n(bands[i].begin(), i % 3, 0);
@@ -114,6 +115,19 @@ TEST_CASE("the bound on dependent keys holds where failures can be counted") {
   }
 }
 
+// The client's outputs.
+auto asked(const std::shared_ptr<const Schedule>& schedule, const std::vector<Weight>& weights,
+           std::span<const i64> strings) {
+  const auto model = std::make_shared<const EncodedWeights>(schedule, weights, nullptr);
+  const auto party = [&](Role role, auto stream) {
+    Session session(std::move(stream), role, kTimeout);
+    session.setup();
+    Stock stock = session.prepare(schedule, role == Role::kServer ? model : nullptr);
+    return session.run(stock, std::span(&strings, role == Role::kClient ? 1 : 0));
+  };
+  return between_parties(party).client;
+}
+
 TEST_CASE("psi gives two parties shares of a key's row, and no match for another string") {
   const auto keys = random_values<i16>(100 * kKeyLimbs, 1);
   const auto rows = random_values<i16>(100, 2);
@@ -129,20 +143,81 @@ TEST_CASE("psi gives two parties shares of a key's row, and no match for another
                              {"reveal", {1}, {}, {{"position", {0}}, {"bits", {64}}}},
                              {"reveal", {3}, {}, {{"position", {1}}, {"bits", {16}}}}},
       false);
-  const auto model = std::make_shared<const EncodedWeights>(
-      schedule, std::vector<Weight>{{keys, {}}, {rows, {}}}, nullptr);
 
-  const auto outputs =
-      between_parties([&](Role role, auto stream) {
-        Session session(std::move(stream), role, kTimeout);
-        session.setup();
-        Stock stock = session.prepare(schedule, role == Role::kServer ? model : nullptr);
-        const std::array inputs{std::span<const i64>(strings)};
-        return session.run(stock, std::span(inputs).first(role == Role::kClient ? 1 : 0));
-      }).client;
+  const auto outputs = asked(schedule, {{keys, {}}, {rows, {}}}, strings);
   CHECK(outputs[0][0] == 0);
   CHECK(outputs[0][1] != 0);
   CHECK(outputs[1][0] == rows[7]);
+}
+
+struct SmallSet {
+  SmallSet() {
+    for (i16& entry : rows) entry = static_cast<i16>(entry & low_mask(SetLayout::kEntryBits));
+    layout.encode(keys, rows, std::nullopt, table, [](double) {});
+  }
+  SetLayout layout{.capacity = 3000, .groups = 2, .ways = 2, .cells = 16, .columns = 1};
+  std::vector<i16> keys = random_values<i16>(layout.capacity * kKeyLimbs, 1);
+  std::vector<i16> rows = random_values<i16>(layout.capacity, 2);
+  std::vector<i16> table = std::vector<i16>(layout.size());
+};
+
+TEST_CASE("a set's slab gives the same product whether it is ready or not") {
+  const SmallSet set;
+  const rlwe::Layout product = set.layout.product();
+  std::vector<u8> key(product.key_bytes());
+  std::vector<u8> query(product.query_bytes());
+  std::vector<u8> reply(product.reply_bytes());
+  rlwe::Querier querier(product, key.data());
+  querier.write_query([](size_t cell, i64* out) { out[cell] = 1; }, query.data());
+  rlwe::Evaluator evaluator(product, key.data());
+  const Buffer<u32> parsed = evaluator.read_query(query.data());
+  const auto opened = [&](size_t ready_bytes) {
+    const Words kept =
+        SetTable(set.layout, set.table, ready_bytes).answer(evaluator, 3, parsed, reply.data());
+    const Words read = querier.read_reply(reply.data());
+    std::vector<u32> values(kept.size());
+    for (size_t i = 0; i < values.size(); ++i) {
+      const u128 scaled = u128{kept[i] + read[i]} * SetLayout::kPrime + (u64{1} << 63);
+      values[i] = static_cast<u32>(scaled >> 64) % SetLayout::kPrime;
+    }
+    return values;
+  };
+  const std::vector<u32> ready = opened(SetTable::kReadyBytes);
+  CHECK(std::ranges::count(ready, 0) < 100);
+  CHECK(opened(0) == ready);
+}
+
+TEST_CASE("set_lookup gives equal tags and the row in one way of a key's bucket, and no other") {
+  const SmallSet set;
+  std::vector<i64> strings(&set.keys[7 * kKeyLimbs], &set.keys[8 * kKeyLimbs]);
+  strings.resize(2 * kKeyLimbs, 5);
+  const std::map<std::string, std::vector<i64>> sizes{
+      {"capacity", {3000}}, {"groups", {2}}, {"ways", {2}}, {"cells", {16}},
+      {"columns", {1}},     {"planes", {2}}, {"tags", {4}}, {"table", {0}}};
+  constexpr size_t kBuckets = 2 * SetLayout::kSlots;
+  constexpr size_t kCandidates = 2 * kBuckets;
+  std::vector<Statement> statements{{"input", {}, {0}, {{"position", {0}}}},
+                                    {"set_lookup", {0}, {1, 2, 3}, sizes}};
+  for (const i64 position : {0, 1, 2}) {
+    statements.push_back({"reveal",
+                          {static_cast<size_t>(position + 1)},
+                          {},
+                          {{"position", {position}}, {"bits", {16}}}});
+  }
+  const auto schedule = std::make_shared<const Schedule>(
+      std::vector<Register>{
+          {strings.size(), 16}, {4 * kCandidates, 16}, {2, 16}, {kCandidates, 16}},
+      statements, false);
+
+  const auto outputs = asked(schedule, {{set.table, {}}}, strings);
+  std::vector<size_t> matches;
+  for (size_t at = 0; at < kCandidates; ++at) {
+    const auto is_equal = [&](size_t tag) { return outputs[0][tag * kCandidates + at] == 0; };
+    if (std::ranges::all_of(std::array<size_t, 4>{0, 1, 2, 3}, is_equal)) matches.push_back(at);
+  }
+  REQUIRE(matches.size() == 1);
+  CHECK(matches[0] % kBuckets == outputs[1][0]);
+  CHECK(outputs[2][matches[0]] == set.rows[7]);
 }
 
 }  // namespace

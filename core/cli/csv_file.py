@@ -28,7 +28,7 @@ from obliq.runtime.tables.cells import Faults, about_cell, report, shown
 from obliq.runtime.tables.rows import Rows, TableFile, find_columns, needed_positions, plain_name
 
 # In a tie the first wins, since a comma may also be a decimal mark.
-_DELIMITERS = ";\t|,"
+DELIMITERS = ";\t|,"
 _LINES_TO_SEARCH = 100
 # A row of measurements may well be 0, 1, 2. A longer count is a header.
 _WIDEST_CHANCE_NUMBERING = 3
@@ -41,7 +41,7 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: list[str]
 
@@ -61,9 +61,29 @@ def is_csv(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv", ".txt")
 
 
+def read_records(
+    path: Path, content: bytes | None, delimiter: str, *, strict: bool, exact: bool = False
+) -> Iterator[Record]:
+    """Leave out the lines that hold nothing at all. With `exact`, cells keep their first spaces."""
+    csv.field_size_limit(LONGEST_LINE)
+    lines = read_lines(path, content)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=not exact, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if cells:
+                yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            raise InputError(
+                f"Line {line} of {path} is no CSV: {error}. Check its quotes."
+            ) from error
+
+
 class CsvFile(TableFile):
     def __init__(
-        self, path: Path, decimal: Decimal | None = None, delimiters: str = _DELIMITERS
+        self, path: Path, decimal: Decimal | None = None, delimiters: str = DELIMITERS
     ) -> None:
         self._path, self._decimal, self._delimiters = path, decimal, delimiters
 
@@ -79,7 +99,7 @@ class CsvFile(TableFile):
                 "`obliq score`."
             )
         body = self._body(table, f" of {self._path}")
-        records = [x for x in self._below_header(body.layout) if _is_filled(x.cells)]
+        records = [x for x in self._below_header(body.layout) if is_filled(x.cells)]
         self._require_rows(len(records))
         texts = body.texts(records, 0, None)
         return _parsed(table, texts, self._mark(body, [texts]), None)
@@ -110,7 +130,7 @@ class CsvFile(TableFile):
         body = self._body(table, "")
         # A line of spaces is no row, unless one cell is all that a row has.
         lines = self._below_header(body.layout)
-        kept = (x for x in lines if len(x.cells) > 1 or body.width == 1 or _is_filled(x.cells))
+        kept = (x for x in lines if len(x.cells) > 1 or body.width == 1 or is_filled(x.cells))
         records = islice(kept, start, None)
         while piece := list(islice(records, size)):
             faults: Faults = {}
@@ -164,32 +184,18 @@ class CsvFile(TableFile):
         """A pipe can be read only once, and finding the layout takes several passes."""
         return None if self._path.is_file() else read_bytes(self._path)
 
-    def _records(self, delimiter: str, *, strict: bool = True) -> Iterator[_Record]:
-        """Leave out the lines that hold nothing at all."""
-        csv.field_size_limit(LONGEST_LINE)
-        lines = read_lines(self._path, self._piped)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-        line = 1
-        try:
-            for cells in reader:
-                if cells:
-                    yield _Record(line, cells)
-                line = reader.line_num + 1
-        except csv.Error as error:
-            if strict:
-                raise InputError(
-                    f"Line {line} of {self._path} is no CSV: {error}. Check its quotes."
-                ) from error
+    def _records(self, delimiter: str, *, strict: bool = True) -> Iterator[Record]:
+        return read_records(self._path, self._piped, delimiter, strict=strict)
 
-    def _below_header(self, layout: _Layout) -> Iterator[_Record]:
+    def _below_header(self, layout: _Layout) -> Iterator[Record]:
         records = self._records(layout.delimiter)
-        for _ in islice((x for x in records if _is_filled(x.cells)), layout.first_row):
+        for _ in islice((x for x in records if is_filled(x.cells)), layout.first_row):
             pass
         return records
 
     def _start(self, delimiter: str) -> list[list[str]]:
         lines = (x.cells for x in self._records(delimiter, strict=False))
-        return list(islice(filter(_is_filled, lines), _LINES_TO_SEARCH))
+        return list(islice(filter(is_filled, lines), _LINES_TO_SEARCH))
 
     def _by_name(self, table: Table) -> _Layout:
         """The header is the line with the most of the model's names. A title may stand above it."""
@@ -201,7 +207,7 @@ class CsvFile(TableFile):
         ]
 
         def fit(layout: _Layout) -> tuple[int, int, int]:
-            names = _trimmed(layout.header or [])
+            names = trimmed(layout.header or [])
             return len(wanted & set(map(plain_name, names))), -layout.first_row, len(names)
 
         return max(layouts, key=fit, default=_Layout(",", [], 0))
@@ -227,11 +233,11 @@ class CsvFile(TableFile):
                 count = number + 1
                 break
         header = [cell.strip() for cell in start[count - 1]] if count else []
-        if count < len(start) and len(header) != width < len(_trimmed(start[count])):
+        if count < len(start) and len(header) != width < len(trimmed(start[count])):
             header = start[count]  # This makes the error give the number of columns.
-        is_header = len(_trimmed(header)) > 1 or len(header) == width == 1
+        is_header = len(trimmed(header)) > 1 or len(header) == width == 1
         return _Layout(
-            delimiter, _trimmed(header) if is_header and header != numbering else None, count
+            delimiter, trimmed(header) if is_header and header != numbering else None, count
         )
 
     def _require_header(self, numbering: list[str], below: list[list[str]]) -> None:
@@ -263,12 +269,12 @@ class _Body:
     def rows_at_once(self) -> int:
         return max(1, _CELLS_AT_ONCE // self.width)
 
-    def texts(self, records: list[_Record], first: int, faults: Faults | None) -> Rows:
+    def texts(self, records: list[Record], first: int, faults: Faults | None) -> Rows:
         place = partial(_place, first, np.array([x.line for x in records]), self.of_file)
-        least = max(len(_trimmed(self.header)), max(self.places.values()) + 1)
+        least = max(len(trimmed(self.header)), max(self.places.values()) + 1)
         lines = [x.cells for x in records]
         for row, cells in enumerate(lines):
-            if len(cells) < least or _is_filled(cells[self.width :]):
+            if len(cells) < least or is_filled(cells[self.width :]):
                 message = (
                     f"{place(row)} has {len(cells)} cells, and the table {self.width} columns. "
                     f"Remove that line, or quote each cell that holds {self.layout.delimiter!r}."
@@ -365,11 +371,11 @@ def _holds_values(cells: list[str], categories: dict[int, list[Category]]) -> bo
     )
 
 
-def _is_filled(cells: list[str]) -> bool:
+def is_filled(cells: list[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def trimmed(cells: list[str]) -> list[str]:
     filled = [place for place, cell in enumerate(cells) if cell.strip()]
     return cells[: filled[-1] + 1] if filled else []
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import codecs
 import math
 import os
-import re
 import sys
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import numpy as np
+from obliq.cli.lines import LONGEST_LINE
 from obliq.errors import InputError
 from obliq.formatting import format_bytes
 from obliq.plan.encoding import Arrays
@@ -28,28 +28,53 @@ _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 )
+_PIECE_BYTES = 1 << 20
 _ARRAY_MAGICS = (b"\x93NUMPY", b"PK")
 
 
 def read_texts(path: Path) -> list[str]:
     """One text for each line that is not blank. `-` is standard input."""
-    data = read_bytes(path)
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"Line {line} of {path} is not valid {encoding.upper()}. Save the file as UTF-8."
-        ) from error
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one text a line.")
-    # Joined files have marks in the middle, and DOS tools end a file with Ctrl-Z.
-    lines = re.split(r"[\r\n]+", text.replace("\ufeff", "").removesuffix("\x1a"))
-    texts = [line.strip() for line in lines if line.strip()]
-    if not texts:
+    return list(stream_texts(path))
+
+
+def stream_texts(path: Path) -> Iterator[str]:
+    """As `read_texts`, without holding the file."""
+    rest, is_empty = "", True
+    for text, is_last in _decoded(path):
+        if "\0" in text:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one text a line.")
+        # Joined files have marks in the middle, and DOS tools end a file with Ctrl-Z.
+        *lines, rest = (rest + text.replace("\ufeff", "").replace("\r", "\n")).split("\n")
+        if len(rest) > LONGEST_LINE:
+            raise InputError(
+                f"A line of {path} has over {LONGEST_LINE:,} characters, which is the limit. Give "
+                "one text a line."
+            )
+        lines += [rest.removesuffix("\x1a")] if is_last else []
+        texts = list(filter(None, map(str.strip, lines)))
+        is_empty = is_empty and not texts
+        yield from texts
+    if is_empty:
         raise InputError(f"{path} holds no text. Give one text a line.")
-    return texts
+
+
+def _decoded(path: Path) -> Iterator[tuple[str, bool]]:
+    """The text in pieces, each with whether it is the last."""
+    with _opened(path) as file:
+        data = file.read(_PIECE_BYTES)
+        encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8")
+        decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+        try:
+            while data:
+                yield decoder.decode(data), False
+                line += data.count(b"\n")
+                data = file.read(_PIECE_BYTES)
+            yield decoder.decode(b"", final=True), True
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise InputError(
+                f"Line {line} of {path} is not valid {encoding.upper()}. Save the file as UTF-8."
+            ) from error
 
 
 def holds_arrays(path: Path) -> bool:
@@ -166,7 +191,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def read_bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+            yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error

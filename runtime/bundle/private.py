@@ -46,6 +46,7 @@ _INDEX = TypeAdapter(list[_Entry], config={"ser_json_inf_nan": "constants"})
 def encode_private(bundle: Bundle) -> Iterator[bytes | memoryview]:
     """The file's content, in pieces. An array that several variants have is stored once."""
     offsets: dict[bytes, int] = {}
+    # By each array's identity, so that one in many variants is hashed once.
     digests: dict[int, bytes] = {}
     stored: list[memoryview] = []
     entries = []

@@ -17,7 +17,7 @@ Figures = dict[str, float | str]
 
 @dataclass(frozen=True)
 class Case:
-    """A program with one output, its inputs, and the plain result."""
+    """A program, its inputs, and the plain result."""
 
     variant: Variant
     inputs: Arrays
@@ -29,6 +29,10 @@ class Case:
     figures: Callable[[Stats], Figures] = lambda _: {}
     # Online traffic that only the check needs: opening the results.
     uncounted: Phase = field(default_factory=Phase)
+    # From the outputs to what is compared with `expected`.
+    read: Callable[[Arrays], NDArray[Any]] = lambda outputs: outputs["y"]
+    # Seconds of the work on the model alone that is done before there is a variant.
+    built_in: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,17 @@
-"""`obliq psi`: private set intersection between two files of lines."""
+"""`obliq psi`: private set intersection between two files."""
 
 from __future__ import annotations
 
-import sys
-import unicodedata
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from obliq.cli import options
-from obliq.cli.files import read_texts
 from obliq.cli.serve import serve_bundle
-from obliq.cli.terminal import format_stats, print_json, say, step
-from obliq.errors import InputError, PeerError
-from obliq.runtime.bundle.contents import Bundle
+from obliq.cli.terminal import say, step
+from obliq.errors import InputError
+from obliq.formatting import format_list
 from obliq.runtime.client.session import connect
 from obliq.runtime.server.service import Limits
 
@@ -22,38 +20,46 @@ app = typer.Typer(
 )
 
 _File = Annotated[Path, typer.Argument(metavar="FILE", help="One item a line.")]
+_Labels = Annotated[
+    bool,
+    typer.Option(
+        "--labels", help="FILE is a CSV whose first column is the key. A match gets its row."
+    ),
+]
 
 
 @app.command()
 def serve(
-    file: _File,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="One item a line, or a folder from `psi encode`.")
+    ],
+    labels: _Labels = False,
+    count: Annotated[
+        bool, typer.Option("--count", help="Tell clients only how many of their lines match.")
+    ] = False,
     listen: options.Listen = options.DEFAULT_LISTEN,
     cert: options.Certificate = None,
     key: options.Key = None,
     client_ca: options.ClientCa = None,
     insecure: options.Insecure = False,
     max_sessions: options.MaxSessions = Limits.sessions,
+    max_memory: options.MaxMemory = None,
     max_queries: options.MaxQueries = None,
     metrics: options.Metrics = None,
     link: options.LinkChoice = "lan",
 ) -> None:
     """Serve a set, without seeing the clients' items or which of them match."""
-    from obliq.compiler.intersection import intersection, padded
-    from obliq.hashing import digests, require_few_enough
-
-    def load() -> Bundle:
-        items = _read_set(file)
-        require_few_enough(len(items), str(file))
-        return Bundle([intersection(padded(digests(items)), link)])
+    from obliq.cli.set_bundles import bundle_to_serve
 
     serve_bundle(
-        load,
+        partial(bundle_to_serve, file, link, labels=labels, count_only=count),
         listen=listen,
         cert=cert,
         key=key,
         client_ca=client_ca,
         insecure=insecure,
         max_sessions=max_sessions,
+        max_memory=max_memory,
         max_queries=max_queries,
         metrics=metrics,
     )
@@ -63,6 +69,9 @@ def serve(
 def query(
     address: options.ServerAddress,
     file: _File,
+    count: Annotated[
+        bool, typer.Option("--count", help="Learn how many lines match, and not which.")
+    ] = False,
     ca: options.Ca = None,
     cert: options.Certificate = None,
     key: options.Key = None,
@@ -71,42 +80,47 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Print the lines of FILE that the server has too, and learn nothing of its others."""
-    from obliq.compiler.intersection import MAX_STRINGS, OUTPUT, is_intersection
-    from obliq.hashing import digests
+    from obliq.cli.set_files import read_set
+    from obliq.cli.set_query import ask_set, print_answer
+    from obliq.compiler.sets import plans
 
-    items = _read_set(file)
-    if len(items) > MAX_STRINGS:
-        raise InputError(
-            f"{file} has {len(items):,} distinct lines, and the limit is {MAX_STRINGS:,} (2^23). "
-            "Split it into several files."
-        )
-    hashes = digests(items)
-    with (
-        step("Querying") as progress,
-        connect(address, ca, cert, key, insecure, timeout) as session,
-    ):
-        if not all(map(is_intersection, session.plans)):
-            raise PeerError(
-                f"The server at {address} serves a model, not a set. Use `obliq query`, or the "
-                "address of `obliq psi serve`."
-            )
-        session.progress = progress
-        result = session.run(hashes)
-    found = result.outputs[OUTPUT]
-    matches = [line for line, is_match in zip(items.values(), found, strict=True) if is_match]
-    assert result.stats is not None
-    if json:
-        print_json({"matches": matches, "stats": result.stats.to_dict()})
-        return
-    # Whatever the locale: these lines are data for the next tool.
-    sys.stdout.buffer.write("".join(f"{line}\n" for line in matches).encode())
-    sys.stdout.flush()
-    say(f"{len(matches):,} of {len(items):,} lines match.\n{format_stats(result.stats)}")
+    items = read_set(file, plans.MAX_COUNTED if count else plans.MAX_STRINGS)
+    session = partial(connect, address, ca, cert, key, insecure, timeout)
+    print_answer(ask_set(session, address, items, count=count), json=json)
 
 
-def _read_set(file: Path) -> dict[str, str]:
-    """Each distinct item, with the line that first has it. An accent may be spelled two ways."""
-    items: dict[str, str] = {}
-    for line in read_texts(file):
-        items.setdefault(unicodedata.normalize("NFC", line), line)
-    return items
+@app.command()
+def encode(
+    file: _File,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The bundle.")],
+    labels: _Labels = False,
+) -> None:
+    """Encode a set once and save it, for `psi serve` and `psi update`."""
+    from obliq.cli.set_bundles import encode_file, save_set
+
+    # A bad path fails before the long work.
+    output.mkdir(parents=True, exist_ok=True)
+    with step("Encoding") as progress:
+        encoded = encode_file(file, labels=labels, progress=progress)
+        save_set(output, encoded)
+    columns = f", with the public column names {format_list(encoded.names)}" if labels else ""
+    say(f"Saved {len(encoded.members):,} keys in {output}{columns}.")
+
+
+@app.command()
+def update(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A bundle from `psi encode`.")],
+    add: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="New items, in the set's own format.")
+    ] = None,
+    remove: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keys to remove first, one a line.")
+    ] = None,
+) -> None:
+    """Add and remove keys, and encode only the parts that hold them. SIGHUP reloads a server."""
+    from obliq.cli.set_bundles import update_folder
+
+    if not (add or remove):
+        raise InputError("There is nothing to change. Give --add FILE, --remove FILE or both.")
+    with step("Updating") as progress:
+        update_folder(folder, add, remove, progress)

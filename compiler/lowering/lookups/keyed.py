@@ -56,10 +56,10 @@ def _finest_scale(table: Constant, result: Seen) -> float:
     return max(float(sizes.min(initial=result.typical, where=sizes > 0)), result.typical / 2**24)
 
 
-def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashes: Wire) -> Wire:
-    """Each string's 16-bit row, or zeros. Without a table, whether it is a key."""
+def find(context: Context, keys: NDArray[Any], table: NDArray[Any], hashes: Wire) -> Wire:
+    """Each string's 16-bit row, or zeros."""
     assembler, count = context.assembler, hashes.size // LIMBS
-    columns = 0 if table is None else table.shape[1]
+    columns = table.shape[1]
     layout = choose_layout(count, len(keys), columns, context.lookup_risk)
     groups, buckets, per_group = layout.groups, layout.buckets, -(-count // layout.groups)
     if padding := groups * per_group - count:
@@ -71,22 +71,21 @@ def find(context: Context, keys: NDArray[Any], table: NDArray[Any] | None, hashe
         count=len(keys),
         columns=columns,
         keys=assembler.add_weight(keys, narrow=True),
-        table=None if table is None else assembler.add_weight(table, narrow=True),
+        table=assembler.add_weight(table, narrow=True),
     )
     differences = Wire(groups * buckets)
     routing = Wire(groups * buckets * per_group, with_client=True)
-    rows = [] if table is None else [Wire(groups * columns * buckets)]
+    rows = Wire(groups * columns * buckets)
     form = Form(operation, [WEIGHT_BITS])
-    assembler.emit([hashes], [differences, routing, *rows], lambda _: form)
+    assembler.emit([hashes], [differences, routing, rows], lambda _: form)
 
     found = assembler.reading(ops.IsZero(MAX_RING), differences, differences.size)
-    if rows:
-        matches = assembler.view(found, [groups, columns, buckets], [buckets, 0, 1])
-        found = assembler.select(matches, *rows)
+    matches = assembler.view(found, [groups, columns, buckets], [buckets, 0, 1])
+    found = assembler.select(matches, rows)
     if buckets == 1:
         return found
     # With the routing matrix on the right, it is the small side that gets encrypted.
-    width = max(columns, 1)
-    routed = matmul_wire(context, found, routing, (groups, width, buckets, per_group))
-    ordered = assembler.view(routed, [groups, per_group, width], [width * per_group, 1, per_group])
-    return assembler.view(ordered, [count * width], [1]) if padding else ordered
+    routed = matmul_wire(context, found, routing, (groups, columns, buckets, per_group))
+    strides = [columns * per_group, 1, per_group]
+    ordered = assembler.view(routed, [groups, per_group, columns], strides)
+    return assembler.view(ordered, [count * columns], [1]) if padding else ordered

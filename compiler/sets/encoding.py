@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from obliq._kernels import PlanError
-from obliq.compiler.sets.layout import SetLayout, choose_layout
+from obliq.compiler.sets.layout import SetLayout, choose_layout, most_keys
 from obliq.compiler.sets.members import Members
 from obliq.errors import InputError
 
@@ -27,7 +27,11 @@ class EncodedSet:
 def encode(
     members: Members, names: tuple[str, ...] = (), progress: Progress = lambda _: None
 ) -> EncodedSet:
-    layout = choose_layout(len(members), members.columns)
+    return _encode(members, names, len(members), progress)
+
+
+def _encode(members: Members, names: tuple[str, ...], room: int, progress: Progress) -> EncodedSet:
+    layout = choose_layout(room, members.columns)
     # The zeros stay in the two slots that no key has.
     encoded = EncodedSet(members, names, layout, np.zeros(layout.kernel.size, np.int16))
     _solve(encoded, None, progress)
@@ -43,10 +47,12 @@ def update(
     """Encode `members`, which differ from the old ones only at the `changed` keys.
 
     Also return the share of the table that was solved again. That is all of it only if the members
-    have outgrown the layout. A layout never shrinks, which would show that keys have left.
+    have outgrown the layout. A smaller capacity would show that keys have left, so it shrinks only
+    as far as the limit for longer rows demands.
     """
     if len(members) > old.layout.capacity or members.columns > old.layout.columns:
-        return encode(members, old.names, progress), 1.0
+        room = max(len(members), min(old.layout.capacity, most_keys(members.columns)))
+        return _encode(members, old.names, room, progress), 1.0
     encoded = EncodedSet(members, old.names, old.layout, old.table.copy())
     return encoded, _solve(encoded, changed, progress)
 

@@ -30,7 +30,7 @@ from obliq.plan.variant import Variant
 from obliq.runtime.stats import Stats
 
 _MAX_COUNT = 2**14
-_MAX_KEYED_BITS = 2**16
+_MAX_BITS = 2**16
 
 # Tables 7.2 to 7.4 of the thesis. By the server's keys, the client's items and a label's bits: the
 # online seconds on one thread, and the megabytes.
@@ -64,11 +64,16 @@ class _Sample:
 
 
 def psi(link: Link, count: int = 1024, table_size: int = 2**20, bits: int = 0) -> Case:
-    """Half of the client's items are keys. With `bits`, each key has a label of that width."""
+    """Half of the client's items are keys. With `bits`, each key has a label of that width.
+
+    Labels that are too large for a served set are looked up as in `keyed`.
+    """
     require_within("--count", count, 1, _MAX_COUNT)
-    require_within("--bits", bits, 0, 8 * MAX_ROW_BYTES)
+    require_within("--bits", bits, 0, _MAX_BITS)
     columns = -(-bits // sets.ENTRY_BITS)
-    require_within("--table-size", table_size, 1, most_keys(columns))
+    require_within("--table-size", table_size, 1, max(most_keys(columns), MAX_KEYS))
+    if bits > 8 * MAX_ROW_BYTES or table_size > most_keys(columns):
+        return keyed(link, count, table_size, bits)
     sample = _sample(count, table_size, columns, range(2**sets.ENTRY_BITS))
     started = time.perf_counter()
     encoded = encode(sample.members, ("key", "label") if bits else ())
@@ -92,7 +97,7 @@ def keyed(link: Link, count: int = 1, table_size: int = MAX_KEYS, bits: int = 25
     """As `psi`, but each row is routed to its item as shares, before it is opened for the check."""
     require_within("--count", count, 1, _MAX_COUNT)
     require_within("--table-size", table_size, 1, MAX_KEYS)
-    require_within("--bits", bits, 1, min(_MAX_KEYED_BITS, MAX_ENTRIES // table_size * WEIGHT_BITS))
+    require_within("--bits", bits, 1, min(_MAX_BITS, MAX_ENTRIES // table_size * WEIGHT_BITS))
     sample = _sample(count, table_size, -(-bits // WEIGHT_BITS), range(-(2**15), 2**15))
     context = Context(precision=0, link=link)
     hashes = context.assembler.input(0, count * LIMBS)

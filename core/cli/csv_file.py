@@ -226,7 +226,7 @@ class CsvFile(TableFile):
         for number, cells in enumerate(start):
             if cells == numbering:
                 self._require_header(cells, start[number + 1 :])
-            elif _holds_values(cells, categories):
+            elif holds_values(cells, categories):
                 count = number
                 break
             if sum(bool(cell.strip()) for cell in cells) == width:
@@ -362,7 +362,7 @@ def _is_respelled(text: str, name: str, mark: Decimal) -> bool:
     return letters[0] == letters[1] or (number is not None and number == parse_number(name, "."))
 
 
-def _holds_values(cells: list[str], categories: dict[int, list[Category]]) -> bool:
+def holds_values(cells: list[str], categories: dict[int, list[Category]]) -> bool:
     words = [cell.strip() for cell in cells]
     return (
         any(map(is_number, words))

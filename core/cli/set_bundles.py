@@ -25,6 +25,7 @@ from obliq.plan import instructions as ops
 from obliq.plan.variant import Variant
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.bundle.folder import read_bundle, write_bundle
+from obliq.runtime.server.telemetry import log
 from obliq.runtime.tables.cells import shown
 
 _LOCK = ".obliq-update"
@@ -41,13 +42,14 @@ def bundle_to_serve(source: Path, link: Link, *, labels: bool, count_only: bool)
     """From a set's file, or from its folder. The keys themselves are not needed to answer."""
     if labels and count_only:
         raise InputError("--count gives no rows, so it cannot go with --labels. Drop one of them.")
-    if not source.is_dir():
-        return Bundle(_variants(encode_file(source, labels=labels), link, count_only=count_only))
-    saved = read_bundle(source)
-    encoded = _set_in(saved, source)
+    saved = read_bundle(source) if source.is_dir() else None
+    encoded = _set_in(saved, source) if saved else encode_file(source, labels=labels)
     if labels and not encoded.names:
         raise InputError(f"{source} has no labels. Make it with `obliq psi encode --labels`.")
-    return Bundle(_variants(encoded, link, count_only=count_only), model_id=saved.model_id)
+    if encoded.names and not count_only:
+        log("public_columns", names=encoded.names)
+    variants = _variants(encoded, link, count_only=count_only)
+    return Bundle(variants, model_id=saved.model_id) if saved else Bundle(variants)
 
 
 def save_set(folder: Path, encoded: EncodedSet) -> None:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, starmap, zip_longest
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.cli.csv_file import DELIMITERS, Record, is_filled, read_records, trimmed
+from obliq.cli.csv_file import DELIMITERS, Record, holds_values, is_filled, read_records, trimmed
 from obliq.cli.files import read_bytes, stream_texts
-from obliq.cli.numbers import is_number
 from obliq.compiler.sets.members import Members, TwoRowsError, gather
 from obliq.compiler.sets.rows import MAX_ROW_BYTES, row_bytes, to_entries
 from obliq.errors import InputError
@@ -24,6 +24,7 @@ _T = TypeVar("_T")
 
 _LINES_AT_ONCE = 1 << 13
 _LINES_TO_SEARCH = 100
+_DIGITS = re.compile(r"\d+")
 _HEADER_CURE = "Start the file with a line that names the key and each column, and no title."
 
 
@@ -95,7 +96,7 @@ class LabelFile:
         for line, cells in self._records(self._delimiter):
             key = _item(_bare(cells[0]))
             # Joined files have their header several times.
-            if key == _item(self.names[0]) and tuple(map(_bare, trimmed(cells))) == self.names:
+            if key == _item(self.names[0]) and self._is_header(cells):
                 continue
             if len(cells) < width or is_filled(cells[width:]):
                 self._refuse(
@@ -152,11 +153,32 @@ class LabelFile:
             )
         if len(set(names)) < len(names):
             self._refuse(line, f"has a name twice, in {format_list(names)}. Rename a column.")
-        if is_number(names[0]) or "@" in names[0] or all(map(is_number, names[1:])):
-            self._refuse(line, f"may be a header or a row. {_HEADER_CURE} Use words as names.")
+        start = islice(self._records(self._delimiter), _LINES_TO_SEARCH)
+        rows = [list(map(_bare, x.cells)) for x in start if not self._is_header(x.cells)]
+        columns = zip(names, zip_longest(*rows, fillvalue=""), strict=False)
+        if (
+            holds_values(list(names), {})
+            or "@" in "".join(names)
+            or any(starmap(_is_like, columns))
+        ):
+            self._refuse(
+                line,
+                f"may be a header or a row. {_HEADER_CURE} As names, use words that are unlike the "
+                "cells below them.",
+            )
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return tuple(map(_bare, trimmed(cells))) == self.names
 
     def _refuse(self, line: int, fault: str) -> NoReturn:
         raise InputError(f"Line {line} of {self._path} {fault}")
+
+
+def _is_like(name: str, cells: Sequence[str]) -> bool:
+    """Whether a cell is the name but for its numbers, or all are codes of the name's length."""
+    if _DIGITS.sub("0", name) in {_DIGITS.sub("0", cell) for cell in cells}:
+        return True
+    return all(len(text) == len(name) and _DIGITS.search(text) for text in (name, *cells))
 
 
 def _bare(cell: str) -> str:

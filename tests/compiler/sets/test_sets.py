@@ -9,13 +9,15 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import InputError, PeerError
 from obliq._kernels import failure, sets
-from obliq.bench import run_bench
+from obliq.bench import make_case, run_bench
 from obliq.bench.psi import PAPER
 from obliq.compiler.sets import answers, plans
-from obliq.compiler.sets.encoding import encode, update
-from obliq.compiler.sets.layout import choose_layout, most_keys
+from obliq.compiler.sets.encoding import EncodedSet, _solve, encode, update
+from obliq.compiler.sets.layout import SetLayout, choose_layout, most_keys
 from obliq.compiler.sets.members import Members, TwoRowsError, gather
 from obliq.compiler.sets.rows import from_entries, row_bytes, row_texts, to_entries
+from obliq.plan.variant import Variant
+from obliq.runtime.local import run_locally
 
 RNG = np.random.default_rng(0)
 KEYS = RNG.integers(-(2**15), 2**15, (5000, 8), np.int16)
@@ -72,6 +74,61 @@ def test_a_count_opens_one_number_and_a_match_no_way():
 def test_a_small_benchmark_is_right(options):
     result = run_bench("psi", **options)
     assert result["checked"] and 0 < result["megabytes"] < result["paper_megabytes"]
+
+
+def test_a_benchmark_of_the_longest_labels_runs_and_keeps_its_keys():
+    keys = {"name", "count", "checked", "max_abs_error", "model_seconds", "megabytes", "stats"}
+    keys |= {"online_seconds", "paper_megabytes", "paper_online_seconds", "paper_setting"}
+    for bits in (0, 2**15 + 1):
+        assert set(run_bench("psi", count=1, table_size=2, bits=bits)) >= keys
+
+
+@pytest.mark.parametrize(("keys", "bits"), [(2**20, 3073), (2**20, 4096), (2**16, 2**16)])
+def test_labels_too_large_for_a_set_are_benchmarked_as_keyed(monkeypatch, keys, bits):
+    monkeypatch.setattr("obliq.bench.psi.keyed", lambda *settings: settings)
+    assert make_case("psi", "wan", table_size=keys, bits=bits) == ("wan", 1024, keys, bits)
+
+
+@pytest.fixture(scope="module")
+def three_ways():
+    """The first 4,000 keys. Only far larger sets get several ways by themselves."""
+    layout = SetLayout(4096, 2, 3, 20, 8)
+    encoded = EncodedSet(members(slice(4000)), (), layout, np.zeros(layout.kernel.size, np.int16))
+    _solve(encoded, None, lambda _: None)
+    return encoded
+
+
+def outputs_of(plan, encoded, hashes):
+    variant = Variant(plan, [encoded.table], {})
+    return run_locally(variant, {plans.INPUT: answers.padded(plan, hashes)}).outputs
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_several_ways_give_the_plain_matches_and_rows(three_ways, size):
+    layout = three_ways.layout
+    plan = plans.match_plan(layout, layout.batches[size], ("key", "row"), "lan")
+    outputs, is_key = outputs_of(plan, three_ways, KEYS[3300:4300]), np.arange(3300, 4300) < 4000
+    assert_array_equal(answers.by_string(outputs, plans.FOUND, 1000), is_key)
+    rows = answers.by_string(outputs, plans.ROWS, 1000) % 2**sets.ENTRY_BITS
+    assert_array_equal(rows, ROWS[3300:4300] * is_key[:, None])
+
+
+@pytest.mark.parametrize(("size", "repeats", "first"), [(0, 1, 3976), (0, 3, 2000), (1, 2, 0)])
+def test_several_ways_give_the_plain_count(three_ways, size, repeats, first):
+    plan = plans.count_plan(three_ways.layout, three_ways.layout.batches[size], repeats, "lan")
+    assert outputs_of(plan, three_ways, KEYS[first:])[plans.COUNT].item() == 4000 - first
+
+
+def test_a_count_tells_as_much_as_the_guide_says(three_ways):
+    plan = plans.count_plan(three_ways.layout, three_ways.layout.batches[0], 4, "lan")
+    hashes = answers.padded(plan, KEYS[:1])
+    for bit, key in enumerate(KEYS[[0, 4000, 1]]):
+        hashes[0, : 2**bit, bit] = key
+    assert outputs_of(plan, three_ways, hashes.reshape(-1, 8))[plans.COUNT].item() == 0b101
+    for keys, columns in itertools.product([1, 2**20, 2**24], [0, 8]):
+        longest = plans.all_plans(choose_layout(keys, columns), (), "lan", count_only=True)[-1]
+        assert 3 <= longest.inputs[0].shape[1].bit_length() <= 7
+        assert answers.strings_of(longest) < 2**18
 
 
 @pytest.mark.slow
@@ -137,6 +194,14 @@ def test_a_set_that_outgrows_its_layout_gets_a_new_one_and_a_shrinking_set_does_
     emptied, _ = update(grown, members(slice(0)), KEYS[:1025])
     assert emptied.layout == grown.layout
     assert not emptied.table.any()
+
+
+@pytest.mark.parametrize(("entries", "capacity"), [(2**28, 4096), (2**15, 2048)])
+def test_a_longer_row_keeps_the_capacity_that_its_limit_allows(monkeypatch, entries, capacity):
+    monkeypatch.setattr("obliq.compiler.sets.layout.MAX_ENTRIES", entries)
+    longer = Members(KEYS[:1], np.tile(ROWS[:1], 2))
+    new, _ = update(encode(members(slice(3000))), longer, KEYS[:3000])
+    assert (new.layout.capacity, new.layout.columns) == (capacity, 16)
 
 
 def test_keys_that_were_chosen_to_collide_are_refused():

@@ -22,9 +22,9 @@ SERVED = [f"user{number}@example.com" for number in range(3000)] + ["Zoë", "日
 
 
 @contextmanager
-def serving_set(path, *options):
+def serving_set(path, *options, stderr=None):
     command = [*OBLIQ, "psi", "serve", str(path), "--listen", "127.0.0.1:0", *map(str, options)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as child:
         try:
             line = child.stdout.readline()
             assert line.startswith("listening on 127.0.0.1:")
@@ -41,8 +41,10 @@ def address(tmp_path_factory):
         yield found
 
 
-def serving_here(source, labels=False, count_only=False):
-    return serve(lambda: bundle_to_serve(source, "lan", labels=labels, count_only=count_only))
+def serving_here(source, labels=False, count_only=False, **settings):
+    return serve(
+        lambda: bundle_to_serve(source, "lan", labels=labels, count_only=count_only), **settings
+    )
 
 
 def answer(capsys, address, path, **options):
@@ -160,9 +162,13 @@ def test_a_plan_that_would_show_more_of_the_client_is_refused(tmp_path, batch, h
 
 
 @pytest.mark.parametrize(("first", "end"), [(2990, 3010), (3000, 3001), (-4000, 3000)])
-def test_a_count_is_of_distinct_lines_and_takes_one_query(address, tmp_path, capsys, first, end):
+def test_a_count_is_of_distinct_lines_and_takes_one_query(tmp_path, capsys, first, end):
     lines = [f"user{number}@example.com" for number in range(first, end)]
-    result = answer(capsys, address, written(tmp_path / "mine.txt", lines * 2), count=True)
+    mine = written(tmp_path / "mine.txt", lines * 2)
+    with serving_here(written(tmp_path / "set.txt", SERVED), max_queries=1) as server:
+        result = answer(capsys, server.address, mine, count=True)
+        with pytest.raises(PeerError, match="at most 1 queries"):
+            answer(capsys, server.address, mine, count=True)
     assert list(result) == ["count", "stats"]
     assert result["count"] == len(set(lines) & set(SERVED))
 
@@ -195,6 +201,13 @@ def test_labels_come_back_as_the_exact_text(tmp_path, capsys):
         assert (counted["count"], list(counted)) == (1, ["count", "stats"])
         with pytest.raises(InputError, match="limit for a set with labels is 65,536"):
             psi.query(address, written(mine, map(str, range(2**16 + 1))))
+
+
+def test_a_server_says_which_names_it_makes_public(tmp_path):
+    path, log = written_csv(tmp_path / "set.csv", TABLE), tmp_path / "log"
+    with log.open("w") as file, serving_set(path, "--labels", stderr=file):
+        events = list(map(json.loads, log.read_text().splitlines()))
+    assert [x["names"] for x in events if x["event"] == "public_columns"] == [TABLE[0]]
 
 
 def test_a_saved_set_is_changed_and_served_again(tmp_path, capsys):

@@ -53,6 +53,13 @@ def test_labels_as_people_save_them(tmp_path, text):
         ("17,Ann\n18,Bob\n", "header or a row"),
         ("ann@example.com,Ann\nbob@example.com,Bob\n", "header or a row"),
         ("ann,31\nbob,45\n", "header or a row"),
+        ("u1001,Ann,31\nu1002,Bob,45\n", "header or a row"),
+        ("ann,Ann,31\n", "header or a row"),
+        ("u999,Ann\nu1000,Bob\n", "header or a row"),
+        ("3fa8,Ann\nc07e,Bob\n", "header or a row"),
+        ("ann,2024-01-31\nbob,\ncy,2023-12-01\n", "header or a row"),
+        ("ann,gold\nbob,silver\ncy,gold\n", "header or a row"),
+        ("ann,ann@example.com\nbob,bob@example.com\n", "header or a row"),
         ("id;price, net\na;1,5\n", "separated by ';' or by ','"),
         ("id,name\na," + "é" * 2048, "4,097 bytes, and the limit is 4,096"),
     ],
@@ -62,6 +69,11 @@ def test_a_bad_file_of_labels_is_named(tmp_path, text, message):
     (tmp_path / "set.csv").write_bytes(text.encode())
     with pytest.raises(InputError, match=message):
         LabelFile(tmp_path / "set.csv").members()
+
+
+def test_a_name_may_have_digits(tmp_path):
+    (tmp_path / "set.csv").write_text("id,address1,q3\nu1,12 Main St,no\n")
+    assert rows_in(tmp_path / "set.csv", ["u1"]) == {"u1": {"address1": "12 Main St", "q3": "no"}}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])

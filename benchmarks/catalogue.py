@@ -44,8 +44,9 @@ COMMANDS = {
     "Lookups by key": (
         "bench psi --link wan",
         "bench psi --link wan --table-size 65536",
-        "bench psi --link wan --count 1 --bits 256",
+        "bench psi --link wan --count 4096",
         "bench psi --link wan --count 256 --bits 2304",
+        "bench keyed --link wan",
     ),
     "Oblivious memory": (
         "bench memory --table-size 16384",

@@ -50,6 +50,33 @@ class limits:
     MAX_CHECKED_ROWS: int
     EXCHANGE_OVERHEAD_BYTES: int
 
+class sets:
+    """The encoded set of `obliq psi`; see protocols/set_table.h."""
+
+    PRIME: int
+    SLOTS: int
+    TAGS: int
+    ENTRY_BITS: int
+
+    class Layout:
+        def __init__(
+            self, capacity: int, groups: int, ways: int, cells: int, columns: int
+        ) -> None: ...
+        @property
+        def size(self) -> int: ...
+        @property
+        def failure(self) -> float: ...
+        @property
+        def ciphertext_bytes(self) -> tuple[int, int]: ...
+        def encode(
+            self,
+            keys: NDArray[np.int16],
+            rows: NDArray[np.int16],
+            changed: NDArray[np.int16] | None,
+            table: NDArray[np.int16],
+            progress: Callable[[float], object],
+        ) -> float: ...
+
 class costs:
     """The one cost model; see correlations/link_cost.h. Prices are in nanoseconds."""
 

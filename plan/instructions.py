@@ -320,6 +320,18 @@ class Psi(Operation, name="psi"):
     table: int | None = None
 
 
+@dataclass(frozen=True)
+class SetLookup(Operation, name="set_lookup"):
+    capacity: int
+    groups: int
+    ways: int
+    cells: int
+    columns: int
+    planes: int
+    tags: int
+    table: int
+
+
 # Oblivious memory
 
 

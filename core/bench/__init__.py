@@ -53,7 +53,7 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
         )
     started = time.perf_counter()
     case.variant.encoded_weights  # noqa: B018 (encodes the weights)
-    model_seconds = time.perf_counter() - started
+    model_seconds = case.built_in + time.perf_counter() - started
 
     stats, error = _compared_run(name, case, emulate)
     figures: Figures = {"max_abs_error": error, "model_seconds": model_seconds}
@@ -71,7 +71,7 @@ def _run(name: str, case: Case, emulate: str | None) -> tuple[Stats, Figures]:
 def _compared_run(name: str, case: Case, emulate: str | None) -> tuple[Stats, float]:
     """On a new connection. Also returns the largest error."""
     result = run_locally(case.variant, case.inputs, emulate)
-    error = np.abs((result.outputs["y"] - case.expected).astype(float))
+    error = np.abs((case.read(result.outputs) - case.expected).astype(float))
     if not (error <= case.tolerance).all():
         raise ObliqError(
             f"{name} differs from the plain result by {error.max():g}, where at most "

@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "base/threads.h"
+#include "bindings/sets.h"
 #include "executor/checkpoint.h"
 #include "executor/session.h"
 #include "ot/emp_ferret.h"
@@ -331,6 +332,7 @@ PYBIND11_MODULE(_kernels, module) {
   py::register_exception<obliq::ForkError>(module, "ForkError", PyExc_RuntimeError);
   obliq::bind_schedule(module);
   obliq::bind_limits(module);
+  obliq::bind_sets(module.def_submodule("sets"));
   obliq::bind_tls(module);
   obliq::bind_session(module);
   obliq::bind_active_memory(module);

@@ -96,10 +96,14 @@ def every_instruction(data, weights, size=64):
     attended = cached_products(s, x, x, x, batch=1, rows=8)
     s.emit("store", [s.emit("add", [x, s.emit("load", [], (64, 32), state=0)], (64, 32))], state=0)
     s.reveal(*attended)
+    sizes = {"capacity": 1, "groups": 1, "ways": 1, "cells": 5, "columns": 0, "planes": 1}
+    cells = s.weight(np.resize(weights(7), 25 * 2048))
+    gaps, _ = s.emit("set_lookup", [strings], (2048, 14), (1, 16), tags=1, table=cells, **sizes)
+    hits = s.emit("is_zero", [gaps], (2048, 1), bits=14)
 
     lookup = shared_layout.operation(4, 8, 2, 16, "aes", s.weight(weights(16)))
     looked_up = s.emit("fable_shared", [at], (8, 16), **lookup.attributes)
-    return s.reveal(entry, rows, marks, scaled, found, looked_up)
+    return s.reveal(entry, rows, marks, scaled, found, hits, looked_up)
 
 
 def cached_products(s, new, queries, weights, batch, rows, runs=1, hidden=1):

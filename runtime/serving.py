@@ -23,11 +23,11 @@ from obliq.runtime.network.ot import Backend, check_backend
 from obliq.runtime.network.wire import require_seconds
 from obliq.runtime.program import Program
 from obliq.runtime.server.listener import Listener, check_exposure
-from obliq.runtime.server.service import Limits, Service
+from obliq.runtime.server.service import Limits, Responder, Service
 from obliq.runtime.server.telemetry import log, serve_metrics
 
 # The function is for the commands, which may have to build a bundle first.
-Source = Program | str | os.PathLike[str] | Callable[[], Bundle]
+Source = Program | str | os.PathLike[str] | Callable[[], Bundle | Responder]
 
 
 def serve(
@@ -205,12 +205,15 @@ class Server:
             atexit.unregister(self._abort)
 
     def _log_model(self, event: str, **fields: object) -> None:
+        if responder := self._service.responder:
+            log(event, **fields, mode=responder.mode)
+            return
         model = self._service.model
         names = {"fingerprint": fingerprint(model.offer), "model_id": model.id}
         log(event, **fields, **names, rounding=model.rounding)
 
 
-def _bundle_of(source: Source) -> Bundle:
+def _bundle_of(source: Source) -> Bundle | Responder:
     if isinstance(source, Program):
         return source.bundle
     if isinstance(source, str | os.PathLike):

@@ -16,7 +16,7 @@ from obliq.runtime.network.address import Address, send_at_once
 from obliq.runtime.network.tunnel import Tunnel
 from obliq.runtime.network.wire import Kind
 from obliq.runtime.server.ledger import Client, Ledger, Refusal
-from obliq.runtime.server.service import Service
+from obliq.runtime.server.service import Service, Visit
 from obliq.runtime.server.telemetry import log
 from obliq.runtime.stats import Phase
 
@@ -65,7 +65,12 @@ class Connection:
 
     def _converse(self) -> None:
         send_at_once(self._raw)
-        if token := self._greet():
+        token = self._greet()
+        if responder := self._service.responder:
+            self.admitted = True
+            responder.respond(Visit(self._socket, self._client, self._service, self._phase), token)
+            return
+        if token:
             ledger = self._ledger = Ledger.joined(self._service, token, self._client)
             kernel = self._join(ledger)
         else:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -13,11 +16,12 @@ from obliq.formatting import format_bytes
 from obliq.runtime import budget
 from obliq.runtime.bundle.contents import Bundle
 from obliq.runtime.network.ot import Backend
-from obliq.runtime.network.wire import PHASE_TIMEOUT
+from obliq.runtime.network.wire import PHASE_TIMEOUT, Stream
 from obliq.runtime.server.telemetry import Metrics
+from obliq.runtime.stats import Phase
 
 if TYPE_CHECKING:
-    from obliq.runtime.server.ledger import Ledger
+    from obliq.runtime.server.ledger import Client, Ledger
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,31 @@ class Model:
         self.weights = [variant.encoded_weights for variant in bundle.variants]
 
 
+@dataclass(frozen=True)
+class Visit:
+    """A connection whose client has said hello."""
+
+    stream: Stream
+    client: Client
+    service: Service
+    # Times a phase of that name, for the log and the metrics.
+    phase: Callable[[str], AbstractContextManager[Phase]]
+
+
+class Responder(ABC):
+    """Is served in place of a bundle, and speaks a protocol that has no plan."""
+
+    mode: str
+
+    @abstractmethod
+    def respond(self, visit: Visit, request: bytes) -> None:
+        """`request` is what follows the versions in the client's hello."""
+
+
 class Service:
     def __init__(
         self,
-        bundle: Bundle,
+        bundle: Bundle | Responder,
         context: _kernels.TlsContext | None,
         limits: Limits,
         ot: Backend = "auto",
@@ -86,10 +111,14 @@ class Service:
         self.draining = threading.Event()
         # By the hash of each token, so that the time of a lookup tells nothing of one.
         self.by_token: dict[bytes, Ledger] = {}
+        self.responder: Responder | None = None
         self.load(bundle)
 
-    def load(self, bundle: Bundle) -> None:
+    def load(self, bundle: Bundle | Responder) -> None:
         """New sessions get this model. If it cannot be served, they keep getting the old one."""
+        if isinstance(bundle, Responder):
+            self.responder = bundle
+            return
         model = Model(bundle, self.limits)
         # Whatever its share, a client can run one query.
         self.stock.quota = max(self.stock.quota, model.least_bytes)

@@ -64,7 +64,7 @@ def checked_psi(
         keys, items, expected = _sets(served, asked)
         with ExitStack() as stack:
             route = _started(stack, ActiveSet(keys, leak), emulate)
-            return _checked(query_active(route, items, leak), expected), {}
+            return _checked(query_active(route, items, leak, lambda _: None), expected), {}
 
     def figures(stats: Stats) -> Figures:
         is_listed = asked == served and (asked, leak) in _PAPER_ACTIVE

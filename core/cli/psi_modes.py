@@ -143,15 +143,16 @@ class ClientMode:
         routes = [_route(each, ca, cert, key, insecure, timeout) for each in self._addresses]
         most = _DEFAULT_MAX_EPSILON if self.max_epsilon is None else self.max_epsilon
         with step("Querying"):
-            matches = (
-                query_pair(routes, items) if routes[1:] else query_active(routes[0], items, most)
-            )
-        if matches.epsilon:
-            say(
-                f"The server has learned noisy counts of these lines, with epsilon "
-                f"{matches.epsilon:g}. That adds up over queries; --max-epsilon 0 prevents it."
-            )
-        return matches
+            if routes[1:]:
+                return query_pair(routes, items)
+            return query_active(routes[0], items, most, _announce_leakage)
+
+
+def _announce_leakage(epsilon: float) -> None:
+    say(
+        f"The server gets noisy counts of these lines, with epsilon {epsilon:g}, even if the query "
+        "then fails. That adds up over queries; --max-epsilon 0 prevents it."
+    )
 
 
 def _route(

@@ -28,6 +28,27 @@ struct Voles {
   Buffer<Block> values;  // the server has none
 };
 
+// Gives out each of its VOLEs once, so none can be both a mask and part of an LPN secret.
+class VoleSupply {
+ public:
+  explicit VoleSupply(Voles voles) : voles_(std::move(voles)) {}
+
+  size_t left() const { return voles_.macs.size() - used_; }
+
+  // Fills `target` from `first` on, as far as the supply lasts. Returns how many that took.
+  size_t fill(Voles& target, size_t first) {
+    const size_t count = std::min(left(), target.macs.size() - first);
+    std::copy_n(&voles_.macs[used_], count, &target.macs[first]);
+    if (target.values.size() > 0) std::copy_n(&voles_.values[used_], count, &target.values[first]);
+    used_ += count;
+    return count;
+  }
+
+ private:
+  Voles voles_;
+  size_t used_ = 0;
+};
+
 class CheckedVole {
  public:
   CheckedVole(Flight& flight, const ot::Seeds& seeds, Block code_seed)
@@ -40,28 +61,17 @@ class CheckedVole {
     return ceil_div(kBase, kBaseAtOnce) * of_base + ceil_div(count, kRows - kBase) * of_extension;
   }
 
-  // At least that many. An object serves one call.
+  // An object serves one call.
   Voles make(size_t count) {
     Voles base = from_cots(std::min(count, kBase));
     if (count <= kBase) return base;
-    Voles all(seeds_.role, count + kLeaves);
-    for (size_t done = 0;; ++extensions_) {
-      const size_t trees = std::min(kLpn.trees, ceil_div(count - done, kLeaves));
-      Block* const macs = &all.macs[done];
-      if (is_client()) {
-        accept_noise(base, trees, macs, &all.values[done]);
-        add_code_word(base.values, trees, &all.values[done]);
-      } else {
-        offer_noise(base, trees, macs);
-      }
-      add_code_word(base.macs, trees, macs);
-      done += trees * kLeaves;
-      if (done >= count) return all;
-      // The last ones are the next base, and the next extension overwrites them.
-      done -= kBase;
-      std::copy_n(&all.macs[done], kBase, base.macs.data());
-      if (is_client()) std::copy_n(&all.values[done], kBase, base.values.data());
+    Voles all(seeds_.role, count);
+    for (size_t done = 0; done < count;) {
+      VoleSupply supply = extend(base, std::min(kLpn.trees, ceil_div(count - done, kLeaves)));
+      if (supply.left() < count - done) supply.fill(base, 0);
+      done += supply.fill(all, done);
     }
+    return all;
   }
 
  private:
@@ -114,6 +124,19 @@ class CheckedVole {
       }
     }
     return voles;
+  }
+
+  VoleSupply extend(const Voles& base, size_t trees) {
+    Voles rows(seeds_.role, trees * kLeaves);
+    if (is_client()) {
+      accept_noise(base, trees, rows.macs.data(), rows.values.data());
+      add_code_word(base.values, trees, rows.values.data());
+    } else {
+      offer_noise(base, trees, rows.macs.data());
+    }
+    add_code_word(base.macs, trees, rows.macs.data());
+    ++extensions_;
+    return VoleSupply(std::move(rows));
   }
 
   // Both parties' leaves are equal but for one in each tree, where they differ by noise * delta.

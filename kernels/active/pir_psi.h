@@ -72,13 +72,12 @@ class PirShape {
     }
     return places;
   }
-  static u64 fingerprint(Block item) { return item[0]; }
 
   // A request has the public seed of the trees and the secret one of this server's roots. Then
-  // comes a slot for each bucket and batch: three trees' corrections, and a fingerprint's share.
+  // comes a slot for each bucket and batch: three trees' corrections, and a share of an item.
   static constexpr size_t kSeedBytes = 2 * sizeof(Block);
   size_t tree_bytes() const { return (depth() + 1) * sizeof(Block); }
-  size_t slot_bytes() const { return kParts * tree_bytes() + sizeof(u64); }
+  size_t slot_bytes() const { return kParts * tree_bytes() + sizeof(Block); }
   size_t request_bytes(size_t batches) const {
     return kSeedBytes + batches * buckets() * slot_bytes();
   }
@@ -113,11 +112,12 @@ class PirShape {
   size_t leaves_;
 };
 
-// Equal sets give equal tables, whatever their order.
+// Equal sets give equal tables, whatever their order. A cell holds all 128 bits of its item: with
+// fewer, a search could find another item that matches it.
 class PirTable {
  public:
   explicit PirTable(Buffer<Block> items)
-      : count_(items.size()), shape_(count_), cells_(PirShape::buckets() * bucket_cells()) {
+      : count_(items.size()), shape_(count_), cells_(2 * PirShape::buckets() * bucket_cells()) {
     const std::span all(items.data(), items.size());
     std::ranges::sort(all, {}, [](Block item) { return std::bit_cast<u128>(item); });
     digest_ = wide_digest(std::as_bytes(all));
@@ -141,30 +141,36 @@ class PirTable {
     const u8* const request = flight.next(request_bytes);
 
     // Servers with different sets get different keys, which the client then sees.
-    const simd::AesKey key = expand_key(wide_digest(std::as_bytes(std::span(digest_)), secret)[0]);
-    const auto keyed = [&](Use use, u64 number, u64 value) {
-      Block out;
-      simd::kernels().aes_counter(key, number * kUses + use, value, &out, 1);
-      return out[0];
+    const WideDigest keys = wide_digest(std::as_bytes(std::span(digest_)), secret);
+    const simd::AesKey key = expand_key(keys[0]);
+    // A CBC-MAC of two blocks. It starts from a secret one, so no two queries' keys meet a common
+    // plaintext.
+    const auto keyed = [&](Use use, u64 number, Block value) {
+      Block state = keys[1];
+      for (const Block block : {Block{number, use}, value}) {
+        state ^= block;
+        simd::kernels().aes_counter(key, state[1], state[0], &state, 1);
+      }
+      return state[0];
     };
     Words tags(PirShape::tag_count(batches));
     parallel_for(PirShape::buckets(), [&](size_t bucket) {
       for (size_t slot = bucket * batches; slot < (bucket + 1) * batches; ++slot) {
         const u8* const own = request + PirShape::kSeedBytes + slot * shape_.slot_bytes();
-        u64 wanted = 0;
+        Block wanted;
         std::memcpy(&wanted, own + kParts * shape_.tree_bytes(), sizeof wanted);
         // Which part holds an item depends on the other items, so the tags are rotated.
-        const size_t turn = keyed(kTurn, slot, 0) % kParts;
+        const size_t turn = keyed(kTurn, slot, Block{}) % kParts;
         for (size_t part = 0; part < kParts; ++part) {
           const size_t number = slot * kParts + part;
-          const u64 cell = read(shape_.tree(request, server, number),
-                                own + part * shape_.tree_bytes(), bucket * kParts + part);
+          const Block cell = read(shape_.tree(request, server, number),
+                                  own + part * shape_.tree_bytes(), bucket, part);
           // The two servers' shares of cell ^ wanted are equal exactly if the cell is that.
           tags[slot * kParts + (part + turn) % kParts] = keyed(kTag, number, cell ^ wanted);
         }
       }
     });
-    tags[tags.size() - 1] = keyed(kKey, 0, 0);
+    tags[tags.size() - 1] = keyed(kKey, 0, Block{});
 
     const auto tag_bytes = std::as_bytes(std::span(tags.data(), tags.size()));
     const WideDigest receipt =
@@ -176,7 +182,7 @@ class PirTable {
 
  private:
   static constexpr size_t kParts = PirShape::kParts;
-  enum Use : u8 { kTag, kTurn, kKey, kUses };
+  enum Use : u8 { kTag, kTurn, kKey };
 
   size_t bucket_cells() const { return kParts * shape_.part_cells(); }
 
@@ -205,31 +211,37 @@ class PirTable {
     });
     const auto held = place_items(homes, bucket_cells());
     if (!held) return false;
-    std::ranges::transform(*held, &cells_[bucket * bucket_cells()], [&](u32 item) {
-      return item == kNoItem ? 0 : PirShape::fingerprint(items[item]);
-    });
+    for (const size_t half : {0, 1}) {
+      std::ranges::transform(*held, &cells_[(2 * bucket + half) * bucket_cells()],
+                             [&](u32 item) { return item == kNoItem ? 0 : items[item][half]; });
+    }
     return true;
   }
 
   // This server's XOR share of the cell that the tree points to.
-  u64 read(PointTree tree, const u8* corrections, size_t part) const {
+  Block read(PointTree tree, const u8* corrections, size_t bucket, size_t part) const {
     Block correction;
     for (unsigned level = 0; level <= shape_.depth(); ++level) {
       std::memcpy(&correction, corrections + level * sizeof correction, sizeof correction);
       if (level < shape_.depth()) tree.grow(correction);
     }
-    u64 share = 0;
+    const u64* const lows = &cells_[2 * bucket * bucket_cells() + part * shape_.part_cells()];
+    Block share{};
     tree.for_each_page([&](size_t /*first*/, Block* leaves, size_t /*count*/) {
       tree.payloads(leaves, correction, leaves, shape_.leaves());
-      simd::vectorised([&share, bits = reinterpret_cast<const Block*>(leaves),
-                        cells = &cells_[part * shape_.part_cells()], count = shape_.leaves()] {
-        u64 sum = 0;
+      simd::vectorised([&share, bits = reinterpret_cast<const Block*>(leaves), lows,
+                        highs = lows + bucket_cells(), count = shape_.leaves()] {
+        u64 low = 0;
+        u64 high = 0;
         for (size_t word = 0; word < 2 * count; ++word) {
           const u64 selected = bits[word / 2][word % 2];
-          for (u64 bit = 0; bit < 64; ++bit)
-            sum ^= cells[64 * word + bit] & spread(selected >> bit);
+          for (u64 bit = 0; bit < 64; ++bit) {
+            const u64 mask = spread(selected >> bit);
+            low ^= lows[64 * word + bit] & mask;
+            high ^= highs[64 * word + bit] & mask;
+          }
         }
-        share = sum;
+        share = Block{low, high};
       });
     });
     return share;
@@ -237,6 +249,7 @@ class PirTable {
 
   size_t count_;
   PirShape shape_;
+  // Each bucket has its cells' low words and then their high ones, so one mask serves both.
   Words cells_;
   WideDigest digest_{};
 };
@@ -257,11 +270,11 @@ class PirQuery {
     }
     const auto places = shape_.places_of(items);
     const std::vector<u32> asked = assign_slots(places);
-    const Words masks = Prg().draw<u64>(2 * asked.size());
+    const Buffer<Block> masks = Prg().draw<Block>(2 * asked.size());
     parallel_for(asked.size(), [&](size_t slot) {
-      // A slot without an item asks for a random fingerprint.
+      // A slot without an item asks for a random one.
       const bool is_used = asked[slot] != kNoItem;
-      const u64 wanted = is_used ? PirShape::fingerprint(items[asked[slot]]) : masks[2 * slot + 1];
+      const Block wanted = is_used ? items[asked[slot]] : masks[2 * slot + 1];
       write_slot(slot, is_used ? places[asked[slot]].cells : Homes{},
                  {masks[2 * slot], masks[2 * slot] ^ wanted});
     });
@@ -285,7 +298,7 @@ class PirQuery {
     tags_[server] = std::move(tags);
   }
 
-  // Nothing if the servers' sets or secrets differ.
+  // Nothing if the servers' sets or secrets differ. Call it after both connections have ended.
   std::optional<std::vector<u8>> matches() const {
     const auto& [first, second] = tags_;
     if (first.size() == 0 || second.size() == 0) throw PlanError("both servers must answer first");
@@ -321,7 +334,7 @@ class PirQuery {
     return asked;
   }
 
-  void write_slot(size_t slot, const Homes& cells, std::array<u64, 2> shares) {
+  void write_slot(size_t slot, const Homes& cells, std::array<Block, 2> shares) {
     size_t at = PirShape::kSeedBytes + slot * shape_.slot_bytes();
     const auto put = [&](Block correction) {
       for (Bytes& request : requests_) std::memcpy(&request[at], &correction, sizeof correction);
@@ -344,7 +357,7 @@ class PirQuery {
       put(trees[0].hash_sum() ^ trees[1].hash_sum() ^ std::bit_cast<Block>(unit));
     }
     for (const unsigned server : {0U, 1U}) {
-      std::memcpy(&requests_[server][at], &shares[server], sizeof(u64));
+      std::memcpy(&requests_[server][at], &shares[server], sizeof(Block));
     }
   }
 

@@ -174,28 +174,6 @@ void encode(const Bins& bins, const Layout& layout, const Hashes& hashes, Buffer
   }
 }
 
-// The table is filled by the client's own tags, so a server cannot make its chains long.
-std::vector<u8> find_tags(const Buffer<Block>& own, const Bins& bins, const u8* served,
-                          size_t count) {
-  std::vector<u32> table(std::bit_ceil(2 * own.size()), kNoItem);
-  const size_t last = table.size() - 1;
-  for (size_t i = 0; i < own.size(); ++i) {
-    size_t slot = own[i][0] & last;
-    while (table[slot] != kNoItem) slot = (slot + 1) & last;
-    table[slot] = static_cast<u32>(i);
-  }
-  std::vector<u8> found(own.size());
-  for (size_t i = 0; i < count; ++i) {
-    Block tag;
-    std::memcpy(&tag, served + i * sizeof tag, sizeof tag);
-    for (size_t slot = tag[0] & last; table[slot] != kNoItem; slot = (slot + 1) & last) {
-      const Block difference = own[table[slot]] ^ tag;
-      if ((difference[0] | difference[1]) == 0) found[bins.origin(table[slot])] = 1;
-    }
-  }
-  return found;
-}
-
 size_t most_cells(const PsiTerms& terms) {
   const BinSizes sizes(terms.items.client);
   return sizes.bins() * sizes.most();
@@ -221,13 +199,33 @@ size_t PsiTerms::traffic_limit() const {
 }
 
 size_t PsiTerms::server_memory() const {
-  // The COTs for the VOLEs' base; a key for each cell; an item's copy, place, tag and hashes.
+  // The COTs for the VOLEs' base, and later one extension's rows; a key for each cell; an item's
+  // copy, place, tag and hashes.
   constexpr size_t kForCots = size_t{48} << 20;
   return kForCots + traffic_limit() + (most_cells(*this) + 4 * items.server) * sizeof(Block);
 }
 
-std::vector<u8> query_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& terms,
-                          const Block* items) {
+// The table is filled by the client's own tags, so a server cannot make its chains long.
+std::vector<u8> SetAnswer::matches() const {
+  std::vector<u32> table(std::bit_ceil(2 * own.size()), kNoItem);
+  const size_t last = table.size() - 1;
+  for (size_t i = 0; i < own.size(); ++i) {
+    size_t slot = own[i][0] & last;
+    while (table[slot] != kNoItem) slot = (slot + 1) & last;
+    table[slot] = static_cast<u32>(i);
+  }
+  std::vector<u8> found(own.size());
+  for (const Block tag : std::span(served.data(), served.size())) {
+    for (size_t slot = tag[0] & last; table[slot] != kNoItem; slot = (slot + 1) & last) {
+      const Block difference = own[table[slot]] ^ tag;
+      if ((difference[0] | difference[1]) == 0) found[table[slot]] = 1;
+    }
+  }
+  return found;
+}
+
+SetAnswer query_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& terms,
+                    const Block* items) {
   const Block seed = os_random_block();
   const Hashes hashes(seeds, seed);
   const BinSizes sizes(terms.items.client);
@@ -251,16 +249,18 @@ std::vector<u8> query_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms
   flight.exchange();
   receipt.add(voles.values.data(), cell_bytes);
   const Buffer<Block> tags = tags_of(bins, layout, hashes, voles.macs, [](auto...) {});
+  SetAnswer answer{Buffer<Block>(tags.size()), Buffer<Block>(terms.items.server)};
+  for (size_t i = 0; i < tags.size(); ++i) answer.own[bins.origin(i)] = tags[i];
 
   const size_t tag_bytes = terms.items.server * sizeof(Block);
   flight.expect_bytes(tag_bytes + sizeof(WideDigest));
   flight.exchange();
-  const u8* const served = flight.next(tag_bytes);
-  receipt.add(served, tag_bytes);
+  std::memcpy(answer.served.data(), flight.next(tag_bytes), tag_bytes);
+  receipt.add(answer.served.data(), tag_bytes);
   if (std::memcmp(&receipt.digest(), flight.next(sizeof(WideDigest)), sizeof(WideDigest)) != 0) {
     throw CheatingError("the check of the receipt");
   }
-  return find_tags(tags, bins, served, terms.items.server);
+  return answer;
 }
 
 void serve_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& terms, const Block* items) {

@@ -74,23 +74,25 @@ class SetChannel {
     });
   }
 
-  // Gives the client its matches, and the server nothing.
-  py::tuple intersect(const Digests& digests, size_t peer_items, double epsilon) {
+  Traffic intersect(const Digests& digests, size_t peer_items, double epsilon) {
     const std::unique_ptr<ot::Seeds> seeds = std::move(seeds_);
     if (!seeds) throw PlanError("an actively secure intersection needs a set-up before each run");
     const Buffer<Block> items = items_of(digests);
     const bool is_client = seeds->role == Role::kClient;
     const PsiTerms terms = is_client ? checked_terms(items.size(), peer_items, epsilon)
                                      : checked_terms(peer_items, items.size(), epsilon);
-    std::vector<u8> found;
-    const Traffic traffic = phase(terms.traffic_limit(), [&](transport::Flight& flight) {
+    return phase(terms.traffic_limit(), [&](transport::Flight& flight) {
       if (is_client) {
-        found = active::query_set(flight, *seeds, terms, items.data());
+        answer_ = active::query_set(flight, *seeds, terms, items.data());
       } else {
         active::serve_set(flight, *seeds, terms, items.data());
       }
     });
-    return py::make_tuple(bytes_of(found), traffic);
+  }
+
+  py::bytes matches() const {
+    if (answer_.own.size() == 0) throw PlanError("only a client whose run has ended has matches");
+    return bytes_of(answer_.matches());
   }
 
  private:
@@ -103,6 +105,7 @@ class SetChannel {
   transport::Channel channel_;
   Seconds phase_timeout_;
   std::unique_ptr<ot::Seeds> seeds_;
+  active::SetAnswer answer_;
 };
 
 unsigned server_of(unsigned role) {
@@ -172,6 +175,7 @@ void bind_psi_modes(py::module_& module) {
       .def("cancel", &SetChannel::cancel)
       .def("setup", &SetChannel::setup, py::kw_only(), py::arg("server"))
       .def("intersect", &SetChannel::intersect)
+      .def("matches", &SetChannel::matches)
       .def_static("server_memory", [](size_t client_items, size_t server_items) {
         return checked_terms(client_items, server_items, 0).server_memory();
       });

@@ -1,4 +1,7 @@
-"""The clients of the actively secure intersection, and of that with two servers."""
+"""The clients of the actively secure intersection, and of that with two servers.
+
+Each ends its connections before it looks for matches, so that no server can time that work.
+"""
 
 from __future__ import annotations
 
@@ -29,12 +32,15 @@ class Matches:
     # For each of the client's items.
     found: NDArray[np.bool_]
     stats: Stats
-    # Of what the server has learned about those items, or 0.
-    epsilon: float = 0
 
 
-def query_active(route: Route, items: modes.Digests, max_epsilon: float) -> Matches:
-    """The server's epsilon holds only up to `max_epsilon`, since the leakage is the client's."""
+def query_active(
+    route: Route, items: modes.Digests, max_epsilon: float, announce: Callable[[float], object]
+) -> Matches:
+    """The server's epsilon holds only up to `max_epsilon`, since the leakage is the client's.
+
+    `announce` gets an epsilon above 0 before anything leaks, since a query that fails leaks too.
+    """
     modes.require_at_most(items, modes.MAX_ACTIVE_ITEMS, "with --security active")
     stats = Stats()
     with closing(_SetConnection(route)) as server:
@@ -43,14 +49,15 @@ def query_active(route: Route, items: modes.Digests, max_epsilon: float) -> Matc
             cure = "--security active. Start it with that, or query without it"
             served, offered = server.greet(request, modes.ACTIVE_TERMS, cure, stats.setup)
             server.require(1 <= served <= modes.MAX_ACTIVE_ITEMS and modes.is_epsilon(offered))
+            if epsilon := min(offered, max_epsilon):
+                announce(epsilon)
             stats.setup.add(*_together([server], lambda _: server.channel.setup(server=False)))
-        epsilon = min(offered, max_epsilon)
         with stats.online.timed():
-            [(found, traffic)] = _together(
-                [server], lambda _: server.channel.intersect(items, served, epsilon)
-            )
-        stats.online.add(traffic)
-    return Matches(np.frombuffer(found, np.bool_), stats, epsilon)
+            costs = _together([server], lambda _: server.channel.intersect(items, served, epsilon))
+        stats.online.add(*costs)
+    with stats.online.timed():
+        found = server.channel.matches()
+    return Matches(np.frombuffer(found, np.bool_), stats)
 
 
 def query_pair(routes: Sequence[Route], items: modes.Digests) -> Matches:
@@ -86,8 +93,9 @@ def query_pair(routes: Sequence[Route], items: modes.Digests) -> Matches:
             role_of = dict(zip(servers, roles, strict=True))
             costs = _together(servers, lambda each: query.ask(each.channel, role_of[each]))
             _add_parallel(stats.online, costs)
-            if (found := query.matches()) is None:
-                raise differ
+    with stats.online.timed():
+        if (found := query.matches()) is None:
+            raise differ
     return Matches(np.frombuffer(found, np.bool_), stats)
 
 

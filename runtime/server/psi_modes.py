@@ -47,7 +47,7 @@ class ActiveSet(Responder):
                 setup.add(channel.setup(server=True))
             with visit.phase("online") as online:
                 epsilon = min(self._epsilon, most_epsilon)
-                online.add(channel.intersect(self._items, count, epsilon)[1])
+                online.add(channel.intersect(self._items, count, epsilon))
 
 
 class Pairing:

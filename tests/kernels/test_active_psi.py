@@ -77,7 +77,8 @@ def intersect(asked, served, epsilon=0, alter=unaltered):
     def party(own, other, server):
         def play(channel):
             channel.setup(server=server)
-            return list(channel.intersect(own, len(other), epsilon)[0])
+            channel.intersect(own, len(other), epsilon)
+            return None if server else list(channel.matches())
 
         return play
 
@@ -127,7 +128,7 @@ def long_run():
 )
 def test_an_honest_run(asked, served, epsilon):
     run = intersect(items(*asked), items(*served), epsilon)
-    assert (run.found, run.served) == (plainly(items(*asked), items(*served)), [])
+    assert (run.found, run.served) == (plainly(items(*asked), items(*served)), None)
 
 
 def test_a_run_with_an_extension(long_run):
@@ -169,7 +170,13 @@ def test_inconsistent_ots_get_no_tags():
     assert not any(run.sent[DOWN][SETUP_ROUNDS:])
 
 
-@pytest.mark.parametrize("size", [0, 513, 2**16 - 1])
+@pytest.mark.parametrize(("count", "cells"), [(1, 43), (20, 62), (257, 536)])
+def test_the_cells_of_a_small_set_are_as_documented(count, cells):
+    assert len(intersect(items(0, count), items(0, 1)).sent[UP][-2]) == 16 * cells
+
+
+# A bin of 20 items has 42 to 62 cells.
+@pytest.mark.parametrize("size", [0, 41, 63, 513, 2**16 - 1])
 def test_a_client_cannot_take_more_cells(size):
     def alter(sent, way, payload):
         if (way, len(sent[way]) - 1) == (UP, SETUP_ROUNDS):
@@ -293,6 +300,8 @@ def test_a_setup_serves_one_run():
     def party(server):
         def play(channel):
             channel.setup(server=server)
+            with pytest.raises(_kernels.PlanError, match="whose run has ended"):
+                channel.matches()
             channel.intersect(items(0, 1), 1, 0)
             with pytest.raises(_kernels.PlanError, match="needs a set-up"):
                 channel.intersect(items(0, 1), 1, 0)
@@ -343,6 +352,25 @@ def test_two_servers(asked, served):
 
 def test_two_servers_on_each_instruction_set(instruction_set):
     assert ask_two(items(8, 12), [table(0, 10)] * 2)[0] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("half", [slice(0, 4), slice(4, 8)])
+def test_two_servers_compare_all_128_bits(half):
+    """About one in 20 of these items reads a cell that holds another."""
+    alike = items(0, 4000).copy()
+    alike[:, half] = 7
+    found, _ = ask_two(alike[2976:], [_kernels.PirTable(alike[:3000])] * 2)
+    assert found == [True] * 24 + [False] * 1000
+
+
+def test_the_key_of_two_servers_meets_no_public_plaintext():
+    """The last tag is the MAC of a fixed message, which starts from the digest's second block."""
+    _, runs = ask_two(items(0, 1), [table(0, 1)] * 2)
+    of_set = hashlib.blake2b(items(0, 1).tobytes(), digest_size=32).digest()
+    keys = hashlib.blake2b(of_set + b"k", digest_size=32).digest()
+    key, start = np.frombuffer(keys, "<u8").reshape(2, 2)
+    mac = encrypt(key, encrypt(key, start ^ np.array([0, 2], np.uint64)))
+    assert runs[0].sent[DOWN][1][-40:-32] == mac.tobytes()[:8]
 
 
 def test_servers_with_other_sets_or_secrets_give_no_result():

@@ -1,6 +1,7 @@
 """`obliq psi` with --security active, and with two servers."""
 
 import json
+import re
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -9,10 +10,11 @@ import numpy as np
 import obliq
 import pytest
 import trustme
-from obliq import InputError, PeerError
+from obliq import InputError, PeerError, _kernels
 from obliq.bench import run_bench
 from obliq.cli.psi_modes import ClientMode, ServerMode
 from obliq.hashing import digests
+from obliq.runtime.client.connection import Connection
 from obliq.runtime.network import psi_modes as modes
 from obliq.runtime.network import wire
 from obliq.runtime.network.address import Address
@@ -115,19 +117,62 @@ def test_the_commands_of_two_servers_with_client_certificates(files):
     assert done.stdout == "b\nZoë\n"
 
 
-def test_an_active_server_answers_again(active):
+def test_an_active_server_answers_again(active, capsys):
     for _ in range(2):
-        matches = ask(active.address, "active")
-        assert (matches.found.tolist(), matches.epsilon) == (EXPECTED, 0)
+        assert ask(active.address, "active").found.tolist() == EXPECTED
+    assert "epsilon" not in capsys.readouterr().err
     wait_until(lambda: is_idle(active))
 
 
-def test_the_client_bounds_its_own_leakage():
+def test_the_client_bounds_its_own_leakage(capsys):
     with obliq.serve(lambda: ActiveSet(SERVED, 8)) as server:
         runs = [ask(server.address, "active", most, SERVED[:2000]) for most in (16, None, 0)]
-    assert [run.epsilon for run in runs] == [8, 1, 0]
+    assert re.findall(r"with epsilon (\d+)", capsys.readouterr().err) == ["8", "1"]
     assert all(run.found.all() for run in runs)
     assert runs[0].stats.online.bytes < runs[1].stats.online.bytes < runs[2].stats.online.bytes
+
+
+def test_the_client_is_told_of_leakage_before_a_server_can_hang_up(capsys):
+    said = []
+
+    def hang_up(relay, piece, to_server):
+        said.append(capsys.readouterr().err)
+        return cut(relay, piece, to_server)
+
+    # That many bytes are past the terms, and within the set-up.
+    with (
+        obliq.serve(lambda: ActiveSet(SERVED, 8)) as server,
+        Relay(server.address, hang_up, 1000) as relay,
+        pytest.raises(PeerError),
+    ):
+        ask(relay.address, "active")
+    assert "with epsilon 1," in "".join(said)
+
+
+def spy(monkeypatch, owner, name, note):
+    """Calls note(result, arguments) after each call of a method."""
+    method = getattr(owner, name)
+
+    def noted(*arguments):
+        result = method(*arguments)
+        note(result, arguments)
+        return result
+
+    monkeypatch.setattr(owner, name, noted)
+
+
+def test_the_connections_end_before_the_client_looks_for_matches(active, pair, monkeypatch):
+    sockets, descriptors = [], []
+    spy(monkeypatch, Connection, "_dial", lambda dialled, _: sockets.append(dialled))
+    for kernel in (_kernels.SetChannel, _kernels.PirQuery):
+        spy(
+            monkeypatch,
+            kernel,
+            "matches",
+            lambda *_: descriptors.append([each.fileno() for each in sockets]),
+        )
+    assert ask(active.address, "active").found.tolist() == ask(pair).found.tolist() == EXPECTED
+    assert descriptors == [[-1], [-1] * 3]
 
 
 def test_two_servers_in_either_order(pair):
@@ -197,6 +242,34 @@ def test_the_servers_exchange_only_a_new_half_of_the_key():
         halves.append(bytes(between.to_server[-modes.HALF_BYTES :]))
         assert halves[-1] not in from_client.to_client
     assert halves[0] != halves[1]
+
+
+def test_a_repeated_request_gets_a_new_key_of_both_halves(pair, monkeypatch):
+    calls, keys = [], []
+    spy(monkeypatch, Pairing, "take_half", lambda _, arguments: calls.append(arguments))
+    spy(monkeypatch, _kernels.PirTable, "answer", lambda _, arguments: keys.append(arguments[3]))
+    query = _kernels.PirQuery(ASKED, len(SERVED))
+    hello = modes.hello(modes.PAIRED_REQUEST.pack(modes.PAIRED, 1, bytes(modes.ID_BYTES)))
+    frames = [(Kind.HELLO, hello, Kind.TERMS), (Kind.PING, b"", Kind.ACCEPT)]
+    requests, tags = [], []
+    for _ in range(2):
+        first, second = pair.split(",")
+        with Relay(first) as relay, dial(relay.address) as one, dial(second) as two:
+            for kind, payload, reply in frames:
+                for end in (one, two):
+                    wire.send(end, kind, payload, 20)
+                for end in (one, two):
+                    wire.receive(end, (reply,), 20)
+            for role, end in enumerate((one, two), 1):
+                query.ask(modes.channel_on(end, 20, 20), role)
+        assert list(query.matches()) == EXPECTED
+        requests.append(relay.to_server)
+        tags.append(np.frombuffer(relay.to_client[-32_000:-32], "<u8"))
+        wait_until(lambda: not any(pairing._awaited for pairing, *_ in calls))
+        halves = {role: half for _, role, _, half in calls}
+        assert keys[-2:] == [halves[1] + halves[2]] * 2
+    assert requests[0] == requests[1]
+    assert np.intersect1d(*tags).size == 0
 
 
 def test_max_queries():
@@ -298,7 +371,7 @@ def test_the_traffic_of_the_checked_bench(size, epsilon, megabytes):
 
 
 @pytest.mark.parametrize(
-    ("size", "mebibytes"), [(2**20, 0.72), pytest.param(2**24, 1.22, marks=pytest.mark.slow)]
+    ("size", "mebibytes"), [(2**20, 0.74), pytest.param(2**24, 1.24, marks=pytest.mark.slow)]
 )
 def test_the_traffic_of_the_two_servers_bench(size, mebibytes):
     result = run_bench("pir-psi", table_size=size)

@@ -338,6 +338,42 @@ class ActiveMemory:
     ) -> tuple[list[int], Traffic]:
         """Takes XOR shares. Gives the client what each access read; see active/memory.h."""
 
+class SetChannel:
+    """One party of one intersection, on a connected socket that it borrows; see active/psi.h."""
+
+    MAX_ITEMS: int
+    EPSILON_RANGE: tuple[float, float]
+    def __init__(
+        self, fd: int, *, timeout: float, phase_timeout: float, tls: Tunnel | None = None
+    ) -> None: ...
+    def cancel(self) -> None: ...
+    def setup(self, *, server: bool) -> Traffic: ...
+    def intersect(
+        self, digests: NDArray[np.int16], peer_items: int, epsilon: float, /
+    ) -> Traffic: ...
+    def matches(self) -> bytes:
+        """A byte for each of the client's items. Close the socket first: its time shows them."""
+
+    @staticmethod
+    def server_memory(client_items: int, server_items: int, /) -> int: ...
+
+class PirTable:
+    """The set of one of two servers; see active/pir_psi.h."""
+
+    MAX_ITEMS: int
+    def __init__(self, digests: NDArray[np.int16], /) -> None: ...
+    def __len__(self) -> int: ...
+    def query_memory(self, batches: int, /) -> int: ...
+    def answer(self, channel: SetChannel, role: int, secret: bytes, batches: int, /) -> Traffic: ...
+
+class PirQuery:
+    BATCH: int
+    MAX_BATCHES: int
+    def __init__(self, digests: NDArray[np.int16], served: int, /) -> None: ...
+    def ask(self, channel: SetChannel, role: int, /) -> Traffic: ...
+    def matches(self) -> bytes | None:
+        """A byte for each item, or None if the servers' sets or secrets differ."""
+
 def instruction_sets() -> list[str]:
     """The vector paths that this CPU can run, from the portable one to the default."""
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from obliq.bench import cot, fable, memory, protocols, psi, vole, workloads
+from obliq.bench import cot, fable, memory, protocols, psi, psi_modes, vole, workloads
 from obliq.bench.case import Case, Figures, Trial
 from obliq.errors import InputError, ObliqError
 from obliq.ir.builder import GraphError
@@ -24,13 +24,17 @@ _SHORT_SECONDS = 0.5
 # Each takes the link, and its own options with their defaults.
 BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {
     name: benchmark
-    for family in (cot, vole, protocols, fable, psi, memory, workloads)
+    for family in (cot, vole, protocols, fable, psi, psi_modes, memory, workloads)
     for name, benchmark in family.BENCHMARKS.items()
 }
 
 
 def run_bench(
-    name: str, *, link: Link | None = None, emulate: str | None = None, **options: int | str | None
+    name: str,
+    *,
+    link: Link | None = None,
+    emulate: str | None = None,
+    **options: float | str | None,
 ) -> dict[str, Any]:
     """The JSON object of `obliq bench`. Raises `ObliqError` if the result is wrong."""
     parse_link(emulate)
@@ -103,19 +107,23 @@ def traffic_of(name: str, link: Link, **options: int | str) -> dict[str, dict[st
     }
 
 
-def make_case(name: str, link: Link, **options: int | str | None) -> Case | Trial:
+def make_case(name: str, link: Link, **options: float | str | None) -> Case | Trial:
     if name not in BENCHMARKS:
         raise InputError(
             f"The benchmark {name!r} does not exist. Choose from {', '.join(BENCHMARKS)}."
         )
     given = {option: value for option, value in options.items() if value is not None}
-    _, *accepted = inspect.signature(BENCHMARKS[name]).parameters
+    is_checked_psi = name == "psi" and (given.pop("checked", False) or "epsilon" in given)
+    benchmark: Callable[..., Case | Trial] = (
+        psi_modes.checked_psi if is_checked_psi else BENCHMARKS[name]
+    )
+    _, *accepted = inspect.signature(benchmark).parameters
     if "rounding" not in accepted:  # A bare protocol rounds nothing.
         given.pop("rounding", None)
     if unknown := [option for option in given if option not in accepted]:
         raise InputError(f"{name} does not take {_flags(unknown)}; it takes {_flags(accepted)}.")
     try:
-        return BENCHMARKS[name](link, **given)
+        return benchmark(link, **given)
     except GraphError as error:
         raise InputError(f"This {name} cannot be built: {error}.") from error
 

@@ -19,8 +19,9 @@ def bench(
     field: Annotated[str | None, typer.Option(help="For vole: z64 or p61.")] = None,
     oprf: Annotated[str | None, typer.Option(help="For fable: aes or lowmc.")] = None,
     checked: Annotated[
-        bool, typer.Option("--checked", help="For memory: catch a peer that cheats.")
+        bool, typer.Option("--checked", help="For memory and psi: catch a peer that cheats.")
     ] = False,
+    epsilon: Annotated[float | None, typer.Option(help="For psi --checked: leakage.")] = None,
     size: Annotated[str | None, typer.Option(help="A workload's shape.")] = None,
     layers: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
     tokens: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,
@@ -42,6 +43,7 @@ def bench(
             field=field,
             oprf=oprf,
             checked=checked or None,
+            epsilon=epsilon,
             size=size,
             layers=layers,
             tokens=tokens,

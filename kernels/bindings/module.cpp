@@ -21,6 +21,7 @@ namespace obliq {
 
 void bind_active_memory(py::module_& module);  // in active.cpp
 void bind_limits(py::module_& module);         // in limits.cpp
+void bind_psi_modes(py::module_& module);      // in psi_modes.cpp
 void bind_tls(py::module_& module);            // in tls.cpp
 
 namespace {
@@ -336,6 +337,7 @@ PYBIND11_MODULE(_kernels, module) {
   obliq::bind_tls(module);
   obliq::bind_session(module);
   obliq::bind_active_memory(module);
+  obliq::bind_psi_modes(module);
   module.def("instruction_sets", &obliq::simd::instruction_sets);
   module.def("use_instruction_set", &obliq::simd::use_instruction_set, py::arg("name"));
   module.def("threads", &obliq::thread_count);

@@ -18,7 +18,7 @@ TRAFFIC = json.loads((SCRIPTS / "traffic.json").read_text())
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_traffic_is_as_recorded(name, link):
     message = "If this change is meant, run `python benchmarks/traffic.py` and commit the result."
-    assert TRAFFIC[f"{name} {link}"]["offline"]["bytes"] > 0
+    assert any(phase["bytes"] for phase in TRAFFIC[f"{name} {link}"].values())
     assert traffic_of(name, link) == TRAFFIC[f"{name} {link}"], message
 
 

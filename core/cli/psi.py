@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from obliq.cli import options
+from obliq.cli import options, psi_modes
 from obliq.cli.serve import serve_bundle
 from obliq.cli.terminal import say, step
 from obliq.errors import InputError
 from obliq.formatting import format_list
+from obliq.hashing import digests
 from obliq.runtime.client.session import connect
+from obliq.runtime.network.psi_modes import Digests
 from obliq.runtime.server.service import Limits
 
 app = typer.Typer(
@@ -47,12 +50,24 @@ def serve(
     max_queries: options.MaxQueries = None,
     metrics: options.Metrics = None,
     link: options.LinkChoice = "lan",
+    security: psi_modes.Security = "passive",
+    epsilon: psi_modes.Epsilon = None,
+    role: psi_modes.Role = None,
+    peer: psi_modes.Peer = None,
+    peer_ca: psi_modes.PeerCa = None,
 ) -> None:
     """Serve a set, without seeing the clients' items or which of them match."""
-    from obliq.cli.set_bundles import bundle_to_serve
+    from obliq.cli.set_bundles import bundle_to_serve, load_set
+    from obliq.cli.set_files import read_keys
 
+    def keys() -> Digests:
+        return (load_set(file).members if file.is_dir() else read_keys(file)).keys
+
+    mode = psi_modes.ServerMode(security, epsilon, role, peer, peer_ca, labels or count)
     serve_bundle(
-        partial(bundle_to_serve, file, link, labels=labels, count_only=count),
+        partial(bundle_to_serve, file, link, labels=labels, count_only=count)
+        if mode.is_default
+        else mode.loader(keys, cert, key, client_ca, insecure),
         listen=listen,
         cert=cert,
         key=key,
@@ -78,13 +93,21 @@ def query(
     insecure: options.Insecure = False,
     timeout: options.Timeout = 60,
     json: options.Json = False,
+    security: psi_modes.Security = "passive",
+    max_epsilon: psi_modes.MaxEpsilon = None,
 ) -> None:
     """Print the lines of FILE that the server has too, and learn nothing of its others."""
     from obliq.cli.set_files import read_set
-    from obliq.cli.set_query import ask_set, print_answer
+    from obliq.cli.set_query import Answer, ask_set, print_answer
     from obliq.compiler.sets import plans
 
+    mode = psi_modes.ClientMode(address, security, max_epsilon, count)
     items = read_set(file, plans.MAX_COUNTED if count else plans.MAX_STRINGS)
+    if not mode.is_default:
+        result = mode.query(digests(items), ca, cert, key, insecure, timeout)
+        matches = list(compress(items.values(), result.found))
+        print_answer(Answer(len(items), len(matches), result.stats, matches), json=json)
+        return
     session = partial(connect, address, ca, cert, key, insecure, timeout)
     print_answer(ask_set(session, address, items, count=count), json=json)
 

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from obliq.compiler.key_samples import with_extreme_keys, with_ordinary_keys
+from obliq.compiler.key_samples import joined_rows, with_extreme_keys, with_ordinary_keys
 from obliq.compiler.zero_rows import may_hold_zero_rows
 from obliq.errors import InputError
 from obliq.ir.evaluate import DTYPES, evaluate
 from obliq.ir.graph import Graph, Node
+from obliq.ir.keys import MAX_INTEGER_KEY, is_join
 
 Sample = dict[str, NDArray[Any]]
 
@@ -152,13 +153,15 @@ def calibrate(
             deviations[reader].add(np.sqrt(np.square(rows, dtype=float).mean(-1)), given=given)
             deviations[reader].has_zero |= not rows.any(-1).all()
 
-    def run(sample: Sample, given: bool) -> Sample:
+    def run(
+        sample: Sample, given: bool, forced: Mapping[Node, NDArray[Any]] | None = None
+    ) -> Sample:
         def observe(node: Node, value: NDArray[Any]) -> None:
             values[node].add(value, given=given)
             observe_rows(node, value, given)
 
         with np.errstate(all="ignore"):
-            return evaluate(graph, sample, observe)
+            return evaluate(graph, sample, observe, forced)
 
     made_up = _made_up_samples(graph, samples, declared, ranges)
     keyed = with_ordinary_keys(graph, samples or made_up)
@@ -176,6 +179,9 @@ def calibrate(
             raise
         if not samples and all(np.isfinite(x.astype(np.float64)).all() for x in outputs.values()):
             references.append((sample, outputs))
+    for rows in joined_rows(graph):
+        with suppress(InputError):
+            run((samples or made_up)[0], False, rows)
     if normalisers and (blank := blank_sample(graph, (samples or made_up)[0], ranges)):
         with np.errstate(all="ignore"), suppress(InputError):
             evaluate(graph, blank, observe_rows)
@@ -230,6 +236,17 @@ def _table_rows(graph: Graph) -> dict[Node, int]:
     return rows
 
 
+def _largest_keys(graph: Graph) -> dict[Node, float]:
+    """For each node whose integers are looked up, the size of the largest key that they may meet."""
+    sizes: dict[Node, float] = {}
+    for node in filter(is_join, graph.nodes()):
+        keys, wanted = node.inputs[0].attributes["value"], node.inputs[2]
+        while wanted.op in _LAYOUT_OPS | {"slice", "take"}:
+            wanted = wanted.inputs[0]
+        sizes[wanted] = max(sizes.get(wanted, 0), -float(keys.min()), float(keys.max()))
+    return sizes
+
+
 def _axis_lengths(graph: Graph, through: frozenset[str]) -> dict[Node, list[int]]:
     """For each node that reaches a secret index through these ops, the lengths of those axes."""
     lengths: dict[Node, list[int]] = defaultdict(list)
@@ -252,6 +269,7 @@ def _input_ranges(
     tables = _table_rows(graph)
     indices = _axis_lengths(graph, _LAYOUT_OPS)
     partly_indices = _axis_lengths(graph, _LAYOUT_OPS | {"slice", "take"})
+    keys = _largest_keys(graph)
     ranges = {}
     for node in graph.inputs:
         name = node.attributes["name"]
@@ -269,6 +287,8 @@ def _input_ranges(
             # The range is public, so it is rounded up to a power of two.
             usual = _INPUT_MARGIN * (largest or _ORDINARY_INPUT)
             reach = 2.0 ** exponent_above(max(usual, *partly_indices.get(node, [0])))
+            if node in keys:  # Every key of the table can be asked for.
+                reach = min(max(reach, 2.0 ** exponent_above(keys[node])), float(MAX_INTEGER_KEY))
             found = InputRange(-reach, reach)
         if any(array.min() < found.low or array.max() > found.high for array in arrays):
             raise InputError(

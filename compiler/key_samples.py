@@ -1,17 +1,17 @@
-"""Calibration samples for a model that looks up strings: hits, misses and extreme rows."""
+"""Calibration samples for a model that looks up keys: hits, misses and extreme rows."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq.hashing import LIMBS
 from obliq.ir.graph import Graph, Node
-from obliq.ir.keys import key_inputs
+from obliq.ir.keys import is_join, key_inputs
 
 _Array = NDArray[Any]
 _Sample = dict[str, _Array]
@@ -69,6 +69,27 @@ def with_extreme_keys(graph: Graph, samples: Sequence[_Sample]) -> list[_Sample]
                 hits = _hits(inputs, random)
                 strings.append(hits | {name: np.where(half, keys[row], hits[name])})
     return [samples[number % len(samples)] | own for number, own in enumerate(strings)]
+
+
+def joined_rows(graph: Graph) -> Iterator[dict[Node, _Array]]:
+    """Results for the lookups of integers: misses, drawn rows, and the outermost rows.
+
+    Their keys may be computed, so no choice of the inputs is sure to reach these.
+    """
+    random = np.random.default_rng(3)
+    tables = {node: node.inputs[1].attributes["value"] for node in graph.nodes() if is_join(node)}
+
+    def drawn() -> dict[Node, _Array]:
+        return {x: rows[random.integers(0, len(rows), x.shape[:-1])] for x, rows in tables.items()}
+
+    for node, table in tables.items():
+        count = math.prod(node.shape[:-1])
+        yield from (drawn() for _ in range(min(_ENOUGH_ROWS // count + 1, _MAX_SAMPLES)))
+        is_even = np.arange(count).reshape(*node.shape[:-1], 1) % 2 == 0
+        for row in [np.zeros_like(table[0]), *table[_outermost_rows(table)]]:
+            for replaced in (is_even, ~is_even, True):
+                hits = drawn()
+                yield hits | {node: np.where(replaced, row, hits[node])}
 
 
 def _hits(inputs: dict[Node, list[Node]], random: np.random.Generator) -> _Sample:

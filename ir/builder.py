@@ -375,15 +375,15 @@ class Builder:
             return self.reshape(self.take(table, 0, value_of(ids)), shape)
         return self._node("gather", [table, ids], shape, table.kind, reason=reason)
 
-    def lookup(self, keys: Node, table: Node, hashes: Node) -> Node:
+    def lookup(self, keys: Node, table: Node, hashes: Node, *, found: bool = False) -> Node:
         matrices = all(is_constant(x) and len(x.shape) == 2 for x in (keys, table))
         if not matrices or keys.shape[0] != table.shape[0]:
             raise GraphError("a lookup by key needs a constant row for each constant key")
         if (keys.kind, hashes.kind) != ("int", "int") or hashes.shape[-1:] != keys.shape[1:]:
-            raise GraphError("a lookup by key takes the result of obliq.hash_keys")
+            raise GraphError("a lookup by key takes integers, or the result of obliq.hash_keys")
         (table,) = self._numbers(table)
         shape = (*hashes.shape[:-1], table.shape[1])
-        return self._node("lookup", [keys, table, hashes], shape, table.kind)
+        return self._node("lookup", [keys, table, hashes], shape, table.kind, found=found)
 
     def position(self, ids: Node, length: int) -> Node:
         if ids.kind != "int" or length < 1:

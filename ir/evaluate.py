@@ -25,10 +25,12 @@ def evaluate(
     graph: Graph,
     inputs: Mapping[str, Array],
     observe: Callable[[Node, Array], None] | None = None,
+    forced: Mapping[Node, Array] | None = None,
 ) -> dict[str, Array]:
     """Run the graph in floating point. `observe` sees every node but the constants.
 
     `inputs` also holds what earlier runs have left in each state, by its name.
+    A node in `forced` takes the value that it has there.
     """
     nodes = graph.nodes()
     readers = Counter(source for node in nodes for source in node.inputs)
@@ -46,6 +48,8 @@ def evaluate(
         elif node.op == "append":
             earlier = inputs.get(node.attributes["state"])
             values[node] = _appended(node, earlier, values[node.inputs[0]])
+        elif forced and node in forced:
+            values[node] = forced[node]
         else:
             values[node] = compute(node, [values[source] for source in node.inputs])
         if observe is not None:

@@ -41,8 +41,9 @@ Each node is its own single result. Nodes are immutable, so a pass builds new on
     cast(x)                             bool to a number, or int to float
     gather(table, ids; reason)          rows of a constant matrix at secret ids; a negative id
                                         counts from the end, and one outside is an error
-    lookup(keys, table, hashes)         the row of `table` whose row of `keys` equals the last axis
-                                        of `hashes`, or zeros; `keys` and `table` are constant
+    lookup(keys, table, hashes; found)  the row of `table` whose row of `keys` equals the last axis
+                                        of `hashes`, or zeros; `keys` and `table` are constant. With
+                                        `found`, all rows end in the same power of two
     position(ids; length)               ids from 0 up: a negative one counts from `length`, and one
                                         outside is an error. So it is in `read` and `write`
     read(array, ids)                    out[b, i, :] = array[b, ids[b, i], :]

@@ -305,6 +305,8 @@ class FableShared(Operation, name="fable_shared"):
     candidates: int
     width: int
     weight: int
+    # The weight that holds each row's key. None where a row's id is its number.
+    keys: int | None = None
 
 
 @dataclass(frozen=True)

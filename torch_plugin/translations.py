@@ -127,8 +127,12 @@ def _average_pool(exported: Callable[..., Any], pool: Callable[..., Any]) -> Cal
     return translated
 
 
-def _keyed_lookup(keys: Any, table: Any, hashes: Any) -> Any:
-    types = {"Keys": ["int16"], "Table": _TABLE_TYPES, "Hashes": ["int16", "int32", "int64"]}
+def _keyed_lookup(keys: Any, table: Any, hashes: Any, found: bool = False) -> Any:
+    types = {
+        "Keys": ["int16", "int64"],
+        "Table": _TABLE_TYPES,
+        "Hashes": ["int16", "int32", "int64"],
+    }
     schema = OpSchema(
         "KeyedLookup",
         "obliq",
@@ -136,9 +140,10 @@ def _keyed_lookup(keys: Any, table: Any, hashes: Any) -> Any:
         inputs=[OpSchema.FormalParameter(name.lower(), name) for name in types],
         outputs=[OpSchema.FormalParameter("rows", "Table")],
         type_constraints=[(name, [f"tensor({t})" for t in types[name]], "") for name in types],
+        attributes=[OpSchema.Attribute("found", OpSchema.AttrType.INT, required=False)],
     )
     lookup: Any = values.Op(values.Opset("obliq", 1), schema.name, schema)
-    return lookup(keys, table, hashes)
+    return lookup(keys, table, hashes, found=int(found))
 
 
 def _integer(value: int) -> Any:

@@ -17,7 +17,7 @@ from obliq.compiler.lowering.linear import layout, products, sums
 from obliq.compiler.lowering.linear.convolution import Convolution, convolve
 from obliq.compiler.lowering.linear.matmul import matmul
 from obliq.compiler.lowering.linear.wide import Product
-from obliq.compiler.lowering.lookups import embedding, keyed
+from obliq.compiler.lowering.lookups import embedding, join, keyed
 from obliq.compiler.lowering.noise import Noise
 from obliq.compiler.lowering.nonlinear import comparisons, quantizing, steps
 from obliq.compiler.lowering.nonlinear.activations import activation
@@ -31,6 +31,7 @@ from obliq.ir.evaluate import compute
 from obliq.ir.formulas import by_formula
 from obliq.ir.functions import FUNCTIONS
 from obliq.ir.graph import Node
+from obliq.ir.keys import is_join
 
 # For fewer values, comparing fewer bits saves too little to be worth any error.
 _FEWEST_COARSE_SIGNS = 2**14
@@ -232,6 +233,8 @@ def _gather(step: Step) -> Fixed:
 def _lookup(step: Step) -> Fixed:
     keys, table, hashes = step.values
     assert isinstance(keys, Constant) and isinstance(table, Constant) and isinstance(hashes, Fixed)
+    if is_join(step.node):
+        return join.lookup(step.context, keys, table, hashes, step.seen, found=step["found"])
     return keyed.lookup(step.context, keys, table, hashes, step.seen)
 
 

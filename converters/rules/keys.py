@@ -8,4 +8,7 @@ from obliq.ir.builder import Builder
 
 @rule("KeyedLookup", note="What a [`KeyedEmbedding`](../guide/keys.md) exports as")
 def keyed_lookup(b: Builder, op: Operator) -> Outputs:
-    return b.lookup(op[0], op[1], op[2])
+    table, found = op[1], bool(op.attribute("found", 0))
+    if found and len(table.shape) == 2:
+        table = b.concat([table, b.full((table.shape[0], 1), 1, table.kind)], 1)
+    return b.lookup(op[0], table, op[2], found=found)

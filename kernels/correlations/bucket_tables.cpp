@@ -1,6 +1,7 @@
 #include "correlations/bucket_tables.h"
 
 #include <atomic>
+#include <numeric>
 
 #include "base/parameters.h"
 #include "base/threads.h"
@@ -20,14 +21,19 @@ struct Contents {
   std::vector<std::vector<u32>> buckets;  // the rows of each
 };
 
-Contents distribute(const Hashing& hashing, std::span<const u128> round_keys) {
+Contents distribute(const Hashing& hashing, std::span<const u128> round_keys,
+                    std::span<const u64> ids) {
   Contents contents{Buffer<Homes>(hashing.items()), std::vector<std::vector<u32>>(hashing.buckets)};
   const size_t average = size_t{hashing.homes} * hashing.items() / hashing.buckets;
   for (auto& bucket : contents.buckets) bucket.reserve(average + average / 8);
   Buffer<u128> hashes(kHashesAtOnce);
+  std::vector<u64> numbers(kHashesAtOnce);
   for (u32 row = 0; row < hashing.items(); ++row) {
     if (row % kHashesAtOnce == 0) {
-      Cipher::of(hashing.cipher).encrypt_range(round_keys, row, {hashes.data(), kHashesAtOnce});
+      const size_t count = std::min<size_t>(kHashesAtOnce, hashing.items() - row);
+      std::iota(numbers.begin(), numbers.end(), row);
+      const auto next = ids.empty() ? std::span<const u64>(numbers) : ids.subspan(row);
+      Cipher::of(hashing.cipher).encrypt(round_keys, next.first(count), {hashes.data(), count});
     }
     const auto [buckets, positions] = hashing.places(hashes[row % kHashesAtOnce]);
     for (u32 part = 0; part < Hashing::kParts; ++part) {
@@ -64,17 +70,19 @@ std::optional<std::vector<u32>> cuckoo_table(const Hashing& hashing, const Conte
 
 }  // namespace
 
-// Half of what a key may risk goes to a load beyond the expected one.
+// A load beyond the expected one gets half of what a key may risk. For sparse ids it gets a small
+// part of what a query may risk, since a query may have hundreds of lookups.
 double Hashing::overflow() const {
-  constexpr double kOverloaded = parameters::kOverflowPerKey / 2;
+  const double overloaded =
+      dummies > 0 ? parameters::kOverflowPerKey / 2 : parameters::kQueryFailure / 4096;
   const size_t load =
-      failure::largest_load(items(), static_cast<double>(homes) / buckets, kOverloaded / buckets);
-  return kOverloaded + buckets * failure::parted_homes(load, positions);
+      failure::largest_load(items(), static_cast<double>(homes) / buckets, overloaded / buckets);
+  return overloaded + buckets * failure::parted_homes(load, positions);
 }
 
 bool BucketTables::try_new_key() {
   round_keys_ = Cipher::of(hashing_.cipher).whitened_keys(os_random_block(), os_random_block());
-  const Contents contents = distribute(hashing_, round_keys_);
+  const Contents contents = distribute(hashing_, round_keys_, ids());
   std::atomic<bool> overflowed = false;
   parallel_for(ceil_div(hashing_.buckets, kBucketsAtOnce), [&](size_t task) {
     const size_t first = task * kBucketsAtOnce;

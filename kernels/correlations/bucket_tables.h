@@ -1,9 +1,10 @@
 // FABLE's server set-up: a fresh OPRF key, and a table's rows arranged by their hashes under it.
 //
 // Gives:   the server the key, and for each bucket a cuckoo table of the rows that lie in it.
-// Costs:   no traffic. The server encrypts each row's number, and places it `homes` times.
+// Costs:   no traffic. The server encrypts each row's id, and places it `homes` times.
 // Reveals: nothing. A key under which a bucket overflows is replaced. The dummies are placed too,
 //          so that treats all the OPRF's inputs alike, and their hashes say nothing about them.
+//          Sparse ids cannot all be placed, so there an overflow counts as a failure of the query.
 #pragma once
 
 #include "correlations/correlation.h"
@@ -18,7 +19,7 @@ struct Hashing {
 
   Cipher::Kind cipher;
   u32 rows;
-  u32 dummies;  // they follow the rows, and their places stay empty
+  u32 dummies;  // they follow the rows, and their places stay empty; none for sparse ids
   u32 buckets;
   u32 homes;      // the buckets of a row: 3, or one for each id of a smaller batch
   u32 positions;  // in one part
@@ -46,7 +47,11 @@ struct Hashing {
 
 class BucketTables : public Correlation {
  public:
-  explicit BucketTables(const Hashing& hashing) : hashing_(hashing) {}
+  using Ids = std::shared_ptr<const std::vector<u64>>;
+
+  // A row's id is its number, unless the server gives `ids`.
+  explicit BucketTables(const Hashing& hashing, Ids ids = nullptr)
+      : hashing_(hashing), ids_(std::move(ids)) {}
 
   size_t units() const override { return 1; }
   size_t units_per_job() const override { return 1; }
@@ -64,6 +69,7 @@ class BucketTables : public Correlation {
 
   // Empty for the client.
   const std::vector<u128>& round_keys() const { return round_keys_; }
+  std::span<const u64> ids() const { return ids_ ? *ids_ : std::span<const u64>(); }
   // For each lane, the row at this position, or kNoItem.
   const u32* rows_at(size_t position) const { return &rows_[position * hashing_.lanes()]; }
 
@@ -73,6 +79,7 @@ class BucketTables : public Correlation {
   bool try_new_key();
 
   Hashing hashing_;
+  Ids ids_;
   std::vector<u128> round_keys_;
   Buffer<u32> rows_;
 };

@@ -1,12 +1,12 @@
-// Shared rows, picked in an order that the client alone knows.
+// Shared rows, in an order that one party alone knows.
 //
-// Takes:   shares of `count` rows of `width` values, and from the client `picks` distinct rows.
-// Gives:   shares of those rows, modulo 2^ring.
-// Uses:    the server's random rows, and shares of them in an order that the client drew. They
-//          pass through a sorting network, with one OT for each swap.
-// Costs:   offline 1 OT and a row for each pair of the network. Online the server sends `count`
+// Takes:   shares of `count` rows, and for a Shuffle from the client `picks` distinct rows.
+// Gives:   shares of all rows in the owner's random order (RandomShuffle), or of the picked ones.
+// Uses:    the peer's random rows, and shares of them in an order that the owner drew. They pass
+//          through a sorting network, with one OT for each swap.
+// Costs:   offline 1 OT and a row for each pair of the network. Online the peer sends `count`
 //          rows, and the client `picks` places; 1 round.
-// Reveals: the server's shares less its random rows, and places that are uniform.
+// Reveals: the peer's shares less its random rows, and places that are uniform.
 #pragma once
 
 #include <numeric>
@@ -18,28 +18,85 @@
 
 namespace obliq {
 
-class Shuffle : public Correlation {
+// The columns of a row, in groups that each have a ring of their own.
+class RowFormat {
  public:
-  Shuffle(size_t count, size_t picks, size_t width, unsigned ring)
-      : count_(count), picks_(picks), width_(width), ring_(ring), layers_(sorting_network(count)) {}
+  struct Field {
+    size_t width;
+    unsigned ring;
+  };
+
+  explicit RowFormat(std::vector<Field> fields) : fields_(std::move(fields)) {
+    for (const Field& field : fields_) width_ += field.width;
+  }
+
+  size_t width() const { return width_; }
+  size_t bytes(size_t rows) const {
+    size_t total = 0;
+    for (const auto [width, ring] : fields_) total += packed_bytes(rows * width, ring);
+    return total;
+  }
+
+  void put(Flight& flight, const Words& cells) const {
+    if (fields_.size() == 1) return flight.put(cells.data(), cells.size(), fields_[0].ring);
+    const size_t rows = cells.size() / width_;
+    size_t first = 0;
+    for (const auto [width, ring] : fields_) {
+      Words part(rows * width);
+      copy_columns(&cells[first], width_, part.data(), width, rows, width);
+      flight.put(part.data(), part.size(), ring);
+      first += width;
+    }
+  }
+
+  Words get(Flight& flight, size_t rows) const {
+    if (fields_.size() == 1) return flight.get(rows * width_, fields_[0].ring);
+    Words cells(rows * width_);
+    size_t first = 0;
+    for (const auto [width, ring] : fields_) {
+      copy_columns(flight.get(rows * width, ring).data(), width, &cells[first], width_, rows,
+                   width);
+      first += width;
+    }
+    return cells;
+  }
+
+  static void copy_columns(const u64* in, size_t in_stride, u64* out, size_t out_stride,
+                           size_t rows, size_t columns) {
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t i = 0; i < columns; ++i) out[row * out_stride + i] = in[row * in_stride + i];
+    }
+  }
+
+ private:
+  std::vector<Field> fields_;
+  size_t width_ = 0;
+};
+
+class RandomShuffle : public Correlation {
+ public:
+  RandomShuffle(size_t count, RowFormat format, Role owner)
+      : count_(count),
+        width_(format.width()),
+        format_(std::move(format)),
+        owner_(owner),
+        layers_(sorting_network(count)) {}
 
   size_t units() const override { return 1; }
   size_t units_per_job() const override { return 1; }
   JobCost job_cost(size_t /*first*/, size_t /*count*/) const override {
-    JobCost cost{{swap_count(), 0}, packed_bytes(swap_count(), 1)};
-    for (const NetworkLayer& layer : layers_)
-      cost.bytes += packed_bytes(layer.pairs * width_, ring_);
+    JobCost cost{{}, packed_bytes(swap_count(), 1)};
+    cost.ots[owner_] = swap_count();
+    for (const NetworkLayer& layer : layers_) cost.bytes += format_.bytes(layer.pairs);
     cost.exchanges = 1 + ceil_div(layers_.size(), layers_per_message());
     return cost;
   }
-  size_t online_bytes() const override {
-    return packed_bytes(cells(), ring_) + packed_bytes(picks_, place_bits());
-  }
+  size_t online_bytes() const override { return format_.bytes(count_); }
   size_t stock_bytes() const override { return 2 * cells() * sizeof(u64); }
 
   void allocate(Role role) override {
-    client_ = role == Role::kClient;
-    if (client_) {
+    owns_ = role == owner_;
+    if (owns_) {
       places_ = random_order();
       shuffled_ = Words(cells(), 0);
     } else {
@@ -48,35 +105,38 @@ class Shuffle : public Correlation {
     }
   }
 
-  void generate(Lane& lane, size_t /*first*/, size_t /*count*/) override {
-    lane.ots.refill(lane.flight, {swap_count(), 0});
-    client_ ? choose_swaps(lane) : offer_swaps(lane);
+  void generate(Lane& lane, size_t first, size_t count) override {
+    lane.ots.refill(lane.flight, job_cost(first, count).ots);
+    owns_ ? choose_swaps(lane) : offer_swaps(lane);
   }
 
-  // The server's `picks` are empty.
-  void send(Flight& flight, const Words& rows, std::span<const u32> picks) {
-    if (client_) {
-      Buffer<u32> places(picks_);
-      std::ranges::transform(picks, places.data(), [&](u32 row) { return places_[row]; });
-      flight.put(places.data(), picks_, place_bits());
-      flight.expect(cells(), ring_);
-    } else {
-      for (size_t i = 0; i < cells(); ++i) masks_[i] = rows[i] - masks_[i];
-      flight.put(masks_.data(), cells(), ring_);
-      flight.expect(picks_, place_bits());
+  void send(Flight& flight, const Words& rows) {
+    if (owns_) return flight.expect_bytes(format_.bytes(count_));
+    for (size_t i = 0; i < cells(); ++i) masks_[i] = rows[i] - masks_[i];
+    format_.put(flight, masks_);
+  }
+
+  // Takes the rows of `send` again.
+  Words finish(Flight& flight, const Words& rows) && {
+    if (!owns_) return std::move(shuffled_);
+    const Words masked = format_.get(flight, count_);
+    for (size_t row = 0, cell = 0; row < count_; ++row) {
+      u64* target = &shuffled_[places_[row] * width_];
+      for (size_t i = 0; i < width_; ++i, ++cell) target[i] += rows[cell] + masked[cell];
     }
+    return std::move(shuffled_);
   }
 
-  // Takes the arguments of `send` again.
-  Words finish(Flight& flight, const Words& rows, std::span<const u32> picks) && {
-    return client_ ? pick_as_client(flight, rows, picks) : pick_as_server(flight);
-  }
+ protected:
+  size_t count() const { return count_; }
+  size_t width() const { return width_; }
+  bool owns() const { return owns_; }
+  u32 place_of(u32 row) const { return places_[row]; }
 
  private:
   static constexpr size_t kCellsPerMessage = size_t{1} << 21;
 
   size_t cells() const { return count_ * width_; }
-  unsigned place_bits() const { return std::bit_width(count_ - 1); }
   size_t layers_per_message() const { return ceil_div(kCellsPerMessage, cells()); }
   size_t swap_count() const {
     size_t total = 0;
@@ -118,12 +178,13 @@ class Shuffle : public Correlation {
     for (size_t index = 0, done = 0; index < layers_.size(); done += layers_[index++].pairs) {
       if (index % layers_per_message() == 0) {
         const size_t end = std::min(index + layers_per_message(), layers_.size());
-        for (size_t i = index; i < end; ++i) lane.flight.expect(layers_[i].pairs * width_, ring_);
+        for (size_t i = index; i < end; ++i)
+          lane.flight.expect_bytes(format_.bytes(layers_[i].pairs));
         lane.flight.exchange();
       }
       const NetworkLayer& layer = layers_[index];
       const auto pads = lane.ots.chosen_pads(done, layer.pairs, width_);
-      const Words corrections = lane.flight.get(layer.pairs * width_, ring_);
+      const Words corrections = format_.get(lane.flight, layer.pairs);
       Words moves = layer.differences(shuffled_, width_);
       for (size_t pair = 0; pair < layer.pairs; ++pair) {
         const u64 swapped = spread(bits[done + pair]);
@@ -136,7 +197,7 @@ class Shuffle : public Correlation {
     }
   }
 
-  // The client gets a pad, and with it the difference of a pair's rows if it swaps them.
+  // The owner gets a pad, and with it the difference of a pair's rows if it swaps them.
   void offer_swaps(Lane& lane) {
     lane.flight.expect(swap_count(), 1);
     lane.flight.exchange();
@@ -155,45 +216,62 @@ class Shuffle : public Correlation {
         }
       }
       layer.move(moves, shuffled_, width_);
-      lane.flight.put(corrections.data(), corrections.size(), ring_);
+      format_.put(lane.flight, corrections);
       if ((index + 1) % layers_per_message() == 0 || index + 1 == layers_.size()) {
         lane.flight.exchange();
       }
     }
   }
 
-  Words pick_as_client(Flight& flight, const Words& rows, std::span<const u32> picks) const {
-    const Words masked = flight.get(cells(), ring_);
-    Words picked(picks_ * width_);
-    for (size_t pick = 0; pick < picks_; ++pick) {
-      const size_t row = picks[pick] * width_;
-      const size_t place = places_[picks[pick]] * width_;
-      for (size_t i = 0; i < width_; ++i) {
-        picked[pick * width_ + i] = rows[row + i] + masked[row + i] + shuffled_[place + i];
-      }
-    }
-    return picked;
-  }
-
-  Words pick_as_server(Flight& flight) const {
-    const auto places = flight.get<u32>(picks_, place_bits());
-    Words picked(picks_ * width_);
-    for (size_t pick = 0; pick < picks_; ++pick) {
-      if (places[pick] >= count_) throw LinkError("the peer asked for a row that does not exist");
-      std::copy_n(&shuffled_[places[pick] * width_], width_, &picked[pick * width_]);
-    }
-    return picked;
-  }
-
   size_t count_;
-  size_t picks_;
   size_t width_;
-  unsigned ring_;
+  RowFormat format_;
+  Role owner_;
   std::vector<NetworkLayer> layers_;
-  bool client_ = false;
-  std::vector<u32> places_;  // the client's: where each row goes
-  Words masks_;              // the server's
+  bool owns_ = false;
+  std::vector<u32> places_;  // the owner's: where each row goes
+  Words masks_;              // the peer's
   Words shuffled_;
+};
+
+// The client shuffles the rows, and names the places that its picks have gone to.
+class Shuffle : public RandomShuffle {
+ public:
+  Shuffle(size_t count, size_t picks, RowFormat format)
+      : RandomShuffle(count, std::move(format), Role::kClient), picks_(picks) {}
+  Shuffle(size_t count, size_t picks, size_t width, unsigned ring)
+      : Shuffle(count, picks, RowFormat({{width, ring}})) {}
+
+  size_t online_bytes() const override {
+    return RandomShuffle::online_bytes() + packed_bytes(picks_, place_bits());
+  }
+
+  // The server's `picks` are empty.
+  void send(Flight& flight, const Words& rows, std::span<const u32> picks) {
+    RandomShuffle::send(flight, rows);
+    if (!owns()) return flight.expect(picks_, place_bits());
+    picked_ = Buffer<u32>(picks_);
+    std::ranges::transform(picks, picked_.data(), [&](u32 row) { return place_of(row); });
+    flight.put(picked_.data(), picks_, place_bits());
+  }
+
+  // Takes the rows of `send` again.
+  Words finish(Flight& flight, const Words& rows) && {
+    if (!owns()) picked_ = flight.get<u32>(picks_, place_bits());
+    const Words shuffled = static_cast<RandomShuffle&&>(*this).finish(flight, rows);
+    Words result(picks_ * width());
+    for (size_t pick = 0; pick < picks_; ++pick) {
+      if (picked_[pick] >= count()) throw LinkError("the peer asked for a row that does not exist");
+      std::copy_n(&shuffled[picked_[pick] * width()], width(), &result[pick * width()]);
+    }
+    return result;
+  }
+
+ private:
+  unsigned place_bits() const { return std::bit_width(count() - 1); }
+
+  size_t picks_;
+  Buffer<u32> picked_;
 };
 
 }  // namespace obliq

@@ -34,10 +34,16 @@ class Aes : public Cipher {
     return keys;
   }
 
-  void encrypt_range(std::span<const u128> keys, u64 first, std::span<u128> out) const override {
+  // The vector kernel for arbitrary blocks is a hash. It maps (x, x) to AES(x, 0) ^ (x, 0).
+  void encrypt(std::span<const u128> keys, std::span<const u64> numbers,
+               std::span<u128> out) const override {
     simd::AesKey key{};
     std::memcpy(&key, keys.data(), sizeof key);
-    simd::kernels().aes_counter(key, 0, first, reinterpret_cast<Block*>(out.data()), out.size());
+    Buffer<Block> blocks(numbers.size());
+    for (size_t i = 0; i < numbers.size(); ++i) blocks[i] = Block{numbers[i], numbers[i]};
+    simd::kernels().circular_hash(key, blocks.data(), blocks.data(), blocks.size());
+    for (size_t i = 0; i < numbers.size(); ++i)
+      out[i] = std::bit_cast<u128>(blocks[i]) ^ numbers[i];
   }
 
  private:
@@ -91,8 +97,9 @@ class LowMc : public Cipher {
   }
 
   // Round by round, so that one round's table stays in the cache.
-  void encrypt_range(std::span<const u128> keys, u64 first, std::span<u128> out) const override {
-    for (size_t i = 0; i < out.size(); ++i) out[i] = keys[0] ^ (first + i);
+  void encrypt(std::span<const u128> keys, std::span<const u64> numbers,
+               std::span<u128> out) const override {
+    for (size_t i = 0; i < numbers.size(); ++i) out[i] = keys[0] ^ numbers[i];
     for (unsigned round = 0; round < rounds; ++round) {
       for (u128& state : out) state = substitute(state);
       for (u128& state : out) state = LowMc::mix(round, state) ^ keys[round + 1];

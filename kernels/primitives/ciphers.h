@@ -35,8 +35,9 @@ class Cipher {
     keys[0] ^= std::bit_cast<u128>(whitening);
     return keys;
   }
-  // Encrypts first, first + 1 and so on.
-  virtual void encrypt_range(std::span<const u128> keys, u64 first, std::span<u128> out) const = 0;
+  // Gives `out` one block for each number.
+  virtual void encrypt(std::span<const u128> keys, std::span<const u64> numbers,
+                       std::span<u128> out) const = 0;
 
  protected:
   Cipher(unsigned round_count, unsigned box_count, unsigned bits, std::vector<u8> table)

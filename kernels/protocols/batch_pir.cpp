@@ -10,11 +10,14 @@ namespace obliq {
 using rlwe::reduce_once;
 using rlwe::Selection;
 
+// Rows are fetched from memory this many lanes before their turn.
+constexpr size_t kAhead = 32;
+
 BatchPir::BatchPir(const Shape& shape)
     : shape_(shape),
-      digits_(ceil_div(shape.entry_bits, Selection::kMaxBits)),
-      digit_bits_(ceil_div(shape.entry_bits, digits_)),
-      record_(1 + bounded_product({shape.columns, digits_})),
+      id_digits_(shape.id_bits),
+      digits_(shape.entry_bits),
+      record_(id_digits_.count + bounded_product({shape.columns, digits_.count})),
       selection_(selection_shape()) {}
 
 Selection::Shape BatchPir::selection_shape() const {
@@ -23,8 +26,8 @@ Selection::Shape BatchPir::selection_shape() const {
   const size_t values = shape_.candidates * record_;
   const size_t groups = ceil_div(lanes(), Selection::kDegree / shape_.width);
   bounded_product({groups, steps() + ceil_div(values, shape_.width), Selection::kDegree});
-  const auto number_bits = static_cast<unsigned>(std::bit_width(shape_.hashing.rows - 1));
-  return {lanes(), steps(), values, shape_.width, std::max(digit_bits_, number_bits), shape_.alike};
+  return {lanes(),     steps(), values, shape_.width, std::max(digits_.bits, id_digits_.bits),
+          shape_.alike};
 }
 
 void BatchPir::declare(Needs& needs) const {
@@ -45,7 +48,7 @@ Task BatchPir::run(Frame& frame, std::span<const u128> hashes, const BucketTable
   auto shuffle = frame.stock.take<Shuffle>();
   shuffle.send(*frame.flight, slots, wishes.buckets);
   co_await Exchange{};
-  slots = std::move(shuffle).finish(*frame.flight, slots, wishes.buckets);
+  slots = std::move(shuffle).finish(*frame.flight, slots);
 }
 
 BatchPir::Wishes BatchPir::place(Party& party, std::span<const u128> hashes) const {
@@ -127,17 +130,30 @@ void BatchPir::fill(const BucketTables& tables, Entries entries, const Selection
     const size_t candidate = (tile.first_value + value) / record_;
     const size_t field = (tile.first_value + value) % record_;
     const std::span rows(tables.rows_at(candidate * steps() + step) + tile.first_lane, tile.lanes);
-    const size_t count = field == 0 ? 1 : std::min(record_ - field, tile.values - value);
-    if (field == 0) {
-      for (size_t lane = 0; lane < rows.size(); ++lane) {
-        out[lane * shape_.width + value] = rows[lane] == kNoItem ? 0 : rows[lane];
-      }
+    const bool is_id = field < id_digits_.count;
+    const size_t count = is_id ? 1 : std::min(record_ - field, tile.values - value);
+    if (is_id) {
+      copy_id_digit(tables.ids(), rows, field, out + value);
     } else if (entries.weight.narrow.empty()) {
-      copy_digits(entries.weight.wide.data(), rows, field - 1, count, out + value);
+      copy_digits(entries.weight.wide.data(), rows, field - id_digits_.count, count, out + value);
     } else {
-      copy_digits(entries.weight.narrow.data(), rows, field - 1, count, out + value);
+      copy_digits(entries.weight.narrow.data(), rows, field - id_digits_.count, count, out + value);
     }
     value += count;
+  }
+}
+
+void BatchPir::copy_id_digit(std::span<const u64> ids, std::span<const u32> rows, size_t digit,
+                             u32* out) const {
+  const size_t shift = digit * id_digits_.bits;
+  const u64 mask = low_mask(id_digits_.bits);
+  const auto is_full = [&](size_t lane) { return spread(static_cast<u64>(rows[lane] != kNoItem)); };
+  const auto row = [&](size_t lane) { return rows[lane] & is_full(lane); };
+  for (size_t lane = 0; lane < rows.size(); ++lane, out += shape_.width) {
+    if (!ids.empty() && lane + kAhead < rows.size()) __builtin_prefetch(&ids[row(lane + kAhead)]);
+    const u64 id = ids.empty() ? row(lane) : ids[row(lane)];
+    *out = static_cast<u32>((((id & is_full(lane)) | (shape_.empty_id & ~is_full(lane))) >> shift) &
+                            mask);
   }
 }
 
@@ -145,13 +161,12 @@ void BatchPir::fill(const BucketTables& tables, Entries entries, const Selection
 template <class Entry>
 void BatchPir::copy_digits(const Entry* table, std::span<const u32> rows, size_t first,
                            size_t count, u32* out) const {
-  constexpr size_t kAhead = 32;
   const u64 offset = u64{1} << (shape_.entry_bits - 1);
-  const u64 mask = low_mask(digit_bits_);
-  const unsigned digit_bits = digit_bits_;
-  const unsigned all_bits = digits_ * digit_bits_;
-  const auto first_shift = static_cast<unsigned>(first % digits_ * digit_bits_);
-  const Entry* column = table + first / digits_;
+  const unsigned digit_bits = digits_.bits;
+  const u64 mask = low_mask(digit_bits);
+  const unsigned all_bits = digits_.count * digit_bits;
+  const auto first_shift = static_cast<unsigned>(first % digits_.count * digit_bits);
+  const Entry* column = table + first / digits_.count;
   const auto is_full = [&](size_t lane) { return spread(static_cast<u64>(rows[lane] != kNoItem)); };
   const auto start = [&](size_t lane) {
     return column + (rows[lane] & is_full(lane)) * shape_.columns;
@@ -187,11 +202,8 @@ Task BatchPir::to_ring(Frame& frame, Words& shares) const {
   const u64* digit = shares.data();
   u64* out = joined.data();
   for (size_t lane = 0; lane < lanes(); ++lane) {
-    *out++ = *digit++;
-    for (size_t column = 0; column < shape_.columns; ++column, ++out) {
-      *out = 0 - offset;
-      for (size_t place = 0; place < digits_; ++place) *out += *digit++ << (place * digit_bits_);
-    }
+    *out++ = id_digits_.join(digit);
+    for (size_t i = 0; i < shape_.columns; ++i) *out++ = digits_.join(digit) - offset;
   }
   shares = std::move(joined);
 }

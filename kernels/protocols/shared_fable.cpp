@@ -1,6 +1,7 @@
 #include "protocols/shared_fable.h"
 
 #include <cmath>
+#include <unordered_map>
 
 #include "correlations/bit_and.h"
 #include "primitives/failure_bounds.h"
@@ -15,11 +16,14 @@ namespace {
 constexpr size_t kRowsPerCorrelation = 128;
 constexpr size_t kParts = Hashing::kParts;
 
+bool has_keys(const Operands& operands) { return operands.attributes.contains("keys"); }
+
 unsigned id_bits_of(const Operands& operands) {
   operands.require_counts(1, 1);
   const Register& ids = operands.in[0];
   require(ids.size <= limits::kSharedIds, "a batch has at most 16384 ids");
-  const size_t bits = operands.number("id_bits", 1, limits::kSharedIdBits);
+  const unsigned most = has_keys(operands) ? limits::kRing - 1 : limits::kSharedIdBits;
+  const size_t bits = operands.number("id_bits", 1, most);
   require(ids.size <= size_t{1} << bits, "id_bits must be enough to number the batch");
   require(ids.ring > bits, "the ring of the ids is too narrow");
   return bits;
@@ -36,13 +40,17 @@ BatchPir::Shape shape_of(const Operands& operands, unsigned id_bits) {
   shape.alike = operands.alike;
   Hashing& hashing = shape.hashing;
   hashing.cipher = static_cast<Cipher::Kind>(operands.number("oprf", 0, 1));
-  hashing.rows = operands.number("rows", 1, size_t{1} << id_bits);
-  hashing.dummies = shape.count;
+  hashing.rows = operands.number("rows", 1, size_t{1} << std::min(id_bits, limits::kSharedIdBits));
+  hashing.dummies = has_keys(operands) ? 0 : shape.count;
+  // The number after the largest key is no dummy either, as the first id is never a repeat.
+  shape.empty_id = has_keys(operands) ? u64{1} << id_bits : 0;
+  shape.id_bits = has_keys(operands) ? id_bits + 1 : std::bit_width(hashing.rows - 1);
   hashing.buckets = operands.number("buckets", shape.count, limits::kSharedBuckets);
   hashing.homes = std::min<size_t>(shape.count, 3);
   hashing.positions = bounded_product({operands.number("steps", 1), shape.candidates});
   bounded_product({hashing.rows, shape.columns});
-  require(operands.out[0].size == bounded_product({shape.count, shape.columns}), "wrong size");
+  const size_t width = shape.columns + (has_keys(operands) ? 1 : 0);
+  require(operands.out[0].size == bounded_product({shape.count, width}), "wrong size");
   return shape;
 }
 
@@ -52,13 +60,17 @@ class SharedFable : public Instruction {
       : id_bits_(id_bits_of(operands)),
         shape_(shape_of(operands, id_bits_)),
         weight_(operands.number("weight", 0)),
+        keys_(has_keys(operands) ? std::optional(operands.number("keys", 0)) : std::nullopt),
+        width_(operands.out[0].size / shape_.count),
         ring_(operands.out[0].ring),
-        deduplication_(shape_.count, shape_.hashing.rows, id_bits_, operands.few_bytes),
+        deduplication_(shape_.count, keys_ ? shape_.empty_id : shape_.hashing.rows, id_bits_,
+                       operands.few_bytes),
         cipher_(Cipher::of(shape_.hashing.cipher), shape_.count),
         pir_(shape_),
         slot_test_("is_zero", kParts * shape_.count, id_bits_ + 1, operands.few_bytes) {
     const Needs all = needs();
     rounds_ = all.rounds;
+    direct_bytes_ = all.direct_bytes + hash_bytes() + pir_.direct_bytes();
     const size_t cost = kRowsPerCorrelation * all.correlations.items().size();
     require(cost <= operands.rows_left, "the plan has too many lookups");
     operands.rows_left -= cost;
@@ -66,19 +78,22 @@ class SharedFable : public Instruction {
 
   const char* protocol() const override { return "fable-shared"; }
   size_t rounds() const override { return rounds_; }
-  size_t direct_bytes() const override { return hash_bytes() + pir_.direct_bytes(); }
+  size_t direct_bytes() const override { return direct_bytes_; }
+  // A second key would favour the table's keys over all other numbers, which the hashes might show.
   double placement_failure() const override {
     return failure::distinct_homes(shape_.count, shape_.hashing.buckets) +
-           std::pow(shape_.hashing.overflow(), parameters::kCuckooKeys);
+           std::pow(shape_.hashing.overflow(), keys_ ? 1 : parameters::kCuckooKeys);
   }
   double other_failure() const override { return pir_.leak(); }
   // A client that sends too much noise can see through the flooding.
   bool withstands_cheating() const override { return false; }
-  Correlations correlations(const std::any* /*encoded*/) const override {
-    return needs().correlations;
+  Correlations correlations(const std::any* encoded) const override {
+    const auto* keys = std::any_cast<BucketTables::Ids>(encoded);
+    return needs(keys != nullptr ? *keys : nullptr).correlations;
   }
 
   void check(std::span<const Weight> weights) const override {
+    if (keys_) keys_in(weights);
     const Entries entries = table(weights);
     const auto fits = [bits = shape_.entry_bits](i64 x) { return x == sign_extend(x, bits); };
     require((shape_.entry_bits >= 16 || std::ranges::all_of(entries.weight.narrow, fits)) &&
@@ -86,14 +101,25 @@ class SharedFable : public Instruction {
             "an entry of the table is wider than the plan states");
   }
 
+  // The keys, as the low bits that count.
+  std::any encode(std::span<const Weight> weights) const override {
+    if (!keys_) return {};
+    std::vector<u64> keys(shape_.hashing.rows);
+    std::ranges::transform(keys_in(weights), keys.begin(), [&](i64 key) { return low_bits(key); });
+    std::vector<u64> ordered = keys;
+    std::ranges::sort(ordered);
+    require(std::ranges::adjacent_find(ordered) == ordered.end(), "two rows have the same key");
+    return std::make_shared<const std::vector<u64>>(std::move(keys));
+  }
+
   void simulate(Frame& frame) const override {
     const Entries entries = table(frame.party.weights);
     const size_t columns = shape_.columns;
-    Words rows(shape_.count * columns, 0);
+    const std::vector<u64> places = rows_of(*frame.in[0], frame.party.weights);
+    Words rows(shape_.count * width_, 0);
     for (size_t i = 0; i < shape_.count; ++i) {
-      const u64 id = (*frame.in[0])[i] & low_mask(id_bits_);
-      for (size_t column = 0; id < shape_.hashing.rows && column < columns; ++column) {
-        rows[i * columns + column] = entries[id * columns + column];
+      for (size_t column = 0; places[i] < shape_.hashing.rows && column < width_; ++column) {
+        rows[i * width_ + column] = column < columns ? entries[places[i] * columns + column] : 1;
       }
     }
     *frame.out[0] = std::move(rows);
@@ -129,17 +155,41 @@ class SharedFable : public Instruction {
     return {weights[weight_]};
   }
 
-  Needs needs() const {
+  u64 low_bits(u64 id) const { return id & low_mask(id_bits_); }
+
+  std::span<const i64> keys_in(std::span<const Weight> weights) const {
+    const size_t index = keys_.value_or(weights.size());
+    require(index < weights.size() && weights[index].wide.size() == shape_.hashing.rows,
+            "the weights do not belong to this plan");
+    return weights[index].wide;
+  }
+
+  // For the simulator: the number of each id's row, or one beyond the table.
+  std::vector<u64> rows_of(const Words& ids, std::span<const Weight> weights) const {
+    std::vector<u64> rows(shape_.count);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = low_bits(ids[i]);
+    if (!keys_) return rows;
+    std::unordered_map<u64, u64> found;
+    for (const u64 id : rows) found[id] = shape_.hashing.rows;
+    const auto keys = keys_in(weights);
+    for (size_t row = 0; row < keys.size(); ++row) {
+      if (const auto hit = found.find(low_bits(keys[row])); hit != found.end()) hit->second = row;
+    }
+    for (u64& row : rows) row = found[row];
+    return rows;
+  }
+
+  Needs needs(BucketTables::Ids keys = nullptr) const {
     Needs all;
-    all.correlations.add(BucketTables(shape_.hashing));
+    all.correlations.add(BucketTables(shape_.hashing, std::move(keys)));
     deduplication_.declare(all);
     for (unsigned bit = 0; bit < id_bits_; ++bit) all.correlations.add(BitAnd(shape_.count, 1));
     cipher_.declare(all);
     all.rounds += id_bits_ + 1;
     pir_.declare(all);
     slot_test_.declare(all);
-    RowMux(kParts * shape_.count, shape_.columns, ring_).declare(all);
-    deduplication_.declare_expansion(all, shape_.columns, ring_);
+    RowMux(kParts * shape_.count, width_, ring_).declare(all);
+    deduplication_.declare_expansion(all, width_, ring_);
     return all;
   }
 
@@ -183,15 +233,16 @@ class SharedFable : public Instruction {
     for (size_t i = 0; i < hash_bytes(); ++i) bytes[i] ^= peer[i];
   }
 
-  // Sums the slots that bear the id. An empty one passes for row 0, but adds nothing.
+  // Sums the slots that bear the id. Without keys an empty one passes for row 0, but adds nothing.
   Task decode(Frame& frame, const Words& ids, const Words& slots, Words& rows) const {
     const size_t columns = shape_.columns;
     Words gaps(kParts * shape_.count);
-    Words entries(gaps.size() * columns);
+    // The column for "found" is 1 in every slot.
+    Words entries(gaps.size() * width_, static_cast<u64>(frame.is_client()));
     for (size_t slot = 0; slot < gaps.size(); ++slot) {
       const u64* contents = &slots[slot * (1 + columns)];
       gaps[slot] = contents[0] - ids[slot / kParts];
-      std::copy_n(contents + 1, columns, &entries[slot * columns]);
+      std::copy_n(contents + 1, columns, &entries[slot * width_]);
     }
     Words matches;
     for (Task step = slot_test_.run(frame, gaps, matches); !step.advance();) co_await Exchange{};
@@ -199,23 +250,25 @@ class SharedFable : public Instruction {
     mux.send(*frame.flight, matches.data(), entries.data());
     co_await Exchange{};
     const Words kept = std::move(mux).finish(*frame.flight);
-    rows = Words(shape_.count * columns, 0);
+    rows = Words(shape_.count * width_, 0);
     for (size_t slot = 0; slot < gaps.size(); ++slot) {
-      u64* row = &rows[slot / kParts * columns];
-      for (size_t column = 0; column < columns; ++column)
-        row[column] += kept[slot * columns + column];
+      u64* row = &rows[slot / kParts * width_];
+      for (size_t i = 0; i < width_; ++i) row[i] += kept[slot * width_ + i];
     }
   }
 
   unsigned id_bits_;
   BatchPir::Shape shape_;
   size_t weight_;
+  std::optional<size_t> keys_;
+  size_t width_;  // of a row of the result
   unsigned ring_;
   Deduplication deduplication_;
   SharedCipher cipher_;
   BatchPir pir_;
   InnerComparison slot_test_;
   size_t rounds_;
+  size_t direct_bytes_;
 };
 
 }  // namespace
@@ -224,7 +277,7 @@ Factories shared_fable_instructions() {
   return {{"fable_shared",
            {make<SharedFable>,
             {"rows", "columns", "bits", "id_bits", "oprf", "buckets", "steps", "candidates",
-             "width", "weight"}}}};
+             "width", "weight", "keys"}}}};
 }
 
 }  // namespace obliq

@@ -11,6 +11,7 @@ namespace obliq {
 struct Needs {
   Correlations correlations;
   size_t rounds = 0;
+  size_t direct_bytes = 0;  // online, besides those of the correlations
 };
 
 // `negative` or `is_zero` on the low `bits` bits of `count` values.

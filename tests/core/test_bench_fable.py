@@ -15,6 +15,28 @@ def test_traffic_meets_its_goals():
     assert megabytes(table_size=2**20, bits=20, oprf="lowmc") < small / 2
 
 
+@pytest.mark.parametrize("bits", [32, 48])
+def test_the_join_meets_its_goals(bits):
+    phases = traffic_of("join", "wan", count=4096, table_size=10**6, bits=bits)
+    assert sum(phase["bytes"] for phase in phases.values()) < 120e6
+    assert phases["online"]["rounds"] <= 300
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"count": 1, "table_size": 1, "bits": 2}, {"count": 50, "table_size": 900, "bits": 63}],
+)
+def test_the_join_is_checked_and_the_papers_figures_given(options):
+    result = run_bench("join", **options)
+    assert result["checked"] and result["count"] == options["count"]
+    assert (result["paper_seconds_lan"], result["paper_seconds_wan"]) == (10, 155)
+
+
+def test_a_join_needs_enough_bits_for_its_keys():
+    with pytest.raises(InputError, match=r"--bits.*21 to 63"):
+        run_bench("join", bits=8)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -103,7 +103,11 @@ def every_instruction(data, weights, size=64):
 
     lookup = shared_layout.operation(4, 8, 2, 16, "aes", s.weight(weights(16)))
     looked_up = s.emit("fable_shared", [at], (8, 16), **lookup.attributes)
-    return s.reveal(entry, rows, marks, scaled, found, hits, looked_up)
+    tables = s.weight(weights(3)), s.weight([5, 1, 999], np.int64)
+    joined = s.emit(
+        "fable_shared", [at], (8, 16), **shared_layout.join(4, 3, 1, 16, 11, *tables).attributes
+    )
+    return s.reveal(entry, rows, marks, scaled, found, hits, looked_up, joined)
 
 
 def cached_products(s, new, queries, weights, batch, rows, runs=1, hidden=1):

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from obliq import _kernels
-from obliq.compiler.lowering.lookups.shared_layout import OPRFS, operation
+from obliq.compiler.lowering.lookups.shared_layout import OPRFS, join, operation
 
 from .sketch import Sketch, draw, signed
 
@@ -19,6 +19,64 @@ def lookup(table, ids, bits=16, oprf="aes", ring=None, server_share=None, **chan
         **{**operation(ids.size, *table.shape, bits, oprf, weight).attributes, **changes},
     )
     return s.reveal(len(s.registers) - 1)
+
+
+def keyed_lookup(keys, table, wanted, key_bits, bits=16, server_share=None, **changes):
+    s, wanted = Sketch(), np.asarray(wanted)
+    weights = s.weight(table, np.int16 if bits <= 16 else np.int64), s.weight(keys, np.int64)
+    sizes = join(wanted.size, *table.shape, bits, key_bits, *weights).attributes | changes
+    rows = (wanted.size * (table.shape[1] + 1), max(bits, 2))
+    return s.reveal(
+        s.emit("fable_shared", [s.value(wanted, 64, server_share=server_share)], rows, **sizes)
+    )
+
+
+def joined(keys, table, wanted):
+    rows = {key: [*row, 1] for key, row in zip(keys, table, strict=True)}
+    return np.ravel([rows.get(key, [0] * (table.shape[1] + 1)) for key in wanted])
+
+
+@pytest.mark.parametrize("key_bits", [5, 27, 28, 63])
+@pytest.mark.parametrize("zero", [0, 5], ids=["zero is a key", "zero is none"])
+def test_keys_at_the_ends_of_their_range(evaluate, key_bits, zero):
+    """An empty slot, a repeat's dummy and a key that differs in one bit must all miss."""
+    half = 2 ** (key_bits - 1)
+    keys, table = [-half, half - 1, zero, -1, 3], np.array([[7], [-8], [0], [9], [-(2**15)]])
+    wanted = [half - 1, 0, 3 - half, -half, 0, 1, -1, half - 1, 1, 2, half - 2, 3, -half, 0]
+    found = evaluate(keyed_lookup(keys, table, wanted, key_bits))[0]
+    assert_array_equal(found, joined(keys, table, wanted))
+
+
+@settings(max_examples=8)
+@given(
+    shape=st.tuples(st.integers(1, 3000), st.integers(1, 5)),
+    count=st.integers(1, 70),
+    bits=st.integers(1, 64),
+    key_bits=st.integers(13, 63),
+)
+def test_any_join(evaluate, shape, count, bits, key_bits):
+    rng = np.random.default_rng(shape)
+    numbers = rng.choice(2**key_bits - 1, shape[0] + count, replace=False) - 2 ** (key_bits - 1)
+    keys, table = numbers[: shape[0]], draw(rng, bits, shape)
+    wanted = rng.choice(numbers[-2 * count :], count)
+    found = evaluate(keyed_lookup(keys, table, wanted, key_bits, bits))[0]
+    assert_array_equal(found, joined(keys, table, wanted))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [([1, 2, 2**20 + 1], "same key"), ([1, 2], "do not belong")]
+)
+def test_keys_that_do_not_fit_the_plan_are_refused(keys, message):
+    sketch = keyed_lookup(keys, np.zeros((3, 1)), [0], 20)
+    with pytest.raises(_kernels.PlanError, match=message):
+        _kernels.EncodedWeights(sketch.schedule(), sketch.weights)
+
+
+def test_tables_that_suit_dense_ids_are_too_small_for_keys():
+    sizes = operation(100, 5000, 1, 16, "aes", 0).attributes
+    layout = {name: sizes[name] for name in ("buckets", "steps", "candidates", "width")}
+    with pytest.raises(_kernels.PlanError, match="hash tables are so small"):
+        keyed_lookup(range(5000), np.zeros((5000, 1)), range(100), 20, **layout).schedule()
 
 
 @pytest.mark.parametrize("oprf", OPRFS)
@@ -123,7 +181,7 @@ def test_a_batch_over_the_limit_is_refused():
 def test_a_plan_has_a_budget_of_lookups():
     s = lookup(np.zeros((10, 1)), np.zeros(16384, int))
     op, inputs, _, sizes = s.instructions[-2]
-    for _ in range(200):
+    for _ in range(2000):
         s.emit(op, inputs, (16384, 16), **sizes)
     with pytest.raises(_kernels.PlanError, match="too many lookups"):
         s.schedule()

@@ -6,7 +6,7 @@ from obliq.compiler.lowering.lookups.shared_layout import OPRFS
 
 from .sketch import draw
 from .test_privacy import assert_uniform, recurring_pieces, transcripts_of
-from .test_shared_fable import lookup
+from .test_shared_fable import keyed_lookup, lookup
 
 COUNT, ROWS = 256, 4096
 EQUAL, DISTINCT = np.zeros(COUNT, int), np.arange(COUNT)[::-1]
@@ -22,6 +22,17 @@ def test_sizes_and_order_do_not_depend_on_the_ids_or_the_table(oprf, few_bytes):
     reference = sizes(ZEROS, EQUAL)
     assert sizes(ZEROS, DISTINCT) == reference
     assert sizes(draw(np.random.default_rng(0), 16, ZEROS.shape), DISTINCT * 1000) == reference
+
+
+def test_a_join_looks_the_same_for_hits_repeats_and_misses():
+    def phases(wanted):
+        sketch = keyed_lookup(1000 * np.arange(ROWS), ZEROS, wanted, 30, server_share=0)
+        return transcripts_of([sketch])
+
+    runs = [phases(wanted[:64]) for wanted in (EQUAL, 1000 * DISTINCT, 1000 * DISTINCT + 1)]
+    sizes = [[phase.sizes() for phase in run] for run in runs]
+    assert sizes[0] == sizes[1] == sizes[2]
+    assert recurring_pieces([phase for run in runs for phase in run]) == 0
 
 
 @pytest.mark.parametrize("oprf", OPRFS)
@@ -41,8 +52,12 @@ def test_every_online_message_is_uniform(recorded, ids):
         for pair in rounds
         if pair[0] and pair[1]
     ]
-    assert len(rounds) - len(plain) == 4  # the hashes, the query, the reply and the result
+    one_way = [np.frombuffer(up or down, np.uint8) for up, down in rounds if not (up and down)]
+    # Each of the five moves of the rows has two such rounds. The others are the hashes, the query,
+    # the reply and the result.
+    assert len(one_way) == 5 * 2 + 4
     views = [
+        sorted(one_way, key=len)[:-2],
         [up for up, _ in plain],
         [down for _, down in plain],
         [up ^ down for up, down in plain if up.size == down.size],

@@ -75,6 +75,20 @@ def test_plain_pytorch():
     assert_close(other(hash_keys(ASKED)), ROWS)
 
 
+@pytest.mark.parametrize("how", ["plain", "wrapped"])
+def test_strings_have_a_bit_for_found(how):
+    class Finder(KeyedEmbedding):
+        def forward(self, user):
+            return super().forward(user, return_found=True)
+
+    module = Finder(KEYS, WEIGHT).eval()
+    rows, found = (module if how == "plain" else obliq.wrap(module, hash_keys(ASKED)))(
+        hash_keys(ASKED)
+    )
+    assert_close(rows, ROWS, atol=0.005, rtol=0)
+    assert found.tolist() == [True, False, True, True, False, False]
+
+
 def test_the_rows_that_matched_get_gradients():
     module = KeyedEmbedding(KEYS, WEIGHT)
     module(hash_keys(ASKED)).sum().backward()
@@ -90,7 +104,7 @@ def test_the_rows_that_matched_get_gradients():
         (map(str, range(2**20 + 1)), torch.ones(1, 1), "limit is 1,048,576"),
         ([], torch.ones(0, 2), "empty"),
         ("ab", torch.ones(2, 2), "list of strings"),
-        ([1, 2], torch.ones(2, 2), "not a string"),
+        (["a", 2], torch.ones(2, 2), "not a string"),
         (["a", "b"], torch.ones(3, 2), "one row"),
         (["a", "b"], torch.ones(2), "one row"),
         (["a"], [["x"]], "numbers"),

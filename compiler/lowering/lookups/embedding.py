@@ -30,8 +30,8 @@ from obliq.compiler.lowering.linear.sums import add, subtract, times_integer
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS, join_limbs, limbs, table_fraction
 from obliq.compiler.lowering.lookups import shared_layout
 from obliq.compiler.lowering.nonlinear import comparisons
+from obliq.compiler.lowering.parameters import Quantised
 from obliq.compiler.lowering.pools import PRECEDENT_WORTH
-from obliq.errors import UnsupportedModelError
 from obliq.ir.graph import Node, Shape
 from obliq.plan import instructions as ops
 
@@ -71,15 +71,35 @@ def bucket_count(
     raise TooWideError("there are too many ids for one lookup")
 
 
-def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
-    rows, columns = table.shape
-    shape = (*ids.shape, columns)
+def quantised(context: Context, table: Constant, result: Seen) -> Quantised:
     # Columns of raw features may differ widely in scale.
     scale = min(result.typical, 4 * result.fine)
     parameter = context.parameters.of(table)
     wanted = context.demand(parameter, context.fraction_for(scale) + 1)
-    fraction = parameter.fraction_for(table_fraction(table, wanted))
-    entries = parameter.quantised(table, fraction)
+    return parameter.quantised(table, parameter.fraction_for(table_fraction(table, wanted)))
+
+
+def as_rows(
+    context: Context,
+    wire: Wire,
+    places: Shape,
+    entries: Quantised,
+    ends: tuple[NDArray[np.int64], NDArray[np.int64]],
+    *,
+    exact: bool,
+) -> Fixed:
+    """The wire holds a row for each of the `places`. `ends` bound each column's integers."""
+    shape = (*places, entries.shape[1])
+    ball = Ball(np.zeros(shape), entries.row_norm)
+    low, high = (end * 2.0**-entries.fraction for end in ends)
+    bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
+    found = Fixed(wire, shape, entries.fraction, bounds, exact=exact)
+    return formats.widenable(context, found, SPARE_LOOKUP_BITS, MAX_MATRIX_RING)
+
+
+def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
+    rows, places = table.shape[0], ids.shape
+    entries = quantised(context, table, result)
     integers = entries.integers
     ids = reshape(
         comparisons.require_between(context, ids, -rows, rows - 1, "index"), (ids.wire.size,)
@@ -107,11 +127,8 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
         parts = [entries.array] if is_narrow else [stored(x, narrow=True) for x in limbs(integers)]
         risk = context.lookup_risk / len(parts)
         wire = join_limbs(context, [_fable(context, ids, x, table.shape, risk) for x in parts])
-    ball = Ball(np.zeros(shape), entries.row_norm)
-    low, high = (end * 2.0**-fraction for end in (integers.min(0), integers.max(0)))
-    bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
-    found = Fixed(wire, shape, fraction, bounds, exact=table.exact)
-    return formats.widenable(context, found, SPARE_LOOKUP_BITS, MAX_MATRIX_RING)
+    ends = integers.min(0), integers.max(0)
+    return as_rows(context, wire, places, entries, ends, exact=table.exact)
 
 
 def _from_the_start(context: Context, ids: Fixed, rows: int) -> Fixed:
@@ -124,12 +141,7 @@ def _from_the_start(context: Context, ids: Fixed, rows: int) -> Fixed:
 
 def _fable_shared(context: Context, ids: Fixed, table: NDArray[np.int64]) -> Wire:
     (rows, columns), count = table.shape, ids.wire.size
-    if count > shared_layout.MAX_IDS or rows > shared_layout.MAX_ROWS:
-        raise UnsupportedModelError(
-            f"A Gather reads {count:,} ids that are computed in secret from {rows:,} rows. One "
-            f"such lookup takes at most {shared_layout.MAX_IDS:,} ids and "
-            f"{shared_layout.MAX_ROWS:,} rows; split the batch or the table."
-        )
+    shared_layout.require_within_limits("A Gather", count, rows)
     bits = integer_bits(table)
     weight = context.assembler.add_weight(table, narrow=bits <= WEIGHT_BITS)
     found = Wire(count * columns)

@@ -20,6 +20,15 @@ void finish(Task task, Flight& flight) {
   while (!task.advance()) flight.exchange();
 }
 
+std::vector<u128> encrypt_range(Cipher::Kind kind, std::span<const u128> keys, u64 first,
+                                size_t count) {
+  std::vector<u64> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  std::vector<u128> blocks(count);
+  Cipher::of(kind).encrypt(keys, numbers, blocks);
+  return blocks;
+}
+
 // Makes what declare(needs) asks for, and then calls body(frame) in both parties.
 template <class Declare, class Body>
 auto with_stock(Declare declare, Body body) {
@@ -78,7 +87,7 @@ TEST_CASE("the network sorts every list of bits, and so every list") {
 
 TEST_CASE("a cipher on shares is the cipher") {
   constexpr size_t kCount = 64;
-  constexpr u64 kFirst = 1000;
+  constexpr u64 kFirst = 0xfedc'ba98'7654'3210;
   const auto masks = random_values<u128>(kCount, 1);
   for (const auto kind : {Cipher::Kind::kAes, Cipher::Kind::kLowMc}) {
     const SharedCipher shared(Cipher::of(kind), kCount);
@@ -94,8 +103,7 @@ TEST_CASE("a cipher on shares is the cipher") {
                                      finish(shared.run(frame, states, own), *frame.flight);
                                      return states;
                                    });
-    std::vector<u128> expected(kCount);
-    Cipher::of(kind).encrypt_range(keys, kFirst, expected);
+    const auto expected = encrypt_range(kind, keys, kFirst, kCount);
     size_t wrong = 0;
     for (size_t i = 0; i < kCount; ++i)
       wrong += (shares.client[i] ^ shares.server[i]) != expected[i];
@@ -106,8 +114,7 @@ TEST_CASE("a cipher on shares is the cipher") {
 TEST_CASE("LowMC has its designers' S-box, and hashes counters evenly") {
   const Cipher& cipher = Cipher::of(Cipher::Kind::kLowMc);
   CHECK(cipher.sbox == std::vector<u8>{0, 1, 3, 6, 7, 4, 5, 2});
-  std::vector<u128> hashes(4096);
-  cipher.encrypt_range(cipher.round_keys(Block{}), 0, hashes);
+  const auto hashes = encrypt_range(Cipher::Kind::kLowMc, cipher.round_keys(Block{}), 0, 4096);
   for (unsigned bit = 0; bit < 128; ++bit) {
     const auto is_set = [=](u128 hash) { return ((hash >> bit) & 1) == 1; };
     CHECK(plausible(std::ranges::count_if(hashes, is_set), 2048));
@@ -158,8 +165,7 @@ TEST_CASE("each batch has a key of its own, under which every row has a place") 
   size_t placed = 0;
   for (const BucketTables& tables : made.server) {
     keys.insert(tables.round_keys()[0]);
-    std::vector<u128> hashes(hashing.rows);
-    Cipher::of(hashing.cipher).encrypt_range(tables.round_keys(), 0, hashes);
+    const auto hashes = encrypt_range(hashing.cipher, tables.round_keys(), 0, hashing.rows);
     for (u32 row = 0; row < hashing.rows; ++row) {
       const Homes positions = hashing.places(hashes[row]).positions;
       for (size_t part = 0; part < 3; ++part)
@@ -196,6 +202,34 @@ TEST_CASE("a Shuffle hides the order from the server, and the rows from the clie
   // A random order rises at half of its places.
   size_t rises = 0;
   for (size_t i = 1; i < kCount; ++i) rises += seen.server[i] > seen.server[i - 1];
+  CHECK((rises > 80 && rises < 176));
+}
+
+// The sort shows the client its destinations in this order.
+TEST_CASE("the server's shuffle keeps each row whole, and has a random order") {
+  constexpr size_t kCount = 256;
+  const auto declare = [](Needs& needs) {
+    needs.correlations.add(RandomShuffle(kCount, RowFormat({{1, 8}, {1, 40}}), Role::kServer));
+  };
+  const auto shares = with_stock(declare, [&](Frame& frame) {
+    Words rows(2 * kCount, 0);
+    for (size_t i = 0; frame.is_client() && i < 2 * kCount; ++i) rows[i] = i / 2 << (i % 2 * 32);
+    auto shuffle = frame.stock.take<RandomShuffle>();
+    shuffle.send(*frame.flight, rows);
+    frame.flight->exchange();
+    return std::move(shuffle).finish(*frame.flight, rows);
+  });
+  std::vector<u64> order;
+  size_t torn = 0;
+  size_t rises = 0;
+  for (size_t i = 0; i < kCount; ++i) {
+    const auto cell = [&](size_t at) { return shares.client[at] + shares.server[at]; };
+    order.push_back(cell(2 * i) & low_mask(8));
+    torn += (cell(2 * i + 1) & low_mask(40)) != order[i] << 32;
+    rises += i > 0 && order[i] > order[i - 1];
+  }
+  CHECK(torn == 0);
+  CHECK(std::set(order.begin(), order.end()).size() == kCount);
   CHECK((rises > 80 && rises < 176));
 }
 

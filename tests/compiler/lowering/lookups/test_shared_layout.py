@@ -82,3 +82,12 @@ def test_cuckoo_hashing_fails_with_probability_below_2_to_the_minus_40(ids, rows
     placement = failure.distinct_homes(ids, buckets)
     assert buckets >= ids
     assert placement / (1 - overflow) + overflow**8 < 2.0**-40
+
+
+@pytest.mark.parametrize(("ids", "rows"), [(1, 1), (3, 500), (100, 50_257), (4096, 10**6)])
+def test_a_join_needs_no_second_key(ids, rows):
+    sizes = shared_layout.join(ids, rows, 1, 20, 40, 0, 1).attributes
+    buckets, positions = sizes["buckets"], sizes["steps"] * sizes["candidates"]
+    load = failure.largest_load(rows, min(ids, 3) / buckets, 2.0**-52 / buckets)
+    overflow = 2.0**-52 + buckets * failure.parted_homes(load, positions)
+    assert failure.distinct_homes(ids, buckets) + overflow <= 2.0**-41

@@ -237,7 +237,7 @@ def _table_rows(graph: Graph) -> dict[Node, int]:
 
 
 def _largest_keys(graph: Graph) -> dict[Node, float]:
-    """For each node whose integers are looked up, the size of the largest key that they may meet."""
+    """For each node whose integers are looked up, the size of the table's largest key."""
     sizes: dict[Node, float] = {}
     for node in filter(is_join, graph.nodes()):
         keys, wanted = node.inputs[0].attributes["value"], node.inputs[2]

@@ -36,7 +36,9 @@ _ENTRYWISE = _names(
 # Each entry of their first operand serves one run of entries of the result.
 _BY_RUNS = _names(ops.Select, ops.Multiply, ops.OneHot, ops.Fable)
 # With an index that is out of range, these might spoil the entries of other rows.
-_ACROSS_ROWS = _names(ops.FableShared, ops.Read, ops.Write, ops.Mark, ops.Fable)
+_ACROSS_ROWS = _names(
+    ops.FableShared, ops.Read, ops.Write, ops.Mark, ops.Fable, ops.Pick, ops.Scatter
+)
 
 
 def with_row_verdicts(plan: Plan) -> Plan:

@@ -281,6 +281,13 @@ class Vole(Operation, name="vole"):
     prime: bool
 
 
+@dataclass(frozen=True)
+class Ope(Operation, name="ope"):
+    weight: int
+    prime: bool
+    degree: int
+
+
 # Lookups in the server's tables
 
 
@@ -349,10 +356,31 @@ class _OnArrays(Operation):
     width: int
 
 
-class Refresh(_OnArrays, name="refresh"): ...
+@dataclass(frozen=True)
+class Refresh(_OnArrays, name="refresh"):
+    # Set where the client alone gets the copy, for `Pick`.
+    to_client: bool | None = None
 
 
 class Read(_OnArrays, name="read"): ...
 
 
 class Write(_OnArrays, name="write"): ...
+
+
+# The same at indices that the client knows
+
+
+class Pick(_OnArrays, name="pick"): ...
+
+
+@dataclass(frozen=True)
+class Scatter(_OnArrays, name="scatter"):
+    # None where each index has a tree of its own.
+    buckets: int | None = None
+
+
+@dataclass(frozen=True)
+class KeepLast(Operation, name="keep_last"):
+    batch: int
+    bits: int

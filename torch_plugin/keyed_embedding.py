@@ -104,8 +104,8 @@ def _integers(keys: Any) -> torch.Tensor:
         ) from error
     if numbers.is_floating_point() or numbers.is_complex():
         raise InputError(
-            f"This KeyedEmbedding has integer keys, but got {numbers.dtype}, which may have rounded "
-            "them. Compute the keys as integers."
+            f"This KeyedEmbedding has integer keys, but got {numbers.dtype}, which may have "
+            "rounded them. Compute the keys as integers."
         )
     return numbers.long().unsqueeze(-1)
 

@@ -56,8 +56,8 @@ class Context:
     scores: list[tuple[Wire, int, int]] = field(default_factory=list)
     checks: RangeChecks = field(init=False)
     pools: Pools = field(init=False)
-    # For each array that is read at secret places.
-    copies: dict[tuple[Wire, Shape], ReadOnlyCopy] = field(default_factory=dict)
+    # For each array that is read at secret places, and whether the client knows those.
+    copies: dict[tuple[Wire, Shape, bool], ReadOnlyCopy] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.checks = RangeChecks(self.assembler, self.link)

@@ -71,7 +71,7 @@ def fable(
 
 
 def join(link: Link, count: int = 4096, table_size: int = 10**6, bits: int = 32) -> Case:
-    """Keys and values have `bits` bits. A quarter of the keys miss, and a quarter repeat another."""
+    """Keys and values have `bits` bits. A quarter of the keys miss, and a quarter are repeats."""
     require_within("--count", count, 1, shared_layout.MAX_IDS)
     require_within("--table-size", table_size, 1, shared_layout.MAX_ROWS)
     least_bits = shared_layout.id_bits(1, table_size + count) + 1

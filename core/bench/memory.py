@@ -1,6 +1,7 @@
 """`obliq bench memory`: accesses that each read a row and replace it.
 
 Each address depends on the value read before it, so no two accesses can share their rounds.
+`obliq bench indices` makes many accesses at once, at known indices and at shared ones.
 """
 
 from __future__ import annotations
@@ -10,21 +11,19 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from obliq import _kernels
+from obliq.bench.assembly import Assembly, signed, words
 from obliq.bench.case import Case, Figures, Trial
 from obliq.bench.sketch import require_within
 from obliq.compiler.lowering.assembler import Wire
-from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.oblivious_memory import arrays
 from obliq.errors import ObliqError, PeerError
-from obliq.plan import InputSpec, Layer, Link, OutputSpec, Plan
-from obliq.plan.encoding import Arrays
-from obliq.plan.variant import Variant
-from obliq.runtime.local import connected_pair
+from obliq.plan import Link
+from obliq.runtime.local import connected_pair, run_locally
 from obliq.runtime.stats import Stats
 
 _MAX_COUNT = _kernels.limits.MAX_CHECKED_ACCESSES
@@ -32,6 +31,7 @@ _MAX_TABLE_SIZE = _kernels.limits.MAX_CHECKED_ROWS
 # The actively secure memory's stash is scanned in rows of this many entries.
 _STASH_ROW = 32
 _TIMEOUT = 3600.0
+_MOST_RUNS, _ENOUGH_SECONDS = 3, 0.25
 
 _Integers = NDArray[np.int64]
 
@@ -51,7 +51,7 @@ class _Workload:
         # Half return to an earlier one, which may be in the stash or in a later copy.
         for turn in range(1, count, 2):
             addresses[turn] = addresses[rng.integers(turn)]
-        return _Workload(index_bits, bits, addresses, _signed(_words(rng, count), bits), rng)
+        return _Workload(index_bits, bits, addresses, signed(words(rng, count), bits), rng)
 
     def replay(self, table: _Integers) -> _Integers:
         """What each access reads. It changes the table."""
@@ -85,16 +85,10 @@ def memory(
 def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: Link) -> Case:
     """The plan that the compiler makes for a large array. It ends on the array's sum."""
     bits, count = workload.bits, len(workload.values)
-    context = Context(0, link)
-    assembler = context.assembler
-    inputs: Arrays = {}
+    sketch = Assembly(workload.rng, link)
+    context, assembler, shared = sketch.context, sketch.context.assembler, sketch.shared
 
-    def shared(values: _Integers) -> Wire:
-        share, own = _words(workload.rng, values.size), assembler.input(len(inputs), values.size)
-        inputs[f"x{len(inputs)}"] = values - share
-        return assembler.add(own, assembler.weight(share))
-
-    table = _signed(_words(workload.rng, access.length), bits)
+    table = signed(words(workload.rng, access.length), bits)
     array = shared(table)
     expected = workload.replay(table)
     # A value narrower than an address moves its top bits.
@@ -111,24 +105,77 @@ def _semi_honest(workload: _Workload, access: arrays.Access, period: int, link: 
         change = assembler.subtract(value, read[-1])
         array = arrays.add_by_dpf(context, access, array, address, change)
     total = assembler.total(array, access.length, 1)
-    assembler.reveal(assembler.join([*read, total]), bits, 0)
-
-    registers, instructions = assembler.finish()
-    plan = Plan(
-        registers=registers,
-        instructions=instructions,
-        layers=(Layer("bench", "bench", bits, 0),),
-        inputs=tuple(
-            InputSpec(name, x.shape, "int64", 0, -(2.0**63), 2.0**63, is_id=False)
-            for name, x in inputs.items()
-        ),
-        outputs=(OutputSpec("y", (count + 1,), "int64", 0),),
-        has_range_bit=False,
-        link=link,
-    )
-    results = _signed(np.append(expected, table.sum()), bits)
+    case = sketch.finish([*read, total], bits, np.append(expected, table.sum()), count)
     figures = _figures(workload, period, "traffic grows as the square root of the size")
-    return Case(Variant(plan, assembler.weights, {}), inputs, results, 0, count, figures)
+    return replace(case, figures=figures)
+
+
+def indices(link: Link, count: int = 64, table_size: int = 2**20, bits: int = 32) -> Trial:
+    """Read and add `count` entries at indices that the client knows, and then at shared ones.
+
+    The compiler picks each way. The stats are the sums of the two runs at known indices.
+    """
+    require_within("--count", count, 1, _MAX_COUNT)
+    require_within("--table-size", table_size, 2, _MAX_TABLE_SIZE)
+    require_within("--bits", bits, 1, 64)
+    access = arrays.Access(1, 2 ** (table_size - 1).bit_length(), 1, count, bits)
+    cases = {
+        (step, known): _batch(replace(access, known=known), link, writes=step == "write")
+        for step in ("read", "write")
+        for known in (True, False)
+    }
+
+    def run(emulate: str | None) -> tuple[Stats, Figures]:
+        total, figures = Stats(), Figures(table_size=access.length)
+        for step in ("read", "write"):
+            known, shared = (_best_run(cases[step, known], emulate) for known in (True, False))
+            for name, phase in vars(total).items():
+                phase.add(getattr(known, name))
+            figures |= {
+                f"{step}_speedup": _seconds(shared) / _seconds(known),
+                f"{step}_seconds_known": _seconds(known),
+                f"{step}_seconds_shared": _seconds(shared),
+                f"{step}_bytes_known": known.offline.bytes + known.online.bytes,
+                f"{step}_bytes_shared": shared.offline.bytes + shared.online.bytes,
+            }
+        return total, figures | {"paper": "up to 10 times the speed of Floram"}
+
+    return Trial(run, count)
+
+
+def _batch(access: arrays.Access, link: Link, *, writes: bool) -> Case:
+    """One step on a shared array. A write is checked by sums along both sides of a grid."""
+    workload = _Workload.draw(access.count, access.index_bits, access.bits)
+    sketch, table = Assembly(workload.rng, link), words(workload.rng, access.length)
+    context, array = sketch.context, sketch.shared(table)
+    places = (sketch.own if access.known else sketch.shared)(workload.addresses)
+    if not writes:
+        rows = arrays.cheapest_reader(context, access, array)(context, access, array, places)
+        return sketch.finish([rows], access.bits, table[workload.addresses], access.count)
+    rows = sketch.shared(workload.values)
+    array = arrays.cheapest_writer(access, link, rows)(context, access, array, places, rows)
+    np.add.at(table, workload.addresses, workload.values)
+    grid = table.reshape(2 ** (access.index_bits // 2), -1)
+    sums = [context.assembler.total(array, *sizes) for sizes in (grid.shape, (grid.shape[1], 1))]
+    return sketch.finish(sums, access.bits, np.append(grid.sum(0), grid.sum(1)), access.count)
+
+
+def _best_run(case: Case, emulate: str | None) -> Stats:
+    """A short run is mostly page faults at first, so it is repeated."""
+    runs: list[Stats] = []
+    while len(runs) < _MOST_RUNS and sum(map(_seconds, runs)) < _ENOUGH_SECONDS:
+        result = run_locally(case.variant, case.inputs, emulate)
+        if not np.array_equal(result.outputs["y"], case.expected):
+            raise ObliqError(
+                "indices differs from the plain result. This is a bug in obliq; please report it."
+            )
+        assert result.stats is not None
+        runs.append(result.stats)
+    return min(runs, key=_seconds)
+
+
+def _seconds(stats: Stats) -> float:
+    return stats.offline.seconds + stats.online.seconds
 
 
 def _actively_secure(workload: _Workload) -> Trial:
@@ -140,7 +187,7 @@ def _actively_secure(workload: _Workload) -> Trial:
     expected = read.view(np.uint64) & np.uint64(2**bits - 1)
     offsets = workload.addresses ^ np.append(0, expected[:-1].view(np.int64))
     secrets = np.stack([offsets, workload.values])
-    servers = _words(workload.rng, secrets.size).reshape(secrets.shape)
+    servers = words(workload.rng, secrets.size).reshape(secrets.shape)
 
     def play(end: socket.socket, shares: _Integers, stats: Stats, *, server: bool) -> list[int]:
         party = _kernels.ActiveMemory(end.fileno(), server=server, timeout=_TIMEOUT)
@@ -185,7 +232,7 @@ def _figures(workload: _Workload, period: int, paper: str) -> Callable[[Stats], 
         "table_size": 2**workload.index_bits,
         "accesses_per_refresh": period,
         "bytes_per_access": (stats.offline.bytes + stats.online.bytes) / count,
-        "seconds_per_access": (stats.offline.seconds + stats.online.seconds) / count,
+        "seconds_per_access": _seconds(stats) / count,
         "paper": paper,
     }
 
@@ -195,12 +242,4 @@ def _hang_up(end: socket.socket) -> None:
         end.shutdown(socket.SHUT_RDWR)
 
 
-def _words(rng: np.random.Generator, count: int) -> _Integers:
-    return rng.integers(-(2**63), 2**63, count)
-
-
-def _signed(values: _Integers, bits: int) -> _Integers:
-    return (values << (64 - bits)) >> (64 - bits)
-
-
-BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {"memory": memory}
+BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {"memory": memory, "indices": indices}

@@ -170,7 +170,7 @@ JobCost LpnVole::job_cost(size_t /*first*/, size_t count) const {
   const JobCost one = Generator(shape_.scalars, padded_rows_).cost();
   // The trees and the code take as long as some 400 multiplications a row.
   const size_t work = 4 * one.multiplications + 400 * padded_rows_ * shape_.scalars.count;
-  return {{count * one.ots.client, count * one.ots.server},
+  return {{count * one.ots[part_of(Role::kClient)], count * one.ots[part_of(Role::kServer)]},
           count * one.bytes,
           one.exchanges,
           count * work};
@@ -184,11 +184,21 @@ size_t LpnVole::stock_bytes() const {
 
 void LpnVole::allocate(Role role) {
   common_ = Generator(shape_.scalars, padded_rows_).common();
-  if (role == Role::kClient) result_.vectors = Words(shape_.inner * shape_.rows);
+  if (part_of(role) == Role::kClient) {
+    result_.vectors = Words(shape_.inner * shape_.rows);
+  } else if (shape_.reversed) {
+    const Modulus modulus = shape_.scalars.modulus;
+    Words& drawn = result_.scalars = Prg().draw<u64>(shape_.inner * shape_.scalars.count);
+    for (size_t i = 0; i < drawn.size(); ++i) {
+      drawn[i] = modulus.least(modulus.reduce(drawn[i])) & low_mask(shape_.scalars.bits);
+    }
+    weights_ = drawn.data();
+  }
   result_.products = Words(shape_.rows * shape_.scalars.count, 0);
 }
 
-void LpnVole::generate(Lane& lane, size_t first, size_t count) {
+void LpnVole::generate(Lane& own, size_t first, size_t count) {
+  Lane lane{part_of(own.role), own.flight, own.ots};
   const size_t columns = shape_.scalars.count;
   std::vector<Generator> generators;
   for (size_t i = 0; i < count; ++i) generators.emplace_back(shape_.scalars, padded_rows_, i);

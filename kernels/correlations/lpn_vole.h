@@ -27,10 +27,13 @@ class LpnVole : public Correlation {
     size_t rows;
     size_t inner;
     Scalars scalars;  // of one row of W
+    // The parties change parts: the client gets a random W, and the server U.
+    bool reversed = false;
   };
   struct Result {
     Words vectors;   // the client's U, as [inner][rows]
     Words products;  // [rows][columns]
+    Words scalars;   // the client's W, if the parts are reversed
   };
 
   // The client has no `weights`. They must outlive the correlation.
@@ -42,7 +45,7 @@ class LpnVole : public Correlation {
   size_t online_bytes() const override { return 0; }
   size_t stock_bytes() const override;
   void allocate(Role role) override;
-  void generate(Lane& lane, size_t first, size_t count) override;
+  void generate(Lane& own, size_t first, size_t count) override;
 
   Result finish() && { return std::move(result_); }
 
@@ -57,6 +60,7 @@ class LpnVole : public Correlation {
     std::mutex products;
   };
 
+  Role part_of(Role role) const { return shape_.reversed ? peer_of(role) : role; }
   size_t first_row(size_t batch) const { return shape_.rows * batch / batches_; }
 
   Shape shape_;

@@ -3,8 +3,9 @@
 // Takes:   shares of `count` rows, and for a Shuffle from the client `picks` distinct rows.
 // Gives:   shares of all rows in the owner's random order (RandomShuffle), or of the picked ones.
 // Uses:    the peer's random rows, and shares of them in an order that the owner drew. They pass
-//          through a sorting network, with one OT for each swap.
-// Costs:   offline 1 OT and a row for each pair of the network. Online the peer sends `count`
+//          through a Beneš network, with one OT for each switch.
+// Costs:   offline 1 OT and a row for each of about count * log2(count) switches. Online the peer
+// sends `count`
 //          rows, and the client `picks` places; 1 round.
 // Reveals: the peer's shares less its random rows, and places that are uniform.
 #pragma once
@@ -14,7 +15,7 @@
 #include "correlations/correlation.h"
 #include "primitives/buckets.h"
 #include "primitives/random.h"
-#include "primitives/sorting_network.h"
+#include "primitives/switching_network.h"
 
 namespace obliq {
 
@@ -80,7 +81,7 @@ class RandomShuffle : public Correlation {
         width_(format.width()),
         format_(std::move(format)),
         owner_(owner),
-        layers_(sorting_network(count)) {}
+        layers_(switching_network(count)) {}
 
   size_t units() const override { return 1; }
   size_t units_per_job() const override { return 1; }
@@ -154,18 +155,9 @@ class RandomShuffle : public Correlation {
 
   // Those that take each row to its place.
   Bytes swaps() const {
-    std::vector<u32> bound_for = places_;
     Bytes bits(swap_count());
-    u8* bit = bits.data();
-    for (const NetworkLayer& layer : layers_) {
-      for (size_t pair = 0; pair < layer.pairs; ++pair) {
-        const u32 low = bound_for[layer.low(pair)];
-        const u32 high = bound_for[layer.high(pair)];
-        *bit++ = static_cast<u8>(low > high);
-        bound_for[layer.low(pair)] = std::min(low, high);
-        bound_for[layer.high(pair)] = std::max(low, high);
-      }
-    }
+    u8* next = bits.data();
+    for (const auto& layer : switch_settings(places_)) next = std::ranges::copy(layer, next).out;
     return bits;
   }
 

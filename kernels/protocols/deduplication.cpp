@@ -10,9 +10,10 @@
 namespace obliq {
 namespace {
 
-// A pass of the sort takes three OTs for each id and each value of a digit, and two shuffles. At
-// this width the two parts cost about the same.
-constexpr unsigned kDigitBits = 5;
+// A pass of the sort takes two shuffles, and three OTs for each id and each value of a digit.
+// Digits of 4 bits make the least work, and a slow link pays for a fifth bit with the rounds that
+// it saves.
+constexpr unsigned most_digit_bits(bool few_bytes) { return few_bytes ? 5 : 4; }
 
 void declare_move(Needs& needs, size_t count, std::vector<RowFormat::Field> fields) {
   const auto place_bits = static_cast<unsigned>(std::bit_width(count - 1));
@@ -109,7 +110,7 @@ Deduplication::Deduplication(size_t count, size_t rows, unsigned bits, bool few_
       rows_(rows),
       bits_(bits),
       few_bytes_(few_bytes),
-      passes_(ceil_div(bits, kDigitBits)) {}
+      passes_(ceil_div(bits, most_digit_bits(few_bytes))) {}
 
 void Deduplication::declare(Needs& needs) const {
   sign_test(count_).declare(needs);

@@ -7,8 +7,8 @@
 // Uses:    a radix sort. For each digit a OneHot and prefix sums give every id its new place, and
 // two
 //          shuffles move it there. Two more take the rows back.
-// Costs:   6 rounds for every 5 bits of an id, and log2(count) to copy the rows to the repeats.
-// Reveals: to the client, one uniform permutation for each such move.
+// Costs:   6 rounds for every 4 or 5 bits of an id, and log2(count) to copy the rows to the
+// repeats. Reveals: to the client, one uniform permutation for each such move.
 #pragma once
 
 #include "protocols/steps.h"

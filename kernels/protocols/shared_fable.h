@@ -9,7 +9,7 @@
 //          the three slots that it brings for each id, and the expansion that undoes the first
 //          step.
 // Costs:   the PIR's ciphertexts, and the client's work, grow with the root of the table's size.
-//          All else grows with its logarithm. About 40 rounds, and 2.2 for each of `id_bits`.
+//          All else grows with its logarithm. About 50 rounds, and 2.5 for each of `id_bits`.
 // Reveals: to the client, uniform permutations, and the hashes of distinct values under a key that
 //          it does not have and that is used once. To the server, nothing.
 #pragma once

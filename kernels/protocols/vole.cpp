@@ -1,6 +1,7 @@
 #include "protocols/vole.h"
 
 #include "correlations/lpn_vole.h"
+#include "primitives/random.h"
 #include "simd/dispatch.h"
 
 namespace obliq {
@@ -10,6 +11,10 @@ std::span<const i64> wide_weight(std::span<const Weight> weights, size_t index, 
   require(index < weights.size() && weights[index].wide.size() == size,
           "the weights do not belong to this plan");
   return weights[index].wide;
+}
+
+Modulus modulus_of(const Operands& operands) {
+  return operands.number("prime", 0, 1) == 1 ? Modulus::prime() : Modulus::power_of_two(64);
 }
 
 // An instruction whose `encode` gives the scalars of its LpnVole.
@@ -30,8 +35,7 @@ class FromVole : public Instruction {
 class RandomVole : public FromVole {
  public:
   explicit RandomVole(Operands& operands)
-      : modulus_(operands.number("prime", 0, 1) == 1 ? Modulus::prime()
-                                                     : Modulus::power_of_two(64)),
+      : modulus_(modulus_of(operands)),
         weight_(operands.number("weight", 0)),
         index_(operands.index) {
     operands.require_counts(0, 1);
@@ -189,10 +193,101 @@ class LpnLinear : public FromVole {
   unsigned ring_;
 };
 
+// With the server's vector u, the linear polynomials u[i] * z + a[i] - u[i - 1] are the
+// coefficients of another polynomial that has the same value at z. The client learns those.
+class Ope : public Instruction {
+ public:
+  explicit Ope(Operands& operands)
+      : modulus_(modulus_of(operands)),
+        weight_(operands.number("weight", 0)),
+        degree_(operands.number("degree", 1, Register::kMaxSize - 1)) {
+    operands.require_counts(1, 1);
+    require(operands.common_size() == 1, "there is one point");
+    require(operands.in[0].ring == 64 && operands.out[0].ring == 64, "both have 64 bits");
+    require(!operands.in[0].holders.server, "the point must be the client's own");
+  }
+
+  const char* protocol() const override { return "vole"; }
+  size_t rounds() const override { return 2; }
+  size_t direct_bytes() const override {
+    return packed_bytes(1, modulus_.bits()) + packed_bytes(degree_ + 1, modulus_.bits());
+  }
+  // A client that forges its trees would see where the noise of the server's vector lies.
+  bool withstands_cheating() const override { return false; }
+  Correlations correlations(const std::any* /*encoded*/) const override {
+    Correlations needed;
+    needed.add(LpnVole({degree_, 1, {modulus_, 1, modulus_.bits()}, true}, nullptr));
+    return needed;
+  }
+
+  void check(std::span<const Weight> weights) const override {
+    wide_weight(weights, weight_, degree_ + 1);
+  }
+
+  void simulate(Frame& frame) const override {
+    *frame.out[0] = Words(1, evaluate(coefficients(frame), point(frame)));
+  }
+
+  Task run(Frame& frame) const override { return frame.is_client() ? ask(frame) : answer(frame); }
+
+ private:
+  u64 point(const Frame& frame) const { return modulus_.reduce((*frame.in[0])[0]); }
+
+  Words coefficients(const Frame& frame) const {
+    const auto given = wide_weight(frame.party.weights, weight_, degree_ + 1);
+    Words residues(given.size());
+    for (size_t i = 0; i < given.size(); ++i) residues[i] = modulus_.reduce(given[i]);
+    return residues;
+  }
+
+  u64 evaluate(const Words& terms, u64 z) const {
+    u64 sum = 0;
+    for (size_t i = terms.size(); i-- > 0;) sum = modulus_.add(modulus_.multiply(sum, z), terms[i]);
+    return modulus_.least(sum);
+  }
+
+  Task ask(Frame& frame) const {
+    Flight& flight = *frame.flight;
+    const LpnVole::Result vole = frame.stock.take<LpnVole>().finish();
+    const u64 shift = modulus_.least(modulus_.subtract(point(frame), vole.scalars[0]));
+    flight.put(&shift, 1, modulus_.bits());
+    co_await Exchange{};
+    flight.expect(degree_ + 1, modulus_.bits());
+    co_await Exchange{};
+    Words terms = flight.get(degree_ + 1, modulus_.bits());
+    for (size_t i = 0; i < degree_; ++i) terms[i] = modulus_.add(terms[i], vole.products[i]);
+    *frame.out[0] = Words(1, evaluate(terms, point(frame)));
+  }
+
+  // The server's share of u * z is that of u * scalar, plus u * shift.
+  Task answer(Frame& frame) const {
+    Flight& flight = *frame.flight;
+    const LpnVole::Result vole = frame.stock.take<LpnVole>().finish();
+    Words terms = coefficients(frame);
+    flight.expect(1, modulus_.bits());
+    co_await Exchange{};
+    const u64 shift = flight.get(1, modulus_.bits())[0];
+    const u64 share = modulus_.least(modulus_.reduce(os_random_block()[0]));
+    for (size_t i = 0; i <= degree_; ++i) {
+      u64 term = modulus_.subtract(terms[i], i == 0 ? share : vole.vectors[i - 1]);
+      if (i < degree_) term += vole.products[i] + modulus_.multiply(vole.vectors[i], shift);
+      terms[i] = modulus_.least(modulus_.reduce(term));
+    }
+    flight.put(terms.data(), terms.size(), modulus_.bits());
+    co_await Exchange{};
+    *frame.out[0] = Words(1, share);
+  }
+
+  Modulus modulus_;
+  size_t weight_;
+  size_t degree_;
+};
+
 }  // namespace
 
 Factories vole_instructions() {
   return {{"vole", {make<RandomVole>, {"weight", "prime"}}},
+          {"ope", {make<Ope>, {"weight", "prime", "degree"}}},
           {"lpn_linear",
            {make<LpnLinear>, {"batch", "rows", "inner", "columns", "weight", "weight_bits"}}}};
 }

@@ -9,6 +9,14 @@
 //             Gives:   shares of their product, with the attributes of `linear` and a batch of 1.
 //             Costs:   an LpnVole. Online `ring` bits for each entry of X; 1 round.
 //             Reveals: to the server, the client's share less the pseudorandom U.
+// ope         Takes:   the client's point z, and the `degree` + 1 coefficients in the server's
+//                      `weight`, the lowest first.
+//             Gives:   shares of the polynomial at z, modulo 2^64 or the prime as for `vole`.
+//             Costs:   an LpnVole of `degree` entries, whose vector is the server's. Online a
+//                      residue for z and one for each coefficient; 2 rounds. The paper's
+//                      section 7.2.
+//             Reveals: z less a random scalar; and each coefficient less an entry of the vector, or
+//                      less the server's random share.
 #pragma once
 
 #include "protocols/instruction.h"

@@ -15,7 +15,7 @@ def test_traffic_meets_its_goals():
     assert megabytes(table_size=2**20, bits=20, oprf="lowmc") < small / 2
 
 
-@pytest.mark.parametrize("bits", [32, 48])
+@pytest.mark.parametrize("bits", [32, 63])
 def test_the_join_meets_its_goals(bits):
     phases = traffic_of("join", "wan", count=4096, table_size=10**6, bits=bits)
     assert sum(phase["bytes"] for phase in phases.values()) < 120e6

@@ -46,3 +46,18 @@ def test_traffic_grows_no_faster_than_the_square_root():
 def test_bad_options(options):
     with pytest.raises(InputError, match="it must be from"):
         run_bench("memory", **options)
+
+
+@pytest.mark.parametrize(("count", "size", "bits"), [(1, 2, 1), (9, 5000, 64)])
+def test_known_indices_are_set_beside_shared_ones(count, size, bits):
+    result = run_bench("indices", count=count, table_size=size, bits=bits)
+    for step in ("read", "write"):
+        known, shared = (result[f"{step}_seconds_{way}"] for way in ("known", "shared"))
+        assert result[f"{step}_speedup"] == shared / known
+    assert result["read_bytes_known"] < result["read_bytes_shared"]
+
+
+def test_a_wrong_result_at_known_indices_is_an_error(monkeypatch):
+    monkeypatch.setattr(memory.arrays, "cheapest_writer", lambda *_: lambda *operands: operands[2])
+    with pytest.raises(ObliqError, match="differs from the plain result"):
+        run_bench("indices", count=3, table_size=8)

@@ -27,6 +27,20 @@ def test_traffic_is_below_the_papers(name, options, paper, most):
     assert result["online_bits_each"] == pytest.approx(online, abs=1)
 
 
+@pytest.mark.parametrize("name", ["sigmoid", "tanh", "rsqrt", "log", "sqrt"])
+def test_a_function_moves_less_than_in_table_9(name):
+    result = run_bench(name, link="wan")
+    assert result["bits_each"] < result["paper_bits_each"] == 10_843
+    assert result["online_bits_each"] < result["paper_online_bits_each"] == 1624
+
+
+@pytest.mark.parametrize("field", ["z64", "p61"])
+def test_ope_sends_a_residue_for_each_coefficient(field):
+    result = run_bench("ope", count=1000, field=field)
+    assert (result["checked"], result["count"], result["field"]) == (True, 1000, field)
+    assert 7600 < result["stats"]["online"]["bytes"] < 8100
+
+
 def test_a_setting_that_the_paper_lacks_gets_no_figure():
     assert "paper_bits_each" not in run_bench("rotl", count=9, table_size=100, bits=32)
 

@@ -82,7 +82,15 @@ def every_instruction(data, weights, size=64):
     copy, key = s.emit("refresh", [written], (64, 32), (4, 64), **arrays)
     rows = s.emit("read", [copy, at, key], (32, 32), **arrays)
     marks = s.emit("mark", [at], (32, 1), length=8)
+    own = s.value(data(4) % 8, 32, "client")
+    changes = s.emit("keep_last", [own, rows], (32, 32), batch=1, bits=3)
+    for way in ({}, {"buckets": 64}):
+        written = s.emit("scatter", [written, own, changes], (64, 32), **arrays, **way)
+    copy, key = s.emit("refresh", [written], (64, 32), (4, 64), **arrays, to_client=1)
+    rows = s.emit("pick", [copy, own, key], (32, 32), **arrays)
 
+    polynomial = {"weight": s.weight(weights(4), np.int64), "prime": 0, "degree": 3}
+    value = s.emit("ope", [s.value(data(1), 64, "client")], (1, 64), **polynomial)
     s.emit("vole", [], (18, 64), weight=s.weight(weights(1), np.int64), prime=0)
     shape = {"batch": 1, "rows": 64, "inner": 1, "columns": 1}
     scaled = s.emit("lpn_linear", [x], (64, 32), weight=s.weight(weights(1)), **shape)
@@ -107,7 +115,7 @@ def every_instruction(data, weights, size=64):
     joined = s.emit(
         "fable_shared", [at], (8, 16), **shared_layout.join(4, 3, 1, 16, 11, *tables).attributes
     )
-    return s.reveal(entry, rows, marks, scaled, found, hits, looked_up, joined)
+    return s.reveal(entry, rows, marks, scaled, found, hits, looked_up, joined, value)
 
 
 def cached_products(s, new, queries, weights, batch, rows, runs=1, hidden=1):

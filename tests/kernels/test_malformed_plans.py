@@ -68,6 +68,8 @@ def test_every_attribute_and_operand_is_required():
         # Without these, a pool is for plain shared factors, and shares reach its prime by scaling.
         optional = {"pool": {"weights", "cached", "runs"}, "pooled": {"bits", "transposed"}}
         required -= (optional | {"append": {"bits"}}).get(op, set())
+        # Without these, both parties get the copy, and each index has a tree of its own.
+        required -= {"refresh": {"to_client"}, "scatter": {"buckets"}}.get(op, set())
         lacking = [{k: v for k, v in attributes.items() if k != name} for name in required]
         lacking.append(attributes | {"unknown": 1})
         broken = [(op, inputs, outputs, rest) for rest in lacking]

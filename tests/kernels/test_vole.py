@@ -176,3 +176,30 @@ def test_the_servers_choices_hide_its_scalar(recorded):
     first, second = (phase.to_client[0][1] for phase in recorded.transcripts[1::2])
     assert len(first) == 8
     assert first != second
+
+
+def polynomial(coefficients, point, modulus):
+    s = Sketch()
+    words = np.array([point, *coefficients], np.uint64).view(np.int64)
+    sizes = {"degree": len(coefficients) - 1, "prime": int(modulus == PRIME)}
+    weight = s.weight(words[1:], np.int64)
+    return s.reveal(
+        s.emit("ope", [s.value(words[:1], 64, "client")], (1, 64), weight=weight, **sizes)
+    )
+
+
+@FIELDS
+@pytest.mark.parametrize(("degree", "point"), [(1, 0), (2, -1), (50, 0x0123_4567_89AB_CDEF)])
+def test_a_polynomial_at_the_clients_point(evaluate, modulus, degree, point):
+    coefficients = [(-1 - 3**k) % modulus for k in range(degree + 1)]
+    (shares,) = evaluate(polynomial(coefficients, point % modulus, modulus))
+    expected = sum(a * point**k for k, a in enumerate(coefficients))
+    assert (int(shares.view(np.uint64)[0]) - expected) % modulus == 0
+
+
+def test_the_client_sees_nothing_of_a_polynomial_of_zeros():
+    sketch = polynomial([0] * 2**12, 0, 2**64)
+    phases = transcripts_of([sketch, sketch])
+    assert recurring_pieces(phases) == 0
+    assert phases[2].to_server[0][0] != phases[4].to_server[0][0]
+    assert_uniform(np.frombuffer(phases[2].to_client[0][1], np.uint8))

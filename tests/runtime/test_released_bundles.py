@@ -66,6 +66,7 @@ def test_saving_it_again_keeps_its_fingerprint_and_weights(name, tmp_path):
 def test_they_hold_every_instruction_that_the_released_compiler_emits():
     plans = [plan for name in FINGERPRINTS for plan in obliq.load(FIXTURES / name).bundle.plans]
     held = {instruction.op for plan in plans for instruction in plan.instructions}
-    only_in_benchmarks = {"rotl", "vole"}
+    only_in_benchmarks = {"rotl", "vole", "ope"}
     later = {"pool", "pooled", "load", "store", "append", "set_lookup"}
+    later |= {"pick", "scatter", "keep_last"}
     assert OPERATIONS.keys() - held == only_in_benchmarks | later

@@ -116,7 +116,7 @@ def _layout(
         groups = math.ceil(3 * layout.buckets / (_SLOTS // layout.width))
         replies = math.ceil(layout.candidates * record / layout.width)
         pir = layout.steps * (query_bytes + replies * _PLAINTEXT_COST) + replies * reply_bytes
-        swaps = layout.buckets * math.log2(layout.buckets) ** 2 / 4
+        swaps = layout.buckets * math.log2(layout.buckets)
         return groups * pir + swaps * 3 * (1 + columns) * max(bits, key_bits, prime_bits) / 8
 
     def layouts() -> Iterator[_Layout]:

@@ -1,4 +1,4 @@
-"""Ways to read and to add rows of shared arrays at shared indices, and the cheapest of them.
+"""Ways to read and to add rows of shared arrays at secret indices, and the cheapest of them.
 
 These work on wires, in whatever ring their readers need. An index counts modulo
 2**`Access.index_bits`.
@@ -15,12 +15,15 @@ from obliq import _kernels
 from obliq.compiler.lowering.assembler import MAX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.linear.matmul import matmul_wire
+from obliq.compiler.lowering.lookups.cuckoo import fewest_places
 from obliq.ir.graph import Shape
 from obliq.plan import Link, make_schedule
 from obliq.plan import instructions as ops
 
 # The cost of the stash is taken from a scan of this many values, so that fixed costs do not count.
 _PROBED_VALUES = 1 << 18
+# For one scatter through buckets, which leaves a query room for hundreds.
+_PLACEMENT_FAILURE = 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,15 @@ class Access:
     count: int
     # The width of a value. It only steers the choice of a method.
     bits: int
+    # The client has the indices themselves.
+    known: bool = False
 
     @property
     def index_bits(self) -> int:
         return max((self.length - 1).bit_length(), 1)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> tuple[int, int, int]:
         return self.batch, self.length, self.width
 
     @property
@@ -49,7 +54,10 @@ class Access:
 
 @dataclass(frozen=True)
 class ReadOnlyCopy:
-    """An array as Floram has it: a read-only copy, and a stash of what was added since."""
+    """An array as Floram has it: a read-only copy, and a stash of what was added since.
+
+    For known indices the client alone has the copy.
+    """
 
     rows: Wire
     key: Wire
@@ -64,22 +72,38 @@ Method = Callable[..., Wire]
 
 
 def cheapest_reader(context: Context, access: Access, arrays: Wire) -> Method:
+    if access.known and arrays.with_client:
+        return read_locally
     costs = {
         method: _cost(method, access, context.link)
         for method in (read_by_selection, read_by_product, read_copy)
     }
-    if (copy := context.copies.get((arrays, access.shape))) is not None:
+    if (copy := context.copies.get((arrays, access.shape, access.known))) is not None:
         refresh = _cost(_copy_of, access, context.link)
         costs[read_copy] -= refresh - min(_scan_cost(access, copy, context.link), refresh)
     return _cheapest(costs)
 
 
-def cheapest_writer(access: Access, link: Link) -> Method:
-    return _cheapest({way: _cost(way, access, link) for way in (add_by_selection, add_by_dpf)})
+def cheapest_writer(access: Access, link: Link, rows: Wire) -> Method:
+    if access.known and rows.with_client:
+        return add_by_trees  # The client then adds them to its share by itself.
+    ways = [add_by_trees, add_by_buckets] if access.known else [add_by_dpf]
+    return _cheapest({way: _cost(way, access, link) for way in (add_by_selection, *ways)})
+
+
+def read_locally(context: Context, access: Access, arrays: Wire, indices: Wire) -> Wire:
+    """The client has both the arrays and the indices."""
+    rows = Wire(access.cells, with_client=True)
+    context.assembler.emit(
+        [arrays, indices],
+        [rows],
+        lambda ring: Form(ops.Pick(*access.shape), [ring, access.index_bits]),
+    )
+    return rows
 
 
 def read_by_selection(context: Context, access: Access, arrays: Wire, indices: Wire) -> Wire:
-    """A ROTL one-hot vector selects among all rows."""
+    """A one-hot vector selects among all rows."""
     batch, length, width = access.shape
     shape = (batch, access.count, length, width)
     marks = _spread(context, _marks(context, access, indices), shape, repeated=[3])
@@ -89,10 +113,10 @@ def read_by_selection(context: Context, access: Access, arrays: Wire, indices: W
 
 def read_by_product(context: Context, access: Access, arrays: Wire, indices: Wire) -> Wire:
     """One-hot vectors times the array, which suits wide rows and many indices."""
-    vectors = Access(indices.size, access.length, 1, 1, access.bits)
-    ones = context.assembler.constant([1], indices.size, with_client=False)
-    zeros = context.assembler.constant([0], indices.size * access.length, with_client=False)
-    one_hot = cheapest_writer(vectors, context.link)(context, vectors, zeros, indices, ones)
+    vectors = Access(indices.size, access.length, 1, 1, access.bits, access.known)
+    ones = context.assembler.constant([1], indices.size, with_client=access.known)
+    zeros = context.assembler.constant([0], indices.size * access.length, with_client=access.known)
+    one_hot = cheapest_writer(vectors, context.link, ones)(context, vectors, zeros, indices, ones)
     sizes = (access.batch, access.count, access.length, access.width)
     return matmul_wire(context, one_hot, arrays, sizes)
 
@@ -103,18 +127,18 @@ def read_copy(context: Context, access: Access, arrays: Wire, indices: Wire) -> 
     The copy is refreshed when the scans of its stash have cost as much as that does, which is
     after about sqrt(length) writes.
     """
-    copy = context.copies.get((arrays, access.shape))
+    copy = context.copies.get((arrays, access.shape, access.known))
     if copy is not None:
         copy = replace(copy, spent=copy.spent + _scan_cost(access, copy, context.link))
     if copy is None or copy.spent > _cost(_copy_of, access, context.link):
         copy = _refreshed(context, access, arrays)
-    context.copies[arrays, access.shape] = copy
+    context.copies[arrays, access.shape, access.known] = copy
 
-    rows = Wire(access.cells)
+    rows, operation = Wire(access.cells), ops.Pick if access.known else ops.Read
     context.assembler.emit(
         [copy.rows, indices, copy.key],
         [rows],
-        lambda ring: Form(ops.Read(*access.shape), [ring, access.index_bits, MAX_RING]),
+        lambda ring: Form(operation(*access.shape), [ring, access.index_bits, MAX_RING]),
     )
     if copy.stash is None:
         return rows
@@ -134,18 +158,51 @@ def add_by_selection(
 
 
 def add_by_dpf(context: Context, access: Access, arrays: Wire, indices: Wire, rows: Wire) -> Wire:
-    """The read-only copy, if there is one, serves the result too: the rows join its stash."""
-    result = Wire(arrays.size)
+    return _added(context, access, ops.Write(*access.shape), arrays, indices, rows)
+
+
+def add_by_trees(context: Context, access: Access, arrays: Wire, indices: Wire, rows: Wire) -> Wire:
+    """A punctured tree for each known index."""
+    return _added(context, access, ops.Scatter(*access.shape), arrays, indices, rows)
+
+
+def add_by_buckets(
+    context: Context, access: Access, arrays: Wire, indices: Wire, rows: Wire
+) -> Wire:
+    """Cuckoo hashing lets any number of known indices share three passes over the arrays."""
+    if indices.size > _kernels.limits.MAX_SCATTERED_ROWS:
+        raise TooWideError("it has too many indices for one set of buckets")
+    distinct = min(indices.size, access.batch * access.length)
+    buckets = fewest_places(max(distinct, 3), _PLACEMENT_FAILURE)
+    return _added(context, access, ops.Scatter(*access.shape, buckets), arrays, indices, rows)
+
+
+def _added(
+    context: Context,
+    access: Access,
+    operation: ops.Operation,
+    arrays: Wire,
+    indices: Wire,
+    rows: Wire,
+) -> Wire:
+    """A read-only copy of the arrays serves the result too: the rows join its stash."""
+    result = Wire(arrays.size, access.known and arrays.with_client and rows.with_client)
     context.assembler.emit(
         [arrays, indices, rows],
         [result],
-        lambda ring: Form(ops.Write(*access.shape), [ring, access.index_bits, ring]),
+        lambda ring: Form(operation, [ring, access.index_bits, ring]),
     )
-    if (copy := context.copies.get((arrays, access.shape))) is not None:
+    for known in (False, True):
+        if (copy := context.copies.get((arrays, access.shape, known))) is None:
+            continue
+        stash = indices, rows
         if copy.stash is not None:
-            indices = context.assembler.join([copy.stash[0], indices], access.batch)
-            rows = context.assembler.join([copy.stash[1], rows], access.batch)
-        context.copies[result, access.shape] = replace(copy, stash=(indices, rows))
+            join = context.assembler.join
+            stash = (
+                join([copy.stash[0], indices], access.batch),
+                join([copy.stash[1], rows], access.batch),
+            )
+        context.copies[result, access.shape, known] = replace(copy, stash=stash)
     return result
 
 
@@ -154,6 +211,12 @@ def keep_last(context: Context, access: Access, indices: Wire, rows: Wire) -> Wi
     batch, count, assembler = access.batch, access.count, context.assembler
     if count == 1:
         return rows
+    if access.known:
+        kept, operation = Wire(rows.size, rows.with_client), ops.KeepLast(batch, access.index_bits)
+        assembler.emit(
+            [indices, rows], [kept], lambda ring: Form(operation, [access.index_bits, ring])
+        )
+        return kept
     shape = (batch, count, count - 1)
 
     def later(values: Wire) -> Wire:
@@ -188,17 +251,18 @@ def _equal(context: Context, a: Wire, b: Wire, bits: int) -> Wire:
 
 
 def _marks(context: Context, access: Access, indices: Wire) -> Wire:
-    marks = Wire(indices.size * access.length)
+    marks = Wire(indices.size * access.length, access.known)
     form = Form(ops.Mark(access.length), [access.index_bits])
+    if access.known:  # It reads the index with its sign.
+        form = Form(ops.OneHot(access.length), [access.index_bits + 1])
     context.assembler.emit([indices], [marks], lambda _: form)
     return marks
 
 
 def _refreshed(context: Context, access: Access, arrays: Wire) -> ReadOnlyCopy:
     copy = ReadOnlyCopy(Wire(arrays.size), Wire(_kernels.limits.MEMORY_KEY_WORDS))
-    context.assembler.emit(
-        [arrays], [copy.rows, copy.key], lambda ring: Form(ops.Refresh(*access.shape), [ring])
-    )
+    operation = ops.Refresh(*access.shape, to_client=access.known or None)
+    context.assembler.emit([arrays], [copy.rows, copy.key], lambda ring: Form(operation, [ring]))
     return copy
 
 
@@ -245,10 +309,16 @@ def _shared(context: Context, size: int) -> Wire:
 def _cost(method: Method, access: Access, link: Link) -> float:
     """Infinite where the kernels cannot do it."""
     context = Context(0, link)
-    sizes = [math.prod(access.shape), access.batch * access.count]
-    sizes += [access.cells] if method in (add_by_selection, add_by_dpf) else []
+    count = access.batch * access.count
+    own = context.assembler.constant([0], count, with_client=True)
+    operands = [
+        _shared(context, math.prod(access.shape)),
+        own if access.known else _shared(context, count),
+    ]
+    if method in (add_by_selection, add_by_dpf, add_by_trees, add_by_buckets):
+        operands.append(_shared(context, access.cells))
     try:
-        result = method(context, access, *(_shared(context, size) for size in sizes))
+        result = method(context, access, *operands)
         context.checks.require_zero(result, min(access.bits, MAX_RING))
         context.assembler.reveal(context.checks.digests[0], MAX_RING, 0)
         schedule = make_schedule(*context.assembler.finish(), link)

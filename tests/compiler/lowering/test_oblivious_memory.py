@@ -15,15 +15,24 @@ def typed(name, array):
 
 
 class Model:
-    """`body` makes `y` from `data`, which both parties hold a part of, and the other inputs."""
+    """`body` makes `y` from `data`, which both parties hold a part of, and the other inputs.
 
-    def __init__(self, body, x, **inputs):
+    The input `ids` is shared too, unless it is `known`.
+    """
+
+    def __init__(self, body, x, known=False, **inputs):
         self.inputs = {"x": x, **{name: np.asarray(value) for name, value in inputs.items()}}
         head = ", ".join(typed(*item) for item in self.inputs.items())
         result = typed("y", x).partition("[")[0]
         sharing = "Xor" if x.dtype == bool else "Add"
         text = f"({head}) => ({result}[] y) {{ data = {sharing}(x, w) {body} }}"
-        self.proto = model(text, w=np.roll(x, 1))
+        zeros = {}
+        if "ids" in inputs and not known:
+            text = text.replace("(data, ids", "(data, hidden").replace(
+                "{", "{ hidden = Add(ids, z)", 1
+            )
+            zeros["z"] = np.zeros_like(self.inputs["ids"])
+        self.proto = model(text, w=np.roll(x, 1), **zeros)
         self.program = obliq.compile(self.proto, self.inputs)
 
     def check(self, **changed):
@@ -31,6 +40,12 @@ class Model:
         simplified(self.proto, inputs)
         for answer in (self.program.simulate, self.program.run):
             assert_close(answer(**inputs).outputs, float_outputs(self.proto, inputs), 0.005)
+
+    @property
+    def steps(self):
+        return {
+            step.op: step.attributes for step in self.program.bundle.variants[0].plan.instructions
+        }
 
     @property
     def protocols(self):
@@ -66,12 +81,14 @@ def test_gather_elements(length, protocol):
     assert protocol in elements.protocols
 
 
-@pytest.mark.parametrize(("batch_axes", "depth"), [(0, 3), (1, 1), (1, 2)])
-def test_gather_nd(batch_axes, depth):
+@pytest.mark.parametrize(
+    ("batch_axes", "depth", "known"), [(0, 3, True), (1, 1, True), (1, 2, False)]
+)
+def test_gather_nd(batch_axes, depth, known):
     x = normal(2, 70, 90, 2)
     ends = np.array(x.shape[batch_axes : batch_axes + depth])
-    ids = np.zeros((2, 3, depth), np.int64)
-    gather = Model(f"y = GatherND<batch_dims={batch_axes}>(data, ids)", x, ids=ids)
+    ids = np.full((2, 3, depth), 0 if known else ends - 1)
+    gather = Model(f"y = GatherND<batch_dims={batch_axes}>(data, ids)", x, known, ids=ids)
     gather.check(ids=np.random.default_rng(0).integers(-ends, ends, ids.shape))
 
 
@@ -102,6 +119,68 @@ def test_scatter_nd_with_repeated_and_negative_indices(reduction):
 def test_scatter_keeps_the_type(x, reduction):
     body = f'y = ScatterElements<reduction="{reduction}">(data, ids, rows)'
     Model(body, x, ids=[0, 2, 2], rows=x[[3, 3, 4]]).check()
+
+
+SHARED_STEPS = {"read", "write", "mark"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "step"),
+    [((1,), "one_hot"), ((10, 2), "one_hot"), ((300, 200), "matmul"), ((50_000,), "refresh")],
+)
+def test_gather_at_known_indices(shape, step):
+    length = shape[0]
+    ids = [0, length - 1, -1, -length, length // 3, length // 3]
+    gather = Model("y = Gather(data, ids)", normal(*shape), known=True, ids=ids)
+    gather.check()
+    assert step in gather.steps and not {*SHARED_STEPS, "negative"} & gather.steps.keys()
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize(("length", "count"), [(3, 4), (4096, 4), (50_000, 2000)])
+def test_scatter_at_known_indices(length, count, reduction):
+    ids = np.random.default_rng(0).integers(-length, length, (2, count))
+    ids[:, :3] = [1, 1 - length, -length]
+    step = f'ScatterElements<axis=1, reduction="{reduction}">'
+    body = f"shared = Relu(rows) y = {step}(data, ids, shared)"
+    scatter = Model(body, normal(2, length), known=True, ids=ids, rows=normal(2, count))
+    scatter.check()
+    assert not {*SHARED_STEPS, "is_zero"} & scatter.steps.keys()
+    assert length < 100 or ("buckets" in scatter.steps["scatter"]) == (count > 100)
+
+
+def test_known_coordinates_stay_known():
+    ids = np.array([[1, 2], [-1, 0], [1, -48], [29, -50], [0, -1]])
+    scatter = Model(
+        "y = ScatterND(data, ids, rows)", normal(30, 50), known=True, ids=ids, rows=normal(5)
+    )
+    scatter.check()
+    assert "scatter" in scatter.steps and not SHARED_STEPS & scatter.steps.keys()
+
+
+def test_the_client_indexes_its_own_data_by_itself():
+    def make(b, x):
+        rows = b.reshape(x, [1, 3, 1])
+        return b.read(b.write(b.full((1, 5000, 1), 0, "int"), x, rows, False), x)
+
+    ids = np.array([[4999, 7, -1]])
+    compiled = Compiled(make, [ids], bounds=(-5000, 4999))
+    assert compiled.run(ids).ravel().tolist() == [-1, 7, -1]
+    assert {cost.protocol for cost in compiled.plan.schedule.costs} == {"local"}
+
+
+def test_known_and_shared_accesses_see_each_others_writes():
+    def make(b, x):
+        array = b.add(secret(b, np.arange(2**16).reshape(1, -1, 1) % 97), b.sum(b.sum(x, 0), 1))
+        for ids in [x, b.add(x, b.constant([[0, 1, 0]], public=False))] * 2:
+            array = b.write(array, ids, b.add(b.read(array, ids), 1000), False)
+        return b.read(array, x)
+
+    ids = np.array([[5, -1, 5]])
+    compiled = Compiled(make, [ids], bounds=(-20, 20))
+    assert np.array_equal(compiled.run(ids), compiled.expected(ids))
+    steps = [step.op for step in compiled.plan.instructions]
+    assert {"pick", "read", "scatter"} <= {*steps} and steps.count("refresh") == 2
 
 
 def test_scatter_into_zeros_reads_nothing():
@@ -135,7 +214,7 @@ def test_a_computed_index_outside_its_array(step, length):
 
 
 def test_the_clients_own_index_outside_its_array():
-    gather = Model("y = Gather(data, ids)", normal(1000), ids=[0])
+    gather = Model("y = Gather(data, ids)", normal(1000), known=True, ids=[0])
     gather.check(ids=[999])
     with pytest.raises(obliq.RangeError, match=r"\[-1000, 999\]"):
         gather.program.run(**gather.inputs | {"ids": [1000]})
@@ -159,13 +238,14 @@ def test_too_many_indices_to_compare_are_refused():
         Model("y = ScatterElements(data, ids, rows)", normal(9), ids=ids, rows=normal(20_000))
 
 
-def test_reads_and_writes_share_a_copy_until_the_stash_is_full():
+@pytest.mark.parametrize("known", [False, True])
+def test_reads_and_writes_share_a_copy_until_the_stash_is_full(known):
     length, turns, count = 2**18, 12, 16
 
     def make(b, x):
         array = b.add(secret(b, np.arange(length).reshape(1, -1, 1) % 97), b.sum(b.sum(x, 0), 1))
         for turn in range(turns):
-            ids = b.slice(x, 0, turn, 1)
+            ids = b.slice(x if known else b.add(x, b.constant([[0]], public=False)), 0, turn, 1)
             rows = b.add(b.read(array, ids), turn)
             array = b.write(array, ids, rows, False)
         return b.read(array, b.slice(x, 0, 0, 1))

@@ -42,6 +42,29 @@ TEST_CASE("a dot product in GF(2^64) is the schoolbook one") {
   });
 }
 
+TEST_CASE("accesses at known indices give the simulator's rows") {
+  constexpr size_t kCount = 6;
+  Sketch s;
+  for (const auto [length, width] : {std::array<i64, 2>{2, 3}, {1024, 1}}) {
+    const auto size = static_cast<size_t>(2 * length * width);
+    const Register rows{kCount * width, 64};
+    Sketch::Attributes shape{{"batch", {2}}, {"length", {length}}, {"width", {width}}};
+    const size_t array = s.shared(size);
+    const size_t indices = s.input(kCount);
+    const size_t changes = s.emit("keep_last", {indices, s.shared(rows.size)}, {rows},
+                                  {{"batch", {2}}, {"bits", {1}}});
+    s.show("scatter", {array, indices, changes}, {{size, 64}}, shape);
+    Sketch::Attributes hashed = shape;
+    hashed["buckets"] = {100};
+    s.show("scatter", {array, indices, changes}, {{size, 64}}, hashed);
+    Sketch::Attributes one_way = shape;
+    one_way["to_client"] = {1};
+    const size_t copy = s.emit("refresh", {array}, {{size, 64}, {4, 64}}, one_way);
+    s.show("pick", {copy, indices, copy + 1}, {rows}, shape);
+  }
+  s.check();
+}
+
 TEST_CASE("a corrected hash is the circular one, corrected at odd inputs") {
   const auto in = random_values<Block>(45, 3);
   const simd::AesKey key = expand_key(Block{4, 5});

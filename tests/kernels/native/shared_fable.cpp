@@ -1,5 +1,6 @@
 // The steps of a lookup at shared ids, and what a curious client sees inside them.
 #include <numeric>
+#include <random>
 #include <set>
 
 #include "base/parameters.h"
@@ -83,6 +84,32 @@ TEST_CASE("the network sorts every list of bits, and so every list") {
     }
   }
   CHECK(unsorted == 0);
+}
+
+TEST_CASE("the switches make every permutation of a few rows, and random ones of more") {
+  const auto is_routed = [](const std::vector<u32>& targets) {
+    std::vector<u32> rows = targets;
+    const auto settings = switch_settings(targets);
+    const auto layers = switching_network(rows.size());
+    for (size_t level = 0; level < layers.size(); ++level) {
+      const NetworkLayer& layer = layers[level];
+      for (size_t pair = 0; pair < layer.pairs; ++pair) {
+        if (settings[level][pair] == 1) std::swap(rows[layer.low(pair)], rows[layer.high(pair)]);
+      }
+    }
+    return std::ranges::is_sorted(rows);
+  };
+  std::mt19937 random(1);
+  size_t wrong = 0;
+  for (size_t length = 1; length <= 300; ++length) {
+    std::vector<u32> targets(length);
+    std::iota(targets.begin(), targets.end(), 0);
+    while (length <= 7 && std::ranges::next_permutation(targets).found)
+      wrong += !is_routed(targets);
+    std::ranges::shuffle(targets, random);
+    wrong += !is_routed(targets);
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("a cipher on shares is the cipher") {

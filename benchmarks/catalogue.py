@@ -33,6 +33,10 @@ COMMANDS = {
         "bench cot --count 16777216 --backend ferret",
         "bench vole --field z64",
         "bench vole --field p61",
+        "bench ope --count 1048576",
+    ),
+    "Functions": tuple(
+        f"bench {name} --link wan" for name in ("sigmoid", "tanh", "rsqrt", "log", "sqrt")
     ),
     "Lookups at shared ids": (
         "bench fable --count 4096 --table-size 1048576 --bits 20",
@@ -40,6 +44,9 @@ COMMANDS = {
         "bench fable --count 4096 --table-size 1048576 --bits 20 --link wan --oprf lowmc",
         "bench fable --count 4096 --table-size 16777216 --bits 24 --link wan",
         "bench fable --count 4096 --table-size 16777216 --bits 24 --link wan --oprf lowmc",
+        "bench join --count 4096 --table-size 1000000",
+        "bench join --count 4096 --table-size 1000000 --link wan",
+        "bench join --count 4096 --table-size 1000000 --link wan --emulate wan",
     ),
     "Lookups by key": (
         "bench psi --link wan",
@@ -84,6 +91,7 @@ EXAMPLES = {
     "binary_search.py": "three searches in 2¹⁷ entries",
     "million_rows.py": "a linear model on a million rows",
     "embedding_bag.py": "512 shared ids into 519,820 rows",
+    "market_share.py": "4,096 keys into 150,000 rows and then a million",
     "onnx_file.py": "MiniLM-L6, 32 tokens",
     "gpt2.py": "DistilGPT-2, 13 tokens",
     "gpt2_generation.py": "DistilGPT-2, 7 tokens and 4 new ones",

@@ -46,6 +46,7 @@ class limits:
     KEY_TAG_SLOTS: int
     MAX_KEY_CELLS: int
     MEMORY_KEY_WORDS: int
+    MAX_SCATTERED_ROWS: int
     MAX_CHECKED_ACCESSES: int
     MAX_CHECKED_ROWS: int
     EXCHANGE_OVERHEAD_BYTES: int
@@ -120,6 +121,8 @@ class failure:
     def largest_load(items: int, chance: float, failure: float, /) -> int: ...
     @staticmethod
     def overflow(ids: int, rows: int, buckets: int, positions: int, /) -> float: ...
+    @staticmethod
+    def sparse_overflow(ids: int, rows: int, buckets: int, positions: int, /) -> float: ...
     @staticmethod
     def dependent_keys(keys: int, buckets: int, partitions: int, cells: int, /) -> float: ...
 

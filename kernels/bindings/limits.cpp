@@ -13,6 +13,7 @@
 #include "executor/schedule.h"
 #include "primitives/failure_bounds.h"
 #include "protocols/key_table.h"
+#include "protocols/scatter.h"
 #include "rlwe/selection.h"
 
 namespace py = pybind11;
@@ -45,6 +46,7 @@ void bind_sizes(py::module_ sizes) {
       {"KEY_TAG_SLOTS", parameters::kTagSlots},
       {"MAX_KEY_CELLS", limits::kKeyCells},
       {"MEMORY_KEY_WORDS", limits::kMemoryKeyWords},
+      {"MAX_SCATTERED_ROWS", kMaxScatteredRows},
       {"MAX_CHECKED_ACCESSES", active::Accesses::kMaxCount},
       {"MAX_CHECKED_ROWS", size_t{1} << active::Accesses::kMaxIndexBits},
       {"EXCHANGE_OVERHEAD_BYTES", transport::kExchangeOverhead},
@@ -61,6 +63,9 @@ void bind_failure_bounds(py::module_ bounds) {
   bounds.def("largest_load", &failure::largest_load);
   bounds.def("overflow", [](u32 ids, u32 rows, u32 buckets, u32 positions) {
     return Hashing{Cipher::Kind{}, rows, ids, buckets, std::min(ids, 3U), positions}.overflow();
+  });
+  bounds.def("sparse_overflow", [](u32 ids, u32 rows, u32 buckets, u32 positions) {
+    return Hashing{Cipher::Kind{}, rows, 0, buckets, std::min(ids, 3U), positions}.overflow();
   });
   bounds.def("dependent_keys", [](size_t keys, size_t buckets, size_t partitions, size_t cells) {
     return KeyLayout{0, buckets, partitions, cells}.failure(keys);

@@ -27,13 +27,16 @@ class KnownPoints : public Correlation {
 
   struct Shape {
     size_t trees;
-    size_t blocks;
-    size_t cells;  // the values of a block
+    size_t blocks;  // a power of two, and at least 2
+    size_t cells;   // the values of a block
     unsigned ring;
   };
 
+  // A client could name a leaf that is no block, and would then know every pad of the correction.
   explicit KnownPoints(const Shape& shape)
-      : shape_(shape), depth_(std::max<unsigned>(std::bit_width(shape.blocks - 1), 1)) {}
+      : shape_(shape), depth_(std::max<unsigned>(std::bit_width(shape.blocks - 1), 1)) {
+    if (shape.blocks != leaves()) throw std::logic_error("every leaf of a tree must be a block");
+  }
 
   size_t units() const override { return shape_.trees; }
   size_t units_per_job() const override {
@@ -86,7 +89,8 @@ class KnownPoints : public Correlation {
   }
 
   // Adds the pads of the cells 2 * pair and 2 * pair + 1 of some blocks to `out`, side by side.
-  // Each such pad must be added once. Calls for different pairs may run at the same time.
+  // Each such pad must be added once, even if its block holds no row. Calls for different pairs
+  // may run at the same time.
   void add_pads(size_t tree, size_t pair, size_t first, size_t count, u64* out) {
     constexpr size_t kLanes = 8;
     alignas(64) Block pads[kPage];

@@ -26,7 +26,7 @@ u64 unit_from(Modulus modulus, u128 random) {
 }  // namespace
 
 // For each scalar: every row's sum of pads over its three buckets, and every bucket's over its
-// tree.
+// whole tree. Leaves without a row count too, since a client may make one of those the missing one.
 struct MultiPoint::Pads {
   std::vector<Words> of_rows;
   std::vector<Words> of_buckets;
@@ -103,10 +103,10 @@ MultiPoint::Pads MultiPoint::sum_pads(Lane& lane, const Buckets& layout, const u
     const auto& rows = layout.rows_in(bucket);
     for (size_t scalar = 0; scalar < scalars_.count; ++scalar) {
       if (scalar % 2 == 0) {
-        ggm::pads(trees_.seed(bucket), leaves.data(), rows.size(), scalar / 2,
+        ggm::pads(trees_.seed(bucket), leaves.data(), size, scalar / 2,
                   reinterpret_cast<Block*>(blocks.data()));
       }
-      simd::vectorised([modulus = scalars_.modulus, count = rows.size(), out = pads.data(),
+      simd::vectorised([modulus = scalars_.modulus, count = size, out = pads.data(),
                         in = blocks.data() + scalar % 2, sum = &sums.of_buckets[scalar][bucket]] {
         u64 low = 0;
         u64 high = 0;

@@ -105,9 +105,10 @@ class Scatter : public Access {
     slots_ =
         buckets_ > 0 ? failure::largest_load(rows(), 3 / buckets, kOverload / buckets) : length_;
     const size_t cells = buckets_ > 0 ? kCellsInABucket : kCellsInAnArray;
-    block_rows_ = std::max(std::min(cells / width_, slots_ / kFewestBlocks),
-                           ceil_div(slots_, KnownPoints::kMaxBlocks));
-    blocks_ = ceil_div(slots_, block_rows_);
+    const size_t most_rows = std::max(std::min(cells / width_, slots_ / kFewestBlocks),
+                                      ceil_div(slots_, KnownPoints::kMaxBlocks));
+    blocks_ = std::bit_ceil(std::max<size_t>(ceil_div(slots_, most_rows), 2));
+    block_rows_ = ceil_div(slots_, blocks_);
     if (!is_local_) bounded_product({trees_, block_rows_, width_});
   }
 

@@ -1,5 +1,6 @@
 // The LPN generator and the rotation, and what their results alone do not show.
 #include "correlations/carry.h"
+#include "correlations/known_points.h"
 #include "correlations/multi_point.h"
 #include "correlations/one_hot.h"
 #include "parties.h"
@@ -57,6 +58,63 @@ TEST_CASE("the noise has its full weight, is spread evenly, and consists of unit
     CHECK(evenly_spread(values, u128{1} << modulus.bits()));
     CHECK((modulus.is_prime() || std::ranges::all_of(values, [](u64 x) { return x % 2 == 1; })));
   }
+}
+
+// What is left of the corrections for a client that names each tree's last leaf, which has no row,
+// and removes the pads of the rows.
+std::vector<u64> rests_at_unused_leaves(Lane& lane, const MultiPoint& noise, unsigned depth) {
+  const size_t buckets = noise.buckets();
+  const Buckets layout = noise.layout();
+  PuncturedTrees trees(buckets, depth);
+  REQUIRE(layout.capacity() < trees.leaves());
+  trees.choose(lane, 0, std::vector<u32>(buckets, trees.leaves() - 1).data());
+  lane.flight.put(Words(buckets, 0).data(), buckets, 64);
+  lane.flight.exchange();
+  lane.flight.expect_bytes(noise.offer_bytes());
+  lane.flight.exchange();
+  const u8* messages = lane.flight.next(buckets * trees.tree_bytes());
+  const Words corrections = lane.flight.get(2 * buckets, 64);
+  std::vector<u64> rests;
+  Buffer<Block> leaves(trees.leaves());
+  for (size_t tree = 0; tree < buckets; ++tree) {
+    trees.accept(lane.ots, tree, messages + tree * trees.tree_bytes(), leaves.data());
+    ggm::pads(trees.seed(tree), leaves.data(), leaves.size(), 0, leaves.data());
+    for (const size_t scalar : {0, 1}) {
+      u64& rest = rests.emplace_back(corrections[scalar * buckets + tree]);
+      for (size_t i = 0; i < layout.rows_in(tree).size(); ++i) rest -= leaves[i][scalar];
+    }
+  }
+  return rests;
+}
+
+TEST_CASE("the noise's corrections stay masked if the missing leaf has no row") {
+  constexpr parameters::VoleStage kStage = parameters::kVoleShort;
+  const auto rests = with_seeds([&](Flight& flight, const ot::Seeds& seeds) {
+    ot::SoftSpoken source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    Lane lane{seeds.role, flight, ots};
+    MultiPoint noise({Modulus::power_of_two(64), 2, 8}, kStage, kStage.rows);
+    ots.refill(flight, {noise.ots(), 0});
+    if (seeds.role == Role::kClient) return rests_at_unused_leaves(lane, noise, kStage.depth);
+    flight.expect_bytes(noise.choice_bytes() + noise.value_bytes());
+    flight.exchange();
+    noise.read_choices(lane, 0);
+    const std::array<u64, 2> scalars{};
+    Vole zeros;
+    while (zeros.shares.size() < scalars.size()) zeros.shares.emplace_back(noise.buckets(), 0);
+    noise.offer(lane, noise.layout(), zeros, 0, scalars.data());
+    flight.exchange();
+    return std::vector<u64>{};
+  });
+  CHECK(evenly_spread(rests.client, u128{1} << 64));
+}
+
+// A client that named a leaf without a block would know all the pads of a correction.
+TEST_CASE("every leaf of a known point's tree must be a block") {
+  for (const size_t blocks : {1, 3, 65}) {
+    CHECK_THROWS_AS(KnownPoints({1, blocks, 1, 64}), std::logic_error);
+  }
+  CHECK_NOTHROW(KnownPoints({1, 2, 1, 64}));
 }
 
 // With shares of 0, each party opens its own mask. One that the peer knew would still be uniform,

@@ -84,6 +84,16 @@ def test_the_client_may_ask_for_any_key_whatever_the_example():
     assert secure(torch.tensor([*keys, 2**61 - 2])).ravel().tolist() == [1, 2, 3, 4, 0]
 
 
+def test_a_row_may_be_the_widest_key_of_another_join():
+    keys = [-(2**61), 2**61, 2**61 - 1]
+    chain = nn.Sequential(
+        KeyedEmbedding([1, 2, 3], torch.tensor(keys)[:, None]),
+        KeyedEmbedding(keys, torch.tensor([[7], [8], [9]])),
+    ).eval()
+    asked = torch.tensor([3, 1, 4, 2])
+    assert obliq.wrap(chain, asked)(asked).ravel().tolist() == [9, 7, 0, 8]
+
+
 def test_a_batch_over_the_limit_is_refused():
     with pytest.raises(UnsupportedModelError, match=r"16,385 ids.*at most 16,384"):
         obliq.wrap(KeyedEmbedding(KEYS, WEIGHT).eval(), torch.arange(2**14 + 1))

@@ -87,6 +87,7 @@ def as_rows(
     ends: tuple[NDArray[np.int64], NDArray[np.int64]],
     *,
     exact: bool,
+    widest_ring: int,
 ) -> Fixed:
     """The wire holds a row for each of the `places`. `ends` bound each column's integers."""
     shape = (*places, entries.shape[1])
@@ -94,7 +95,7 @@ def as_rows(
     low, high = (end * 2.0**-entries.fraction for end in ends)
     bounds = replace(Bounds.between(low, high, shape), known_ball=ball)
     found = Fixed(wire, shape, entries.fraction, bounds, exact=exact)
-    return formats.widenable(context, found, SPARE_LOOKUP_BITS, MAX_MATRIX_RING)
+    return formats.widenable(context, found, SPARE_LOOKUP_BITS, widest_ring)
 
 
 def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed:
@@ -128,7 +129,9 @@ def gather(context: Context, table: Constant, ids: Fixed, result: Seen) -> Fixed
         risk = context.lookup_risk / len(parts)
         wire = join_limbs(context, [_fable(context, ids, x, table.shape, risk) for x in parts])
     ends = integers.min(0), integers.max(0)
-    return as_rows(context, wire, places, entries, ends, exact=table.exact)
+    return as_rows(
+        context, wire, places, entries, ends, exact=table.exact, widest_ring=MAX_MATRIX_RING
+    )
 
 
 def _from_the_start(context: Context, ids: Fixed, rows: int) -> Fixed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from obliq.compiler.calibration import Seen
-from obliq.compiler.lowering.assembler import Form, TooWideError, Wire
+from obliq.compiler.lowering.assembler import MAX_RING, Form, TooWideError, Wire
 from obliq.compiler.lowering.context import Context
 from obliq.compiler.lowering.fixed import Constant, Fixed, integer_bits, require_formats
 from obliq.compiler.lowering.linear.weights import WEIGHT_BITS
@@ -45,4 +45,6 @@ def lookup(
         wire = assembler.join([wire, marks], count)
     # A number that is no key gives zeros.
     ends = np.minimum(entries.integers.min(0), 0), np.maximum(entries.integers.max(0), 0)
-    return embedding.as_rows(context, wire, wanted.shape[:-1], entries, ends, exact=table.exact)
+    return embedding.as_rows(
+        context, wire, wanted.shape[:-1], entries, ends, exact=table.exact, widest_ring=MAX_RING
+    )

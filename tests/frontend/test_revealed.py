@@ -63,11 +63,13 @@ def test_rounding_is_hidden_unless_asked_and_convert_prices_the_other(tmp_path):
         assert report["rounding"] == rounding and report["revealed_bits"] > 0
 
 
-def test_a_plan_with_unchecked_messages_says_that_it_has_no_bound():
-    text = "(float[65536] x, int64[1] i) => (float[1] y) { h = Mul(x, a) y = Gather(h, i) }"
+@pytest.mark.parametrize(("index", "step"), [("Add(i, b)", "read"), ("Identity(i)", "pick")])
+def test_a_plan_with_unchecked_messages_says_that_it_has_no_bound(index, step):
+    body = f"h = Mul(x, a) j = {index} y = Gather(h, j)"
+    text = f"(float[65536] x, int64[1] i) => (float[1] y) {{ {body} }}"
     inputs = {"x": normal(65536), "i": np.array([3])}
-    report = obliq.compile(model(text, a=normal(65536)), inputs).report()
-    assert report.unbounded_by == ["read"]
+    report = obliq.compile(model(text, a=normal(65536), b=np.array([1])), inputs).report()
+    assert report.unbounded_by == [step]
     assert "There is no bound" in str(report)
     assert "learns at most" in str(obliq.compile(TWO_HEADS, X).report())
 

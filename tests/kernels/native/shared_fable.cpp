@@ -175,6 +175,21 @@ TEST_CASE("the OPRF gets distinct rows and dummies, whatever the ids") {
   }
 }
 
+// The places that are opened would show the ids' order to a client that knew the first shuffle.
+TEST_CASE("each move of the sort and of the expansion begins with the server's shuffle") {
+  const Deduplication deduplication(21, 40, 6, false);
+  Needs needs;
+  deduplication.declare(needs);
+  deduplication.declare_expansion(needs, 3, 16);
+  std::string owners;
+  for (const auto& item : needs.correlations.items()) {
+    if (dynamic_cast<const RandomShuffle*>(item.get()) == nullptr) continue;
+    // The owner is who chooses in the switches' OTs.
+    owners += item->job_cost(0, 1).ots.client == 0 ? 's' : 'c';
+  }
+  CHECK(owners == "scscscsc");
+}
+
 // These tables overflow under one key in 26, so some batches need a second.
 TEST_CASE("each batch has a key of its own, under which every row has a place") {
   constexpr size_t kBatches = 200;

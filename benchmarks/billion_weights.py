@@ -26,7 +26,9 @@ CONFIG = transformers.LlamaConfig(
 
 def save_model(folder: str) -> int:
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(CONFIG, dtype=torch.bfloat16)
+    model = transformers.AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+        CONFIG, dtype=torch.bfloat16
+    )
     model.save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
     return int(model.num_parameters())

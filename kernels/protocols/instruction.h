@@ -2,7 +2,8 @@
 //
 // No instruction opens anything to the server, so a client can safely run any plan that passes the
 // constructors' checks, whoever wrote it. Two open something to the client: `reveal` opens its
-// operand, and `fable_shared` opens OPRF outputs that are independent of the data.
+// operand, and `fable_shared` opens OPRF outputs and its sort's permutations, which are uniform
+// whatever the data.
 #pragma once
 
 #include <any>

@@ -1,4 +1,4 @@
-// AES-128 as a garbled circuit, on two blocks at once: a row holds one bit of each of their bytes.
+// AES-128 as a garbled circuit. A row holds one bit of each of the block's bytes.
 //
 // The S-box inverts in a tower of fields, where each step adjoins an X with X^2 = gX + 1 and g is
 // the X of the step before. That takes 36 ANDs.
@@ -9,7 +9,6 @@
 namespace obliq::active {
 
 using AesState = std::array<Row, 8>;
-using AesKeys = std::array<AesState, 11>;
 
 // The S-box as a list of gates, less its final constant. Gates 0 to 7 are the input's bits.
 class SboxCircuit {
@@ -24,7 +23,7 @@ class SboxCircuit {
     std::ranges::copy(state, rows);
     for (size_t i = state.size(); i < size(); ++i) {
       const auto [is_and, a, b] = gates_[i];
-      rows[i] = is_and ? gates.conjoin(rows[a], rows[b]) : rows[a] ^ rows[b];
+      rows[i] = is_and ? gates.conjoin(rows[a], rows[b], Row::kWires) : rows[a] ^ rows[b];
     }
     for (size_t bit = 0; bit < state.size(); ++bit) state[bit] = rows[outputs_[bit]];
   }
@@ -114,25 +113,64 @@ class SboxCircuit {
   Element outputs_;
 };
 
-class AesCircuit {
+// The pads that hide a read-only copy: AES of each block's number, under one party's key. That
+// party makes them all in the clear, and a circuit makes the one at a secret number.
+class Pads {
  public:
-  void encrypt(Gates& gates, const AesKeys& keys, AesState& state) {
-    constexpr unsigned kSboxConstant = 0x63;
-    for (size_t round = 0; round < keys.size(); ++round) {
-      if (round > 0) {
-        sbox_.apply(gates, state, rows_.data());
-        for (size_t bit = 0; bit < state.size(); ++bit) {
-          state[bit] =
-              moved(state[bit], [](size_t i) { return (i & 16) + (i + 4 * (i % 4)) % 16; });
-          if ((kSboxConstant >> bit & 1) != 0) state[bit] ^= Row::of(gates.one());
-        }
-        if (round + 1 < keys.size()) mix_columns(state);
-      }
-      for (size_t bit = 0; bit < state.size(); ++bit) state[bit] ^= keys[round][bit];
+  static constexpr size_t kBits = 128;
+  static constexpr size_t kKeyBits = 8 * sizeof(simd::AesKey);
+  static constexpr size_t kAnds = size_t{10} * 16 * 36;
+
+  // Draws the owner's key, and feeds in its round keys. 1 round.
+  Pads(Authenticator& authenticator, Role owner) {
+    Bits own;
+    if (owner == authenticator.role()) {
+      key_ = expand_key(os_random_block());
+      key_.rounds[0] ^= os_random_block();  // as in Cipher::whitened_keys
+      append_bits(own, &key_, kKeyBits);
     }
+    round_keys_ = authenticator.input_of(owner, own, kKeyBits);
+  }
+
+  // For the owner: `count` plain blocks, each under the pad of its number, from `first` on.
+  void mask(const void* plain, size_t first, Block* masked, size_t count) const {
+    simd::kernels().aes_counter(key_, 0, first, masked, count);
+    add_blocks(masked, plain, count);
+  }
+
+  // Adds the pad with this number to kBits labels.
+  void add(Gates& gates, WireSpan number, Block* labels) {
+    AesState state{};
+    for (size_t i = 0; i < number.size(); ++i) cell(state, i) = gates.label(number[i]);
+    simd::vectorised([&] { encrypt(gates, state); });
+    for (size_t i = 0; i < kBits; ++i) labels[i] ^= cell(state, i);
   }
 
  private:
+  static Block& cell(AesState& state, size_t bit) { return state[bit % 8].labels[bit / 8]; }
+
+  void encrypt(Gates& gates, AesState& state) {
+    constexpr unsigned kSboxConstant = 0x63;
+    constexpr size_t kRoundKeys = kKeyBits / kBits;
+    for (size_t round = 0; round < kRoundKeys; ++round) {
+      if (round > 0) {
+        sbox().apply(gates, state, rows_.data());
+        for (size_t bit = 0; bit < state.size(); ++bit) {
+          state[bit] = moved(state[bit], [](size_t i) { return (i + 4 * (i % 4)) % 16; });
+          if ((kSboxConstant >> bit & 1) != 0) state[bit] ^= Row::of(gates.one());
+        }
+        if (round + 1 < kRoundKeys) mix_columns(state);
+      }
+      for (size_t i = 0; i < kBits; ++i)
+        cell(state, i) ^= gates.label(round_keys_[round * kBits + i]);
+    }
+  }
+
+  [[gnu::noinline]] static const SboxCircuit& sbox() {
+    static const SboxCircuit circuit;
+    return circuit;
+  }
+
   template <class Source>
   static Row moved(const Row& row, Source source) {
     Row result;
@@ -155,8 +193,9 @@ class AesCircuit {
     }
   }
 
-  SboxCircuit sbox_;
-  std::vector<Row> rows_{sbox_.size()};
+  simd::AesKey key_{};
+  Wires round_keys_;
+  std::vector<Row> rows_{sbox().size()};
 };
 
 }  // namespace obliq::active

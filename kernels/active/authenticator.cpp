@@ -2,22 +2,26 @@
 
 #include <sodium.h>
 
-#include <bit>
 #include <cstring>
 
+#include "ot/softspoken.h"
 #include "primitives/point_tree.h"
 
 namespace obliq::active {
 namespace {
 
-static_assert(parameters::kMacBits == 64 && parameters::kMacBits > parameters::kStatisticalBits);
+static_assert(parameters::kMacBits == kShareBits && kShareBits > parameters::kStatisticalBits);
 
-constexpr Block kAll{~u64{0}, ~u64{0}};
-constexpr size_t kColumns = ot::kBaseOts;
-// The last block of a column is given up to mask its hash.
-constexpr size_t kColumnBlocks = Authenticator::kBatch / 128 + 1;
+// A fold gives a forgery at most three chances of 2^-64, and these folds less than 2^-40 in all.
+constexpr size_t kMaxFolds = size_t{1} << (parameters::kMacBits - parameters::kStatisticalBits - 2);
+// What is noted is folded once it takes 1 MiB.
+constexpr size_t kMostNoted = size_t{1} << 16;
+// SoftSpoken takes the odd families of a set-up's salts.
+constexpr u64 kSeedFamily = 0;
 
-u64 bit_of(Block block, size_t index) { return (block[index / 64] >> (index % 64)) & 1; }
+// The two low bits of a delta are public. They take the place of the random ones of its OTs.
+constexpr Block kSecretBits{~u64{3}, ~u64{0}};
+Block public_bits(Role role) { return Block{2 + static_cast<u64>(role), 0}; }
 
 // BLAKE2b of the parts, one after the other.
 template <size_t kBytes, class... Parts>
@@ -43,58 +47,50 @@ Message next_message(Flight& flight) {
   return message;
 }
 
-Block draw_delta(Role role) {
-  return (os_random_block() & Block{~u64{3}, ~u64{0}}) | Block{2 + static_cast<u64>(role), 0};
-}
-
-std::array<u8, kColumns> bits_of(Block block) {
-  std::array<u8, kColumns> bits{};
-  for (size_t i = 0; i < kColumns; ++i) bits[i] = static_cast<u8>(bit_of(block, i));
-  return bits;
-}
-
 u64 times(u64 a, u64 b) {
   const Block factor{a, 0};
   const Block value{b, 0};
-  return simd::kernels().field_dot(&factor, &value, kAll, 1)[0];
-}
-
-struct Column {
-  Block blocks[kColumnBlocks];
-
-  Column() = default;
-  explicit Column(Prg&& stream) { stream.fill(blocks, sizeof blocks); }
-  void add(const Column& other, u64 bit = 1) {
-    for (size_t i = 0; i < kColumnBlocks; ++i) blocks[i] ^= select_block(bit, other.blocks[i]);
-  }
-  Block hash(const Block* factors) const {
-    return simd::kernels().field_dot(factors, blocks, kAll, kColumnBlocks - 1) ^
-           blocks[kColumnBlocks - 1];
-  }
-  // The entry that transpose() moves to this row.
-  u8 entry(size_t row) const {
-    constexpr size_t kWide = simd::kTileBlocks;
-    return static_cast<u8>(
-        bit_of(blocks[row / (128 * kWide) * kWide + row % kWide], row / kWide % 128));
-  }
-};
-
-void transpose(const std::vector<Column>& columns, Block* rows) {
-  for (size_t first = 0; first + 1 < kColumnBlocks; first += simd::kTileBlocks) {
-    Block* tile = rows + 128 * first;
-    for (size_t i = 0; i < kColumns; ++i) {
-      std::copy_n(columns[i].blocks + first, simd::kTileBlocks, tile + i * simd::kTileBlocks);
-    }
-    simd::kernels().transpose_tile(tile);
-  }
+  return simd::kernels().field_dot(&factor, &value, kWholeBlock, 1)[0];
 }
 
 }  // namespace
 
-Share pack(std::span<const Wire> bits) {
+// The OTs of one direction. SoftSpoken checks a client that chooses, so each direction has a
+// set-up of its own, in which its chooser plays the client.
+class Authenticator::OtSupply {
+ public:
+  OtSupply(Flight& flight, bool chooses)
+      : seeds_(flight, chooses ? Role::kClient : Role::kServer),
+        extension_(seeds_, 0, ot::Field::kFast) {}
+
+  const ot::Seeds& seeds() const { return seeds_; }
+  const ot::Cots& cots() const { return cots_; }
+
+  // Returns the place of `count` unused OTs. A refill drops those that were left.
+  size_t take(Flight& flight, size_t count) {
+    if (used_ + count > size_) {
+      constexpr size_t kUnit = ot::SoftSpoken::kUnit;
+      size_ = round_up(std::max(count, std::min(2 * size_, kLongestRefill)), kUnit);
+      cots_ = ot::Cots(seeds_.role, {size_, 0});
+      extension_.produce(flight, {size_ / kUnit, 0}, cots_.view());
+      used_ = 0;
+    }
+    return std::exchange(used_, used_ + count);
+  }
+
+ private:
+  ot::Seeds seeds_;
+  ot::SoftSpoken extension_;
+  ot::Cots cots_;
+  size_t size_ = 0;
+  size_t used_ = 0;
+};
+
+Share pack(WireSpan bits, size_t word) {
   Share sum{};
-  for (auto bit = bits.rbegin(); bit != bits.rend(); ++bit) {
-    sum = (sum << 1) ^ (-(sum >> 63) & 0x1b) ^ (bit->share() & kShareOfBit);
+  for (size_t end = std::min(bits.size(), (word + 1) * kShareBits); end > word * kShareBits;
+       --end) {
+    sum = (sum << 1) ^ (-(sum >> 63) & 0x1b) ^ (bits[end - 1].share() & kShareOfBit);
   }
   return sum;
 }
@@ -102,18 +98,22 @@ Share pack(std::span<const Wire> bits) {
 Authenticator::Authenticator(Flight& flight, Role role)
     : flight_(flight),
       role_(role),
-      delta_(draw_delta(role)),
-      base_(ot::base_ots(flight, bits_of(delta_))),
-      seeds_(base_.transcript[0]),
-      cots_(role, {kBatch, kBatch}) {
+      ots_{std::make_unique<OtSupply>(flight, role == Role::kClient),
+           std::make_unique<OtSupply>(flight, role == Role::kServer)},
+      delta_((ots_[peer_of(role)]->seeds().delta & kSecretBits) | public_bits(role)),
+      connection_(next_seed()) {
   commit_to_next_coin();
   flight_.exchange();
   peer_commitment_ = next_message<Digest>(flight_);
 }
 
+Authenticator::~Authenticator() = default;
+
+Block Authenticator::next_seed() { return ots_.client->seeds().salt(kSeedFamily, seeds_drawn_++); }
+
 void Authenticator::commit_to_next_coin() {
   coin_ = os_random_block();
-  swap_message(flight_, hash_of<sizeof(Digest)>(role_, base_.transcript[0], coin_));
+  swap_message(flight_, hash_of<sizeof(Digest)>(role_, connection_, coin_));
 }
 
 Block Authenticator::toss() {
@@ -122,87 +122,94 @@ Block Authenticator::toss() {
   commit_to_next_coin();
   flight_.exchange();
   const Block peer = next_block(flight_);
-  if (hash_of<sizeof(Digest)>(peer_of(role_), base_.transcript[0], peer) != peer_commitment_) {
+  if (hash_of<sizeof(Digest)>(peer_of(role_), connection_, peer) != peer_commitment_) {
     throw CheatingError("a coin toss");
   }
   peer_commitment_ = next_message<Digest>(flight_);
   return own ^ peer;
 }
 
-// A chooser with other choices in one column passes only by guessing that bit of delta.
-void Authenticator::extend() {
-  // Each column has its own stream, so a guess at a seed can be tried on one column only.
-  const auto stream = [salt = base_.transcript[0][0], batch = batches_++](Role chooser,
-                                                                          u64 column) {
-    return salt + (2 * batch + static_cast<u64>(chooser)) * kColumns + column;
-  };
-  const Column choices{Prg()};
-  std::vector<Column> chosen;
-  for (const auto& seeds : base_.sent) {
-    const u64 number = stream(role_, chosen.size());
-    Column difference(Prg(seeds[1], number));
-    difference.add(chosen.emplace_back(Prg(seeds[0], number)));
-    difference.add(choices);
-    swap_message(flight_, difference);
-  }
-  flight_.exchange();
-  std::vector<Column> keys;
-  for (size_t i = 0; i < kColumns; ++i) {
-    keys.emplace_back(Prg(base_.received[i], stream(peer_of(role_), i)))
-        .add(next_message<Column>(flight_), bit_of(delta_, i));
-  }
-
-  const auto factors = Prg(toss()).draw<Block>(kColumnBlocks);
-  swap_block(flight_, choices.hash(factors.data()));
-  for (const Column& column : chosen) swap_block(flight_, column.hash(factors.data()));
-  flight_.exchange();
-  const Block peer_choices = next_block(flight_);
-  Block wrong{};
-  for (size_t i = 0; i < kColumns; ++i) {
-    wrong |= keys[i].hash(factors.data()) ^ next_block(flight_) ^
-             select_block(bit_of(delta_, i), peer_choices);
-  }
-  if ((wrong[0] | wrong[1]) != 0) throw CheatingError("the consistency check of the OTs");
-
-  transpose(chosen, cots_.chosen.data());
-  transpose(keys, cots_.keys.data());
-  for (size_t i = 0; i < kBatch; ++i) cots_.choices[i] = choices.entry(i);
-  used_ = 0;
-}
-
-// In its own circuit a party gives the peer the label 0 for each of its inputs, at no cost.
-PerRole<Wires> Authenticator::input(std::span<const u64> words, unsigned bits) {
-  const size_t count = words.size() * bits;
-  if (count > kBatch) throw std::logic_error("too many inputs at once");
-  if (used_ + count > kBatch) extend();
-  const size_t first = std::exchange(used_, used_ + count);
-  PerRole<Wires> wires;
-  Bytes masked(count);
-  for (size_t i = 0; i < count; ++i) {
-    const u64 bit = (words[i / bits] >> (i % bits)) & 1;
-    masked[i] = static_cast<u8>(bit ^ cots_.choices[first + i]);
-    wires[role_].push_back({select_block(bit, delta_), cots_.chosen[first + i]});
-  }
-  flight_.swap(masked.data(), count, 1);
-  flight_.exchange();
-  masked = flight_.get<u8>(count, 1);
-  for (size_t i = 0; i < count; ++i) {
-    wires[peer_of(role_)].push_back(
-        {cots_.keys[first + i] ^ select_block(masked[i], delta_), Block{}});
-  }
-  // This also catches a peer that chose its delta so that the XOR of the two is even.
-  for (const Role role : kRoles) note(wires[role]);
+// In its own circuit a party gives the peer the label 0 for each bit that it knows, at no cost.
+Wires Authenticator::constant(const Bits& bits) const {
+  Wires wires;
+  wires.reserve(bits.size());
+  for (const u8 bit : bits) wires.push_back({select_block(bit, delta_), Block{}});
   return wires;
 }
 
-void Authenticator::note(std::span<const Wire> wires) {
+PerRole<Wires> Authenticator::input(const Bits& own, PerRole<size_t> counts) {
+  if (own.size() != counts[role_]) throw std::logic_error("an input has another length");
+  if (noted_.size() + equal_.size() >= kMostNoted) {
+    Prg coins(toss());
+    fold(coins);
+  }
+  PerRole<size_t> first;
+  for (const Role chooser : kRoles) first[chooser] = ots_[chooser]->take(flight_, counts[chooser]);
+  const Role peer = peer_of(role_);
+
+  PerRole<Wires> wires;
+  wires[role_] = constant(own);
+  const ot::Cots& chosen = ots_[role_]->cots();
+  Bytes masked(own.size());
+  for (size_t i = 0; i < own.size(); ++i) {
+    const u8 choice = chosen.choices[first[role_] + i];
+    masked[i] = own[i] ^ choice;
+    wires[role_][i].active =
+        (chosen.chosen[first[role_] + i] & kSecretBits) | select_block(choice, public_bits(peer));
+  }
+  flight_.put(masked.data(), own.size(), 1);
+  flight_.expect(counts[peer], 1);
+  flight_.exchange();
+
+  masked = flight_.get<u8>(counts[peer], 1);
+  const Buffer<Block>& keys = ots_[peer]->cots().keys;
+  wires[peer].reserve(counts[peer]);
+  for (size_t i = 0; i < counts[peer]; ++i) {
+    wires[peer].push_back(
+        {(keys[first[peer] + i] & kSecretBits) ^ select_block(masked[i], delta_), Block{}});
+  }
+  return wires;
+}
+
+Wires Authenticator::input_of(Role owner, const Bits& own, size_t count) {
+  PerRole<size_t> counts;
+  counts[owner] = count;
+  return std::move(input(own, counts)[owner]);
+}
+
+Wires Authenticator::input_shared(const Bits& own) {
+  PerRole<Wires> given = input(own, {own.size(), own.size()});
+  return added(std::move(given.client), given.server);
+}
+
+// Each party feeds its share of a value to the circuits, and the value's MAC keeps it honest.
+Wires Authenticator::unpack(std::span<const Share> shares, size_t bits) {
+  const size_t words = ceil_div(bits, kShareBits);
+  Bits own;
+  for (size_t i = 0; i < shares.size(); ++i) {
+    const u64 value = shares[i][0];
+    append_bits(own, &value, std::min(kShareBits, bits - i % words * kShareBits));
+  }
+  Wires wires = input_shared(own);
+  for (size_t i = 0; i < shares.size(); ++i) {
+    note_equal(pack(WireSpan(wires).subspan(i / words * bits, bits), i % words)[1] ^ shares[i][1]);
+  }
+  return wires;
+}
+
+void Authenticator::note(WireSpan wires) {
   for (const Wire& wire : wires) note(wire.share() & kShareOfBit);
 }
 
 void Authenticator::fold(Prg& coins) {
+  if (++folds_ > kMaxFolds) {
+    throw PlanError(
+        "this run is too long for its MACs: it may write to large arrays 4,000,000 times");
+  }
   const auto combine = [&](std::vector<Block>& terms) {
     const auto factors = coins.draw<Block>(terms.size());
-    const Block sum = simd::kernels().field_dot(factors.data(), terms.data(), kAll, terms.size());
+    const Block sum =
+        simd::kernels().field_dot(factors.data(), terms.data(), kWholeBlock, terms.size());
     terms.clear();
     return sum;
   };
@@ -210,16 +217,14 @@ void Authenticator::fold(Prg& coins) {
   folded_equal_ ^= combine(equal_)[0];
 }
 
-// The mask's share is the party's own word, which hides its share of the sum whatever delta the
-// peer took.
+// The mask's share is the party's own word, which hides its share of the sum.
 void Authenticator::verify() {
   Prg coins(toss());
   fold(coins);
   const u64 own = os_random_block()[0];
-  const PerRole<Wires> masks = input({&own, 1}, parameters::kMacBits);
-  noted_.clear();  // a mask that entered a sum again would no longer hide all of it
-  const Share sum =
-      std::exchange(folded_, Share{}) ^ Share { own, (pack(masks.client) ^ pack(masks.server))[1] };
+  Bits mask;
+  append_bits(mask, &own, kShareBits);
+  const Share sum = std::exchange(folded_, Share{}) ^ Share { own, pack(input_shared(mask))[1] };
   swap_message(flight_, u64{sum[0]});
   flight_.exchange();
   // The two words stay apart: what the peer opened could otherwise cancel an error in the second.
@@ -268,6 +273,26 @@ std::vector<u64> Authenticator::open(std::span<const Share> shares) {
   }
   verify();
   return values;
+}
+
+// A share of a wire depends on the peer's circuit, which may compute anything. So the wires are
+// verified before they are opened, and what was opened is verified again.
+Bits Authenticator::reveal(WireSpan wires) {
+  ended_ = true;
+  Bits bits;
+  if (role_ == Role::kClient) {
+    append_bits(bits, Prg().draw<u8>(packed_bytes(wires.size(), 1)).data(), wires.size());
+  }
+  const Wires masked = added(input_of(Role::kClient, bits, wires.size()), wires);
+  note(masked);
+  verify();
+
+  std::vector<Share> shares(ceil_div(wires.size(), kShareBits));
+  for (size_t word = 0; word < shares.size(); ++word) shares[word] = pack(masked, word);
+  const std::vector<u64> opened = open(shares);
+  for (size_t i = 0; i < bits.size(); ++i)
+    bits[i] ^= opened[i / kShareBits] >> (i % kShareBits) & 1;
+  return bits;
 }
 
 }  // namespace obliq::active

@@ -1,7 +1,11 @@
-// Garbled circuits with half gates and free XOR, on 32 wires at once.
+// Dual execution, the Eval of Figure 4 in "Efficient Actively Secure DPF and RAM-based 2PC with
+// One-Bit Leakage", with half gates and free XOR.
 //
-// Each party garbles a circuit and evaluates the peer's copy, in one exchange. An AND costs two
-// blocks in each direction.
+// Takes:   authenticated wires, and a circuit that both parties know.
+// Gives:   authenticated wires. Each party garbles the circuit and evaluates the peer's copy. A
+//          wrong copy leaves wires whose two labels disagree, and which fail the last check.
+// Costs:   in each direction, two blocks for an AND and one for a bit times a share; 1 round.
+// Reveals: nothing. Each block is masked by the hash of a label that the peer lacks.
 #pragma once
 
 #include <cstring>
@@ -11,8 +15,22 @@
 
 namespace obliq::active {
 
+inline constexpr size_t kAndBytes = 2 * sizeof(Block);
+
+// `terms` need not be aligned.
+inline void add_blocks(Block* sums, const void* terms, size_t count) {
+  simd::for_each(count * sizeof(Block),
+                 [out = reinterpret_cast<u8*>(sums), in = static_cast<const u8*>(terms)](size_t i) {
+                   out[i] ^= in[i];
+                 });
+}
+
+// Of wires, in one of the two circuits.
+using Labels = std::vector<Block>;
+
+// The labels that are hashed together. Two rows fill one batch of key schedules.
 struct alignas(64) Row {
-  static constexpr size_t kWires = 32;
+  static constexpr size_t kWires = 16;
   Block labels[kWires];
 
   static Row of(Block label) {
@@ -34,89 +52,170 @@ struct alignas(64) Row {
 class Gates {
  public:
   virtual ~Gates() = default;
+
+  virtual Block label(const Wire& wire) const = 0;
   // Adding it negates a wire.
   virtual Block one() const = 0;
-  virtual Row conjoin(const Row& a, const Row& b) = 0;
+  // The ANDs of the first `count` wires. The rest of the result is unspecified.
+  virtual Row conjoin(const Row& a, const Row& b, size_t count) = 0;
+
+  Labels labels(WireSpan wires) const {
+    Labels all(wires.size());
+    for (size_t i = 0; i < wires.size(); ++i) all[i] = label(wires[i]);
+    return all;
+  }
+
+  // products[i] = factors[i] AND bit. They may be the same labels.
+  void conjoin_each(const Block* factors, Block bit, Block* products, size_t count) {
+    const Row bits = Row::of(bit);
+    Row row{};
+    for (size_t first = 0; first < count; first += Row::kWires) {
+      const size_t some = std::min(Row::kWires, count - first);
+      std::copy_n(factors + first, some, row.labels);
+      std::copy_n(conjoin(row, bits, some).labels, some, products + first);
+    }
+  }
+};
+
+// Also multiplies long values, by one half gate for each of their blocks.
+class HalfGates : public Gates {
+ public:
+  // Adds to shares[i] this party's XOR share of bits[i] times the garbler's values[i].
+  virtual void multiply(const Block* bits, const Block* values, Block* shares, size_t count) = 0;
 
  protected:
-  using Table = std::array<Row, 2>;
+  static constexpr size_t kPair = 2 * Row::kWires;
+  static constexpr size_t kRun = 256;  // of products that are hashed together
 
   // `seed` must be new for each circuit.
-  Gates(Flight& flight, Block seed, Role garbler)
+  HalfGates(Flight& flight, Block seed, Role garbler)
       : flight_(flight), seed_(seed ^ Block{0, static_cast<u64>(garbler)}) {}
 
   static Block if_coloured(Block label, Block value) { return select_block(label[0] >> 1, value); }
-
-  Row hash(const Row& row, u64 half) const {
-    Row hashed;
-    simd::kernels().tweaked_hash(seed_, tweak(half), row.labels, hashed.labels, Row::kWires);
-    return hashed;
-  }
-  // `of_ones` gets the hashes of the other labels.
-  Row hash_both(const Row& zeros, Block delta, u64 half, Row& of_ones) const {
-    Row hashed;
-    simd::kernels().tweaked_hash_pair(seed_, tweak(half), zeros.labels, delta, hashed.labels,
-                                      of_ones.labels, Row::kWires);
-    return hashed;
-  }
+  // Each hash has a key of its own.
+  u64 next_tweaks(size_t count) { return std::exchange(tweaks_, tweaks_ + count); }
 
   Flight& flight_;
-  u64 rows_ = 0;
+  Block seed_;
 
  private:
-  u64 tweak(u64 half) const { return (2 * rows_ + half) * Row::kWires; }
-
-  Block seed_;
+  u64 tweaks_ = 0;
 };
 
 // Works on the labels of 0.
-class Garbler : public Gates {
+class Garbler final : public HalfGates {
  public:
   Garbler(Flight& flight, Block seed, Role garbler, Block delta)
-      : Gates(flight, seed, garbler), delta_(delta) {}
+      : HalfGates(flight, seed, garbler), delta_(delta) {}
 
+  Block label(const Wire& wire) const override { return wire.zero; }
   Block one() const override { return delta_; }
-  Row conjoin(const Row& a, const Row& b) override {
-    Table table;
-    const Row of_a = hash_both(a, delta_, 0, table[0]);
-    const Row of_b = hash_both(b, delta_, 1, table[1]);
-    ++rows_;
-    Row product;
-    for (size_t i = 0; i < Row::kWires; ++i) {
-      Block& first = table[0].labels[i];
-      Block& second = table[1].labels[i];
-      first ^= of_a.labels[i] ^ if_coloured(b.labels[i], delta_);
-      second ^= of_b.labels[i];
-      product.labels[i] = of_a.labels[i] ^ if_coloured(a.labels[i], first) ^ of_b.labels[i] ^
-                          if_coloured(b.labels[i], second);
-      second ^= a.labels[i];
+
+  Row conjoin(const Row& a, const Row& b, size_t count) override {
+    alignas(64) Block of_zeros[kPair];
+    alignas(64) Block of_ones[kPair];
+    std::ranges::copy(b.labels, std::ranges::copy(a.labels, of_zeros).out);
+    hash_both(of_zeros, of_zeros, of_ones, kPair);
+    u8* message = send(count * kAndBytes);
+    Row product = a;
+    for (size_t i = 0, j = Row::kWires; i < count; ++i, ++j) {
+      Block table[2] = {of_zeros[i] ^ of_ones[i] ^ if_coloured(b.labels[i], delta_),
+                        of_zeros[j] ^ of_ones[j]};
+      product.labels[i] = of_zeros[i] ^ if_coloured(a.labels[i], table[0]) ^ of_zeros[j] ^
+                          if_coloured(b.labels[i], table[1]);
+      table[1] ^= a.labels[i];
+      std::memcpy(message + i * kAndBytes, table, kAndBytes);
     }
-    std::memcpy(flight_.append(sizeof table), &table, sizeof table);
-    flight_.expect_bytes(sizeof table);
     return product;
   }
 
+  // The evaluator's share equals this one where the bit is 0, and differs by the value where it
+  // is 1.
+  void multiply(const Block* bits, const Block* values, Block* shares, size_t count) override {
+    u8* message = send(count * sizeof(Block));
+    alignas(64) Block of_zeros[kRun];
+    alignas(64) Block of_ones[kRun];
+    for (size_t first = 0; first < count; first += kRun) {
+      const size_t some = std::min(kRun, count - first);
+      hash_both(bits + first, of_zeros, of_ones, some);
+      for (size_t i = 0, at = first; i < some; ++i, ++at) {
+        const Block correction = of_zeros[i] ^ of_ones[i] ^ values[at];
+        shares[at] ^= of_zeros[i] ^ if_coloured(bits[at], correction);
+        std::memcpy(message + at * sizeof(Block), &correction, sizeof(Block));
+      }
+    }
+  }
+
  private:
+  void hash_both(const Block* zeros, Block* of_zeros, Block* of_ones, size_t count) {
+    simd::kernels().tweaked_hash_pair(seed_, next_tweaks(count), zeros, delta_, of_zeros, of_ones,
+                                      count);
+  }
+  // The peer's copy has the same length.
+  u8* send(size_t bytes) {
+    flight_.expect_bytes(bytes);
+    return flight_.append(bytes);
+  }
+
   Block delta_;
 };
 
 // Works on the active labels, after the exchange.
-class Evaluator : public Gates {
+class Evaluator final : public HalfGates {
  public:
-  Evaluator(Flight& flight, Block seed, Role garbler) : Gates(flight, seed, garbler) {}
+  Evaluator(Flight& flight, Block seed, Role garbler) : HalfGates(flight, seed, garbler) {}
 
+  Block label(const Wire& wire) const override { return wire.active; }
   Block one() const override { return Block{}; }
-  Row conjoin(const Row& a, const Row& b) override {
-    Table table;
-    std::memcpy(&table, flight_.next(sizeof table), sizeof table);
-    Row product = hash(a, 0) ^ hash(b, 1);
-    ++rows_;
-    for (size_t i = 0; i < Row::kWires; ++i) {
-      product.labels[i] ^= if_coloured(a.labels[i], table[0].labels[i]) ^
-                           if_coloured(b.labels[i], table[1].labels[i] ^ a.labels[i]);
+
+  Row conjoin(const Row& a, const Row& b, size_t count) override {
+    alignas(64) Block hashed[kPair];
+    std::ranges::copy(b.labels, std::ranges::copy(a.labels, hashed).out);
+    hash(hashed, hashed, kPair);
+    const u8* message = flight_.next(count * kAndBytes);
+    Row product = a;
+    for (size_t i = 0, j = Row::kWires; i < count; ++i, ++j) {
+      Block table[2];
+      std::memcpy(table, message + i * kAndBytes, kAndBytes);
+      product.labels[i] = hashed[i] ^ if_coloured(a.labels[i], table[0]) ^ hashed[j] ^
+                          if_coloured(b.labels[i], table[1] ^ a.labels[i]);
     }
     return product;
   }
+
+  void multiply(const Block* bits, const Block* /*values*/, Block* shares, size_t count) override {
+    const u8* message = flight_.next(count * sizeof(Block));
+    alignas(64) Block hashed[kRun];
+    for (size_t first = 0; first < count; first += kRun) {
+      const size_t some = std::min(kRun, count - first);
+      hash(bits + first, hashed, some);
+      for (size_t i = 0, at = first; i < some; ++i, ++at) {
+        Block correction;
+        std::memcpy(&correction, message + at * sizeof(Block), sizeof(Block));
+        shares[at] ^= hashed[i] ^ if_coloured(bits[at], correction);
+      }
+    }
+  }
+
+ private:
+  void hash(const Block* labels, Block* hashed, size_t count) {
+    simd::kernels().tweaked_hash(seed_, next_tweaks(count), labels, hashed, count);
+  }
 };
+
+// Calls circuit(gates) as the garbler, and then as the evaluator. It returns its outputs' labels.
+template <class Body>
+Wires execute_twice(Authenticator& authenticator, Body circuit) {
+  Flight& flight = authenticator.flight();
+  const Block seed = authenticator.next_seed();
+  Garbler garbler(flight, seed, authenticator.role(), authenticator.delta());
+  const Labels zeros = circuit(garbler);
+  flight.exchange();
+  Evaluator evaluator(flight, seed, peer_of(authenticator.role()));
+  const Labels active = circuit(evaluator);
+  Wires outputs(zeros.size());
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = {zeros[i], active[i]};
+  return outputs;
+}
 
 }  // namespace obliq::active

@@ -1,23 +1,22 @@
-// The memory of "Efficient Actively Secure DPF and RAM-based 2PC with One-Bit Leakage", secure
-// against a peer that deviates. Only `obliq bench memory --checked` runs it.
+// The program of `obliq bench memory --checked`: full accesses to one Array, each of which depends
+// on the one before.
 //
 // Takes:   XOR shares of an offset and of a value for each access. The memory starts as zeros.
 // Gives:   the client what each access read. An access goes to its offset XOR the value that the
 //          one before it read, and then writes its own value there.
-// Costs:   for each access and direction, 32 bytes for each AND of two AES blocks and of the
-//          stash, and index_bits + 5 rounds. For each refresh and direction, 16 bytes an entry.
+// Costs:   a read and a write of an Array with a period, and a round for the inputs.
 // Reveals: nothing to an honest peer. One that cheats is caught before any output, or the output
 //          is right; which of the two happens may tell it one bit about the other's secrets.
 #pragma once
 
-#include "active/authenticator.h"
-#include "base/process.h"
+#include "active/arrays.h"
+#include "active/party.h"
 
 namespace obliq::active {
 
 struct Accesses {
-  static constexpr unsigned kMaxIndexBits = 24;
-  static constexpr size_t kMaxCount = 8192;  // a forgery's chances add up to 2^-40
+  static constexpr unsigned kMaxIndexBits = Array::kMaxWordBits;
+  static constexpr size_t kMaxCount = 8192;
 
   std::vector<u64> offsets;
   std::vector<u64> values;
@@ -26,30 +25,56 @@ struct Accesses {
   size_t period;  // the accesses between two refreshes
 };
 
-class MemoryParty {
+class MemoryParty : public Party {
  public:
-  MemoryParty(std::unique_ptr<transport::Stream> stream, Role role,
-              std::chrono::duration<double> timeout)
-      : channel_(std::move(stream), timeout), flight_(channel_, 0), role_(role) {}
+  using Party::Party;
 
-  // Each throws LinkError or CheatingError, and the connection then stays failed: a peer that was
-  // caught gets no second guess on it. A set-up serves one run.
-  void setup();
-  std::vector<u64> run(const Accesses& accesses);
+  std::vector<u64> run(const Accesses& accesses) {
+    validate(accesses);
+    const auto memory = step([] { return size_t{0}; },
+                             [&](Authenticator& authenticator) {
+                               return Array::create(authenticator, accesses.index_bits,
+                                                    accesses.bits, accesses.period);
+                             });
+    Wires all_read;
+    Wires read;
+    for (size_t i = 0; i < accesses.values.size(); ++i) {
+      Bits own;
+      append_bits(own, &accesses.offsets[i], accesses.index_bits);
+      append_bits(own, &accesses.values[i], accesses.bits);
+      step([&] { return memory->most_bytes(); },
+           [&](Authenticator& authenticator) {
+             Wires offset = authenticator.input_shared(own);
+             const Wires value(offset.begin() + accesses.index_bits, offset.end());
+             offset.resize(accesses.index_bits);
+             read = memory->read(added(std::move(offset), read));
+             memory->write_back(value);
+           });
+      all_read.insert(all_read.end(), read.begin(), read.end());
+    }
 
-  // Of the latest of the two.
-  transport::Traffic traffic() { return channel_.traffic(); }
+    const Bits bits =
+        step([&] { return Authenticator::most_bytes(all_read.size()); },
+             [&](Authenticator& authenticator) { return authenticator.reveal(all_read); });
+    std::vector<u64> values(bits.size() / accesses.bits);
+    for (size_t i = 0; i < bits.size(); ++i) {
+      values[i / accesses.bits] |= u64{bits[i]} << (i % accesses.bits);
+    }
+    return values;
+  }
 
  private:
-  template <class Phase>
-  void run_phase(size_t limit, Phase phase);
-
-  transport::Channel channel_;
-  Flight flight_;
-  Role role_;
-  OwningProcess owner_;
-  std::mutex busy_;
-  std::unique_ptr<Authenticator> authenticator_;
+  static void validate(const Accesses& accesses) {
+    const bool fits = accesses.index_bits >= 1 && accesses.index_bits <= Accesses::kMaxIndexBits &&
+                      accesses.bits >= 1 && accesses.bits <= 64 && accesses.period >= 1 &&
+                      accesses.offsets.size() == accesses.values.size() &&
+                      accesses.values.size() <= Accesses::kMaxCount;
+    if (!fits) {
+      throw PlanError(
+          "an actively secure memory takes 1 to 24 index bits, 1 to 64 value bits, a positive "
+          "period, and at most 8,192 offsets, with one value for each");
+    }
+  }
 };
 
 }  // namespace obliq::active

@@ -1,9 +1,6 @@
 """The actively secure memory, with a relay between its parties that may alter one message."""
 
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,13 +8,23 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from obliq import _kernels
 
-from .parties import HEADER_BYTES, header
+from .altering_relay import (
+    CHECK_MESSAGES,
+    SETUP_MESSAGES,
+    Relayed,
+    assert_each_is_checked,
+    assert_flipped_bits_stop_or_change_nothing,
+    assert_the_macs_fail,
+    flip,
+)
+from .parties import header
 from .test_privacy import assert_uniform, recurring_pieces
 
-STOPPED = (_kernels.CheatingError, _kernels.LinkError)
+# The client's masks, the verdict, the opening of the results, and its check.
+ENDING = 2 + 2 * CHECK_MESSAGES
 
 
-class Program:
+class Program(Relayed):
     """Accesses to these addresses. A share of None is random."""
 
     def __init__(self, addresses, values, index_bits, bits, period, share=None):
@@ -32,43 +39,10 @@ class Program:
         servers = servers if share is None else np.full_like(secrets, share)
         self.shares = {False: (secrets ^ servers).tolist(), True: servers.tolist()}
 
-    def run(self, alter=lambda to_server, number, payload: None):
-        """What each party ended with. `self.sent[to_server]` keeps the unaltered payloads."""
-        (client, near), (far, server) = socket.socketpair(), socket.socketpair()
-        self.sent = {True: [], False: []}
-        relays = [
-            threading.Thread(target=self._forward, args=(*ends, alter))
-            for ends in ((near, far, True), (far, near, False))
-        ]
-        with client, near, far, server, ThreadPoolExecutor(1) as pool:
-            for relay in relays:
-                relay.start()
-            served = pool.submit(self._play, server, server=True)
-            results = self._play(client, server=False), served.result()
-            for relay in relays:
-                relay.join()
-        return results
-
-    def _play(self, end, server):
+    def play(self, end, server):
         party = _kernels.ActiveMemory(end.fileno(), server=server, timeout=60)
-        try:
-            party.setup()
-            return party.run(*self.shares[server], **self.options)[0]
-        except STOPPED as error:
-            return error
-        finally:
-            end.shutdown(socket.SHUT_RDWR)
-
-    def _forward(self, source, target, to_server, alter):
-        sent = self.sent[to_server]
-        with suppress(OSError), source.makefile("rb") as stream:
-            while len(head := stream.read(HEADER_BYTES)) == HEADER_BYTES:
-                sent.append(stream.read(int.from_bytes(head[:6], "little")))
-                payload = bytearray(sent[-1])
-                alter(to_server, len(sent) - 1, payload)
-                target.sendall(head + payload)
-        with suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
+        party.setup()
+        return party.run(*self.shares[server], **self.options)[0]
 
 
 def random_program(count, index_bits, bits, period):
@@ -97,61 +71,32 @@ def small_program():
     return Program([2, 2, 2], [0xA5, 0x3C, 0x01], index_bits=5, bits=8, period=2)
 
 
-def flip(message, place):
-    """Flips the bit at this fraction of one message; or, for None, some in each byte."""
-
-    def alter(to_server, number, payload):
-        if (to_server, number) == message and place is None:
-            noise = np.random.default_rng(number).integers(1, 256, len(payload), np.uint8)
-            payload[:] = (np.frombuffer(payload, np.uint8) ^ noise).tobytes()
-        elif (to_server, number) == message:
-            bit = int(place * 8 * len(payload))
-            payload[bit // 8] ^= 1 << bit % 8
-
-    return alter
-
-
-def messages_of(program):
-    program.run()
-    return [(way, number) for way, sent in program.sent.items() for number in range(len(sent))]
-
-
 @pytest.mark.parametrize("trials", [30, pytest.param(1500, marks=pytest.mark.slow)])
 def test_one_flipped_bit_stops_the_run_or_changes_nothing(trials):
-    program, rng = small_program(), np.random.default_rng(trials)
-    messages = messages_of(program)
-    for turn in rng.permutation(max(trials, len(messages)))[:trials]:
-        message = messages[turn % len(messages)]
-        found, _ = program.run(flip(message, rng.random()))
-        assert isinstance(found, STOPPED) or found == program.expected, message
+    program = small_program()
+    assert_flipped_bits_stop_or_change_nothing(program, list(program.messages()), trials)
 
 
 def test_every_message_is_checked():
-    """Some party stops, and a client that does not has the right result."""
     program = small_program()
-    messages = messages_of(program)
+    messages = program.messages()
     # A party whose nodes in one level of a tree are all even does not use its correction.
-    corrections = {
-        (way, number) for way, number in messages if len(program.sent[way][number]) == 16
-    }
-    for message in messages:
-        found, served = program.run(flip(message, None))
-        assert isinstance(found, STOPPED) or found == program.expected, message
-        if message not in corrections:
-            assert isinstance(found, STOPPED) or isinstance(served, STOPPED), message
+    corrections = {message for message, length in messages.items() if length == 16}
+    # Each set-up of OTs serves one direction, so the trees of the other are never used.
+    assert_each_is_checked(program, messages, corrections | {(False, 2), (True, 5)})
 
 
 def test_the_tree_is_checked_where_nothing_reads_it():
     """A wrong last correction spoils only the writable copy, which this run never uses again."""
     program = Program([1], [7], index_bits=2, bits=8, period=1)
     program.run()
-    last = max(n for n, payload in enumerate(program.sent[True][:-10]) if len(payload) == 16)
+    last = max(n for n, payload in enumerate(program.sent[True][:-ENDING]) if len(payload) == 16)
 
     def alter(to_server, number, payload):
-        payload[0] ^= number == last  # in both directions, so that the parties still agree
+        if number == last:  # in both directions, so that the parties still agree
+            payload[0] ^= 1
 
-    for ending in program.run(alter):
-        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+    assert_the_macs_fail(program.run(alter))
 
 
 def test_a_wrong_circuit_is_caught():
@@ -165,8 +110,7 @@ def test_a_wrong_circuit_is_caught():
             # The high words of the last gates' tables.
             payload[-1024 + 8 :: 16] = bytes(byte ^ 1 for byte in payload[-1024 + 8 :: 16])
 
-    for ending in program.run(alter):
-        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+    assert_the_macs_fail(program.run(alter))
 
 
 def add_word(payload, word, at=0):
@@ -201,12 +145,12 @@ def test_a_wrong_result_cannot_be_paid_for_in_the_check():
         if number == check:
             add_word(payload, field_product(tossed_factor(program, toss, 0), error))
 
-    for ending in program.run(alter):
-        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+    assert_the_macs_fail(program.run(alter))
 
 
 # The entry's factor, if its check joined the shares' sum, or if the two sums were added at the end.
-@pytest.mark.parametrize("factor", [None, 3080, 3082])
+# It follows the 64 of the leaves, and the 136 of the circuit's outputs.
+@pytest.mark.parametrize("factor", [None, 200, 202])
 def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught(factor):
     """The server's unit vector is odd, so one error in all rows of its copy enters its share.
 
@@ -215,7 +159,7 @@ def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught(factor):
     """
     program = Program([3], [9], index_bits=6, bits=8, period=1)
     program.run()
-    toss, check = (len(program.sent[True]) - back for back in (12, 9))
+    toss, check = (len(program.sent[True]) - back for back in (ENDING + 1, ENDING - 3))
 
     def alter(to_server, number, payload):
         if to_server and len(payload) == 16 * 2**6:
@@ -224,8 +168,7 @@ def test_a_party_that_feeds_in_a_wrong_share_of_an_entry_is_caught(factor):
         if factor and number == check:
             add_word(payload, field_product(tossed_factor(program, toss, factor), 0x42))
 
-    for ending in program.run(alter):
-        assert isinstance(ending, _kernels.CheatingError) and "MACs" in str(ending)
+    assert_the_macs_fail(program.run(alter))
 
 
 def test_the_results_are_opened_under_masks():
@@ -235,14 +178,17 @@ def test_the_results_are_opened_under_masks():
     assert np.unique(up ^ down).size == 64
 
 
-def test_other_choices_in_some_columns_fail_the_check_of_the_ots():
-    def alter(to_server, number, payload):
-        if (to_server, number) == (True, 3):
-            for column in range(64, 128):
-                payload[column * len(payload) // 128] ^= 1
+@pytest.mark.parametrize("by_client", [True, False], ids=["client", "server"])
+def test_other_choices_in_some_columns_fail_the_check_of_the_ots(by_client):
+    refill = SETUP_MESSAGES + (not by_client)
 
-    _, served = small_program().run(alter)
-    assert isinstance(served, _kernels.CheatingError) and "OTs" in str(served)
+    def alter(to_server, number, payload):
+        if (to_server, number) == (by_client, refill):
+            for place in range(len(payload) // 2, len(payload) - 48, 256):
+                payload[place] ^= 1
+
+    found, served = small_program().run(alter)
+    assert "oblivious transfers are inconsistent" in str(served if by_client else found)
 
 
 def test_a_failed_check_comes_before_any_output():
@@ -262,10 +208,7 @@ def extreme_program(word):
 
 def test_sizes_and_order_do_not_depend_on_the_secrets():
     programs = [extreme_program(0), extreme_program(2**64 - 1), random_program(40, 10, 64, 33)]
-    for program in programs:
-        program.run()
-    sizes = [{way: list(map(len, sent)) for way, sent in p.sent.items()} for p in programs]
-    assert sizes[0] == sizes[1] == sizes[2]
+    assert programs[0].sizes() == programs[1].sizes() == programs[2].sizes()
 
 
 @pytest.mark.parametrize("word", [0, 2**64 - 1], ids=["zeros", "ones"])

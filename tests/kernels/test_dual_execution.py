@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 from obliq import InputError, _kernels
 from obliq.runtime.ram.circuit import Builder, Circuit
+from obliq.runtime.ram.matching import Matching
 from obliq.runtime.ram.party import Party, fields, run_both
+from obliq.runtime.ram.scrypt import Scrypt
+from obliq.runtime.ram.search import Search
 
 from .altering_relay import (
     CHECK_MESSAGES,
@@ -286,6 +289,43 @@ def test_an_input_is_masked(owner):
     masked = program.sent[owner == "client"][SETUP_MESSAGES + 1]
     assert len(masked) == 2**16 // 8
     assert_uniform(np.frombuffer(masked, np.uint8))
+
+
+class Application(Relayed):
+    def __init__(self, program, client, server):
+        self.program, self.secrets = program, {False: client, True: server}
+
+    def play(self, end, server):
+        return self.program.run(
+            Party(end, "server" if server else "client"), **self.secrets[server]
+        )
+
+
+def searches():
+    program = Search(2, 5)
+    for keys, numbers in (([0, 0], [0] * 5), ([7, 2**64 - 1], [1, 3, 7, 8, 9])):
+        yield Application(program, {"keys": keys}, {"numbers": np.array(numbers, np.uint64)})
+
+
+def matchings():
+    """The first ends after two proposals, and the second takes three."""
+    program, receivers = Matching(2, 2), np.array([[1, 0], [0, 1]])
+    for proposers in ([[0, 1], [1, 0]], [[0, 1], [0, 1]]):
+        yield Application(program, {"proposers": np.array(proposers)}, {"receivers": receivers})
+
+
+def derivations():
+    program, public = Scrypt(2, 1), {"lengths": (2, 2, 32)}
+    for secret in (b"\0\0", b"ab"):
+        yield Application(program, public | {"password": secret}, public | {"salt": secret})
+
+
+@pytest.mark.parametrize("pair", [searches, matchings, derivations])
+def test_a_ram_program_has_fixed_sizes_and_gives_no_altered_result(pair):
+    first, second = pair()
+    assert first.sizes() == second.sizes()
+    second.expected, _ = second.run()
+    assert_flipped_bits_stop_or_change_nothing(second, list(second.messages(SETUP_MESSAGES)), 4)
 
 
 def test_each_step_moves_what_its_header_says():

@@ -21,6 +21,8 @@ Orders = NDArray[np.int64]
 
 class Matching:
     def __init__(self, proposers: int, receivers: int) -> None:
+        if min(proposers, receivers) < 1:
+            raise InputError("A matching needs at least one proposer and one receiver.")
         self._proposers, self._receivers = proposers, receivers
         # Only a receiver that has another proposer refuses one, so nobody gets further than this.
         self._choices = min(proposers, receivers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -81,8 +82,10 @@ class Party:
         self._require_owner(owner, entries)
         if not 1 <= bits <= 64:
             raise InputError(f"A table has entries of 1 to 64 bits, not {bits}.")
-        if entries is not None and (entries.size != 2**index_bits or int(entries.max()) >> bits):
-            raise InputError(f"This table takes {2**index_bits} numbers below 2^{bits}.")
+        if entries is not None and (
+            entries.dtype.kind != "u" or entries.size != 2**index_bits or int(entries.max()) >> bits
+        ):
+            raise InputError(f"This table takes {2**index_bits} unsigned numbers below 2^{bits}.")
         width = max(8, 1 << (bits - 1).bit_length())
         packed = (
             None if entries is None else entries.astype(f"<u{width // 8}", copy=False).tobytes()
@@ -120,7 +123,8 @@ class _LowBits:
 def _packed(value: int | bytes, bits: int) -> bytes:
     if isinstance(value, bytes):
         return value
-    if not 0 <= value < 1 << bits:
+    value = operator.index(value)  # NumPy's integers have no to_bytes.
+    if value < 0 or value >> bits:
         raise InputError(f"This input must be from 0 to 2^{bits} - 1.")
     return value.to_bytes(-(-bits // 8), "little")
 

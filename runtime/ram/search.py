@@ -27,6 +27,8 @@ class Found(NamedTuple):
 
 class Search:
     def __init__(self, keys: int, size: int) -> None:
+        if size < 1:
+            raise InputError("A search needs at least one number.")
         self._keys, self._size = keys, size
         self._levels = (size - 1).bit_length()
 

@@ -8,7 +8,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from obliq.bench import cot, fable, functions, memory, protocols, psi, psi_modes, vole, workloads
+from obliq.bench import (
+    cot,
+    fable,
+    functions,
+    memory,
+    protocols,
+    psi,
+    psi_modes,
+    ram,
+    vole,
+    workloads,
+)
 from obliq.bench.case import Case, Figures, Trial
 from obliq.errors import InputError, ObliqError
 from obliq.ir.builder import GraphError
@@ -24,7 +35,7 @@ _SHORT_SECONDS = 0.5
 # Each takes the link, and its own options with their defaults.
 BENCHMARKS: dict[str, Callable[..., Case | Trial]] = {
     name: benchmark
-    for family in (cot, vole, protocols, functions, fable, psi, psi_modes, memory, workloads)
+    for family in (cot, vole, protocols, functions, fable, psi, psi_modes, memory, ram, workloads)
     for name, benchmark in family.BENCHMARKS.items()
 }
 

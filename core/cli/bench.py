@@ -18,9 +18,7 @@ def bench(
     backend: Annotated[str | None, typer.Option(help="For cot: the OT extension.")] = None,
     field: Annotated[str | None, typer.Option(help="For vole: z64 or p61.")] = None,
     oprf: Annotated[str | None, typer.Option(help="For fable: aes or lowmc.")] = None,
-    checked: Annotated[
-        bool, typer.Option("--checked", help="For memory and psi: catch a peer that cheats.")
-    ] = False,
+    checked: Annotated[bool, typer.Option("--checked", help="Catch a peer that cheats.")] = False,
     epsilon: Annotated[float | None, typer.Option(help="For psi --checked: leakage.")] = None,
     size: Annotated[str | None, typer.Option(help="A workload's shape.")] = None,
     layers: Annotated[int | None, typer.Option(min=1, help="For encoder.")] = None,

@@ -52,9 +52,9 @@ inline constexpr VoleStage kVoleLong{1 << 16, 1 << 20, 512, 10};
 // 155 bits by that page's formulas.
 inline constexpr VoleStage kVoleShort{1 << 13, 69'632, 64, 8};
 
-// The actively secure memory has its MACs and its random checks in GF(2^64), where "Efficient
+// Dual execution has its MACs and its random checks in GF(2^64), where "Efficient
 // Actively Secure DPF and RAM-based 2PC with One-Bit Leakage" has GF(2^128). A value and its MAC
-// then fill one AES block. docs/design/memory.md sums the chances of a forgery.
+// then fill one AES block. docs/design/active.md sums the chances of a forgery.
 inline constexpr unsigned kMacBits = 64;
 
 // A key is recognised by this many residues modulo the slot prime, compared in 64 bits. Another

@@ -65,7 +65,7 @@ void RowCheck::verify(const u8* proof, Block delta) const {
 
 void require_consistent(const WideDigest& expected, const u8* claimed) {
   if (sodium_memcmp(expected.data(), claimed, sizeof expected) != 0) {
-    throw LinkError("the client's oblivious transfers are inconsistent: it cheats, or is damaged");
+    throw LinkError("the peer's oblivious transfers are inconsistent: it cheats, or is damaged");
   }
 }
 

@@ -9,15 +9,15 @@ namespace {
 
 // A label is the bit itself.
 struct PlainGates : active::Gates {
-  explicit PlainGates(Flight& flight) : Gates(flight, Block{}, Role::kClient) {}
+  Block label(const active::Wire& wire) const override { return wire.active; }
   Block one() const override { return Block{1, 0}; }
-  active::Row conjoin(const active::Row& a, const active::Row& b) override {
+  active::Row conjoin(const active::Row& a, const active::Row& b, size_t count) override {
     active::Row product = a;
-    for (size_t i = 0; i < active::Row::kWires; ++i) product.labels[i] &= b.labels[i];
-    ++rows_;
+    for (size_t i = 0; i < count; ++i) product.labels[i] &= b.labels[i];
+    ++rows;
     return product;
   }
-  size_t rows() const { return rows_; }
+  size_t rows = 0;
 };
 
 u64 plain_product(u64 a, u64 b) {
@@ -96,21 +96,16 @@ TEST_CASE("each block of a long payload hashes the leaf under a key of its own")
 }
 
 TEST_CASE("the S-box circuit has 36 ANDs, and maps 0x53 as the standard says") {
-  between_parties([](Role /*role*/, auto stream) {
-    Channel channel(std::move(stream), kTimeout);
-    Flight flight(channel, 0);
-    PlainGates gates(flight);
-    active::AesState state;
-    for (u64 bit = 0; bit < 8; ++bit) state[bit] = active::Row::of(Block{0x53U >> bit & 1, 0});
-    const active::SboxCircuit sbox;
-    std::vector<active::Row> rows(sbox.size());
-    sbox.apply(gates, state, rows.data());
-    u64 image = 0x63;
-    for (u64 bit = 0; bit < 8; ++bit) image ^= state[bit].labels[0][0] << bit;
-    CHECK(image == 0xed);
-    CHECK(gates.rows() == 36);
-    return 0;
-  });
+  PlainGates gates;
+  active::AesState state;
+  for (u64 bit = 0; bit < 8; ++bit) state[bit] = active::Row::of(Block{0x53U >> bit & 1, 0});
+  const active::SboxCircuit sbox;
+  std::vector<active::Row> rows(sbox.size());
+  sbox.apply(gates, state, rows.data());
+  u64 image = 0x63;
+  for (u64 bit = 0; bit < 8; ++bit) image ^= state[bit].labels[0][0] << bit;
+  CHECK(image == 0xed);
+  CHECK(gates.rows == 36);
 }
 
 TEST_CASE("reads, writes and marks match the simulator") {

@@ -28,7 +28,7 @@ from obliq.runtime.stats import Stats
 
 _MAX_COUNT = _kernels.limits.MAX_CHECKED_ACCESSES
 _MAX_TABLE_SIZE = _kernels.limits.MAX_CHECKED_ROWS
-# The actively secure memory's stash is scanned in rows of this many entries.
+# The actively secure memory's period is a multiple of this, which fills two stash rows of 16.
 _STASH_ROW = 32
 _TIMEOUT = 3600.0
 _MOST_RUNS, _ENOUGH_SECONDS = 3, 0.25

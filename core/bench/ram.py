@@ -155,7 +155,8 @@ def _paper_figures(size: tuple[int, int], paper: _Times) -> Figures:
     lan, wan = paper[row]
     figures: Figures = {
         "paper": f"{lan:,g} s on a LAN and {wan:,.0f} s on a WAN, "
-        f"for --count {count} --table-size {table_size}"
+        f"for --count {count} --table-size {table_size}, "
+        "on its writable memory, where obliq reads one party's tables and scans short arrays"
     }
     return figures | ({"paper_lan_seconds": lan, "paper_wan_seconds": wan} if row == size else {})
 

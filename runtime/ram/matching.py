@@ -6,6 +6,9 @@ Gives:   the client each receiver's partner.
 Costs:   as many steps as there could be proposals. A step reads both parties' tables, and reads and
          writes the receiver's entry of one array.
 Reveals: both counts. A peer that cheats learns one bit for the whole run.
+
+No circuit checks that an order is a permutation. Each party checks only its own, so a peer that
+cheats may give ties or name someone twice.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ import operator
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Literal, Protocol, TypeVar
 
@@ -27,7 +28,7 @@ _Result = TypeVar("_Result")
 # one such circuit from a table, and two from an array.
 _MOST_SCANNED_IN_A_TABLE = 2**11
 _MOST_SCANNED_IN_AN_ARRAY = 2**12
-# A party that fails closes its socket, so this only has to outlast the longest step.
+# A party that ends shuts its socket, so this only has to outlast the longest step.
 _LOCAL_TIMEOUT = 3600.0
 
 
@@ -144,9 +145,8 @@ def run_both(
     def serve(end: socket.socket) -> None:
         try:
             server(Party(end, "server", _LOCAL_TIMEOUT))
-        except BaseException:
-            end.shutdown(socket.SHUT_RDWR)
-            raise
+        finally:
+            _hang_up(end)
 
     with connected_pair(emulate) as (near, far), ThreadPoolExecutor(1) as pool:
         serving = pool.submit(serve, far)
@@ -155,12 +155,22 @@ def run_both(
             with party.stats.online.timed():
                 result = client(party)
         except BaseException as error:
-            near.shutdown(socket.SHUT_RDWR)
+            _hang_up(near)
             if isinstance(error, _kernels.LinkError):
                 cause = serving.exception() or error
                 raise PeerError(f"The local server failed: {cause!r}") from cause
             if isinstance(error, _kernels.CheatingError):
                 raise PeerError(f"The actively secure run stopped: {error}.") from error
             raise
-        serving.result()
+        _hang_up(near)
+        try:
+            serving.result()
+        except _kernels.LinkError as error:
+            raise PeerError(f"The client ended before the local server: {error}.") from error
     return result, party.stats
+
+
+def _hang_up(end: socket.socket) -> None:
+    """A peer that waits for more then stops. What was sent before still arrives."""
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)

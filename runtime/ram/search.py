@@ -39,7 +39,10 @@ class Search:
         # The tree does not hold the last number, so no path leads beyond it.
         b = Builder(self._levels, 1)
         path, (beyond,) = b.inputs
-        self._count = b.finish(b.select(beyond, constant(size, self._levels + 1), [*path, 0]))
+        # A server that cheats in the tree's padding could lead a path into it.
+        in_padding = b.less(constant(size - 1, self._levels), path)
+        everything = constant(size, self._levels + 1)
+        self._count = b.finish(b.select(b.either(beyond, in_padding), everything, [*path, 0]))
 
     def run(
         self, party: Party, keys: Sequence[int] | None = None, numbers: Numbers | None = None

@@ -221,6 +221,49 @@ def test_one_flipped_bit_stops_the_run_or_changes_nothing(trials):
     assert_flipped_bits_stop_or_change_nothing(program, messages, trials)
 
 
+class LoneRead(Relayed):
+    """Reads three words of a copied array's first contents. No write checks that read's tree."""
+
+    INDEX_BITS, BITS = 3, 130
+    CONTENTS = random.Random(0).getrandbits(BITS << INDEX_BITS)
+
+    def __init__(self, place):
+        self.place = place
+        self.expected = fields(self.CONTENTS, self.BITS, 2**self.INDEX_BITS)[place]
+
+    def play(self, end, server):
+        party = Party(end, "server" if server else "client")
+        array = party.array(self.INDEX_BITS, self.BITS, period=2)
+        array.store(0, given(party, "server", self.CONTENTS, self.BITS << self.INDEX_BITS))
+        return party.reveal(array.read(given(party, "client", self.place, self.INDEX_BITS)))
+
+
+@pytest.mark.parametrize("level", range(LoneRead.INDEX_BITS))
+def test_a_wrong_tree_of_a_lone_read_stops_the_run_or_changes_nothing(level):
+    program = LoneRead(place=5)
+    assert program.run() == (program.expected, None)
+    corrections = [
+        number
+        for number, payload in enumerate(program.sent[True][: -1 - 2 * CHECK_MESSAGES])
+        if number >= SETUP_MESSAGES and len(payload) == 16
+    ]
+    assert len(corrections) == program.INDEX_BITS
+
+    def altered(byte):
+        def alter(to_server, number, payload):
+            if number == corrections[level]:  # in both directions, so that the parties still agree
+                payload[byte] ^= 1
+
+        return program.run(alter)
+
+    in_parity, in_mac = altered(0), altered(8)
+    for found, _ in (in_parity, in_mac):
+        assert isinstance(found, _kernels.CheatingError) or found == program.expected
+    # Higher up, the leaves may be right by chance. Here the parties would read the next entry.
+    if level == program.INDEX_BITS - 1:
+        assert_the_macs_fail(in_parity)
+
+
 class Unlike(Relayed):
     """A party that follows the protocol, but with other steps of the same size than its peer's."""
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from obliq import InputError, ObliqError
 from obliq.bench import ram, run_bench
+from obliq.errors import PeerError
 from obliq.runtime.ram.matching import Matching
 from obliq.runtime.ram.party import run_both
 from obliq.runtime.ram.scrypt import Scrypt
@@ -33,6 +34,20 @@ def test_a_search_counts_the_smaller_numbers(numbers):
     keys = [0, 1, 2, 3, 4, 5, 9, 10, 14000, 14001, numbers[-1], LARGEST]
     expected = [(sum(x < key for x in numbers), key in numbers) for key in keys]
     assert searched(keys, numbers)[0] == expected
+
+
+class SearchOfZeros(Search):
+    """A server whose tree, with its padding, does not fit its last number."""
+
+    def _tree(self, party, numbers):
+        return super()._tree(party, np.zeros_like(numbers))
+
+
+@pytest.mark.parametrize("size", [5, 6])
+def test_false_padding_cannot_count_more_numbers_than_there_are(size):
+    client = partial(Search(1, size).run, keys=[7])
+    server = partial(SearchOfZeros(1, size).run, numbers=np.full(size, 9, np.uint64))
+    assert run_both(client, server)[0] == [(size, False)]
 
 
 def test_unsorted_numbers_are_refused():
@@ -146,11 +161,42 @@ def test_a_long_password_with_several_blocks_and_lanes():
     assert derived(password, salt, 4, 3, 2, length=33) == expected
 
 
+def send_a_table(party, owner):
+    """It is larger than a socket's buffer, and nothing answers its last message."""
+    party.table(owner, np.zeros(2**18, np.uint64) if party.role == owner else None, 18, 64)
+
+
+@pytest.mark.parametrize("emulate", [None, "lan"])
+@pytest.mark.parametrize("early", ["client", "server"])
+def test_a_party_that_returns_early_releases_its_peer(early, emulate, monkeypatch):
+    monkeypatch.setattr("obliq.runtime.ram.party._LOCAL_TIMEOUT", 10)
+
+    def play(party):
+        if party.role != early:
+            party.input(early, None, 8)
+
+    with pytest.raises(PeerError, match=r"closed|broke"):
+        run_both(play, play, emulate)
+
+
+@pytest.mark.parametrize("owner", ["client", "server"])
+def test_the_last_message_arrives_after_its_sender_has_ended(owner):
+    ended = []
+
+    def play(party):
+        send_a_table(party, owner)
+        ended.append(party.role)
+
+    run_both(play, play, "1000,10")
+    assert sorted(ended) == ["client", "server"]
+
+
 def test_a_bench_prints_the_papers_time():
     result = run_bench("matching", checked=True, count=8, table_size=8)
     assert (result["count"], result["paper_lan_seconds"]) == (8, 9.2)
     other = run_bench("search", checked=True, count=3, table_size=100)
     assert "paper_lan_seconds" not in other and "81.68 s" in other["paper"]
+    assert "on its writable memory" in result["paper"]
 
 
 def test_a_wrong_result_of_a_bench_is_an_error(monkeypatch):

@@ -1,6 +1,7 @@
 #include "primitives/matrix.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/threads.h"
 #include "simd/dispatch.h"
@@ -140,10 +141,109 @@ void multiply_by_limbs(const MatrixShape& shape, const PlainModulus& modulus, co
   }
 }
 
+// A product of one row uses each right value once, so it reads them in their order and packs none.
+constexpr size_t kStripColumns = 768;
+constexpr size_t kTermsOfASum = 4096;
+// A signed limb, a weight of 16 bits and so many terms fit the 53 bits of a double.
+constexpr unsigned kRowLimbBits = 26;
+
+bool is_one_row(const MatrixShape& shape, unsigned bits) {
+  constexpr size_t kFewestColumns = 16;
+  return shape.rows == 1 && shape.columns >= kFewestColumns && bits <= 2 * kRowLimbBits;
+}
+
+u64 added(const PlainModulus& modulus, u64 residue, __int128 sum) {
+  if (!modulus.is_prime()) return residue + static_cast<u64>(sum);
+  return modulus.reduce((u128{modulus.value()} << 69) + static_cast<u128>(sum) + residue);
+}
+
+template <size_t kLimbs>
+void multiply_row(const PlainModulus& modulus, const u64* left, size_t depth, const i16* right,
+                  size_t stride, size_t columns, u64* result) {
+  constexpr size_t kRows = 4;
+  constexpr size_t kInALine = 32;
+  alignas(64) double sums[kLimbs][kStripColumns] = {};
+  for (size_t k = 0; k < depth; k += kRows) {
+    std::array<std::array<double, kRows>, kLimbs> limbs{};
+    std::array<const i16*, kRows> rows{};
+    for (size_t i = 0; i < kRows; ++i) {
+      rows[i] = right + std::min(k + i, depth - 1) * stride;
+      const u64 share = k + i < depth ? left[k + i] : 0;
+      const i64 value =
+          modulus.is_prime() ? modulus.centred(share) : sign_extend(share, modulus.bits());
+      const i64 low = sign_extend(static_cast<u64>(value), kRowLimbBits);
+      limbs[0][i] = static_cast<double>(low);
+      if constexpr (kLimbs > 1) limbs[1][i] = static_cast<double>((value - low) >> kRowLimbBits);
+      const i16* ahead = right + std::min(k + i + 2 * kRows, depth - 1) * stride;
+      for (size_t column = 0; column < columns; column += kInALine)
+        __builtin_prefetch(ahead + column);
+    }
+    simd::for_each(columns, [limbs, rows, out = &sums[0][0]](size_t column) {
+#pragma GCC unroll 2
+      for (size_t limb = 0; limb < kLimbs; ++limb) {
+        out[limb * kStripColumns + column] +=
+            (limbs[limb][0] * rows[0][column] + limbs[limb][1] * rows[1][column]) +
+            (limbs[limb][2] * rows[2][column] + limbs[limb][3] * rows[3][column]);
+      }
+    });
+  }
+  for (size_t column = 0; column < columns; ++column) {
+    __int128 sum = 0;
+    for (size_t limb = kLimbs; limb-- > 0;) {
+      sum = sum * (i64{1} << kRowLimbBits) + static_cast<i64>(sums[limb][column]);
+    }
+    result[column] = added(modulus, result[column], sum);
+  }
+}
+
+void multiply_row(const PlainModulus& modulus, const u64* left, size_t depth, const i16* right,
+                  size_t stride, size_t columns, u64* result) {
+  const auto kernel = modulus.bits() <= kRowLimbBits ? multiply_row<1> : multiply_row<2>;
+  kernel(modulus, left, depth, right, stride, columns, result);
+}
+
+// Modulo a prime, both factors are below 2^52 in size.
+void multiply_row(const PlainModulus& modulus, const u64* left, size_t depth, const u64* right,
+                  size_t stride, size_t columns, u64* result) {
+  std::array<__int128, kStripColumns> sums;
+  std::fill_n(sums.begin(), columns, 0);
+  for (size_t k = 0; k < depth; k += 2) {
+    const auto first = static_cast<i64>(left[k]);
+    const i64 second = k + 1 < depth ? static_cast<i64>(left[k + 1]) : 0;
+    const u64* even = right + k * stride;
+    const u64* odd = k + 1 < depth ? even + stride : even;
+    for (size_t i = 0; i < columns; ++i) {
+      sums[i] += static_cast<__int128>(first) * static_cast<i64>(even[i]) +
+                 static_cast<__int128>(second) * static_cast<i64>(odd[i]);
+    }
+  }
+  for (size_t i = 0; i < columns; ++i) result[i] = added(modulus, result[i], sums[i]);
+}
+
+template <class Right>
+void multiply_one_row(const MatrixShape& shape, const PlainModulus& modulus, const u64* left,
+                      const Right* right, u64* result) {
+  // A tall matrix is cut in two at the least, so that two threads can read it.
+  const size_t strip = shape.inner > kStripColumns / 2
+                           ? std::min(kStripColumns, ceil_div(shape.columns, 2))
+                           : kStripColumns;
+  for_each_part(shape, 1, strip, [&](const Part& part) {
+    for (size_t k = 0; k < shape.inner; k += kTermsOfASum) {
+      const size_t row = part.matrix * shape.inner + k;
+      multiply_row(modulus, left + row, std::min(kTermsOfASum, shape.inner - k),
+                   right + row * shape.columns + part.column, shape.columns, part.columns,
+                   result + part.matrix * shape.columns + part.column);
+    }
+  });
+}
+
 }  // namespace
 
 template <class Right>
 void multiply_add(const MatrixShape& shape, const u64* left, const Right* right, u64* result) {
+  if (std::is_same_v<Right, i16> && is_one_row(shape, shape.ring)) {
+    return multiply_one_row(shape, PlainModulus(shape.ring), left, right, result);
+  }
   for_each_part(shape, 64, 384, [&](const Part& part) {
     const size_t row = part.matrix * shape.rows + part.row;
     gemm(simd::Gemm<Right>{left + row * shape.inner,
@@ -157,6 +257,8 @@ template <class Right>
 void multiply_add(const MatrixShape& shape, const PlainModulus& modulus, const u64* left,
                   const Right* right, u64* result) {
   if (!modulus.is_prime()) return multiply_add(shape, left, right, result);
+  if (is_one_row(shape, modulus.bits()))
+    return multiply_one_row(shape, modulus, left, right, result);
   constexpr size_t kFewColumns = 4;
   for_each_part(shape, 32, 256, [&](const Part& part) {
     const size_t row = part.matrix * shape.rows + part.row;

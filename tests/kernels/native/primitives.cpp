@@ -183,7 +183,8 @@ TEST_CASE_TEMPLATE("packing keeps exactly the low bits", T, u8, u16, u32, u64) {
 
 TEST_CASE_TEMPLATE("the matrix product is exact in its ring", Right, i16, u64) {
   for (const MatrixShape& shape : {MatrixShape{1, 1, 1, 1, 64}, MatrixShape{2, 7, 130, 45, 52},
-                                   MatrixShape{1, 66, 3, 390, 53}, MatrixShape{3, 5, 99, 1, 20}}) {
+                                   MatrixShape{1, 66, 3, 390, 53}, MatrixShape{3, 5, 99, 1, 20},
+                                   MatrixShape{2, 1, 401, 801, 52}, MatrixShape{2, 1, 7, 17, 26}}) {
     const size_t rows = shape.batch * shape.rows;
     const auto left = random_values<u64>(rows * shape.inner, 1);
     const auto right = random_values<Right>(shape.batch * shape.inner * shape.columns, 2);
@@ -223,6 +224,32 @@ TEST_CASE("no sum of limbs overflows, in any ring") {
       }
     }
   });
+}
+
+TEST_CASE_TEMPLATE("a product of one row is exact at the ends of its range", Right, i16, u64) {
+  constexpr size_t kInner = 4099;
+  constexpr size_t kColumns = 16;
+  for (const unsigned bits : {26, 27, 40, 52}) {
+    const auto modulus = PlainModulus::with_slots(bits, 4096);
+    const u64 prime = modulus.value();
+    const i64 largest = std::is_same_v<Right, i16> ? INT16_MAX : static_cast<i64>(prime / 2);
+    std::vector<Right> right(kInner * kColumns, static_cast<Right>(largest));
+    for (size_t i = 0; i < right.size(); i += 2) right[i] = static_cast<Right>(~largest);
+    for (const u64 value : {prime - 1, prime / 2, prime / 2 + 1, (u64{1} << 25) - 1}) {
+      const std::vector<u64> left(kInner, value);
+      std::vector<u64> expected(kColumns);
+      for (size_t i = 0; i < kColumns; ++i) {
+        const u64 weight = modulus.from_signed(i % 2 == 0 ? ~largest : largest);
+        expected[i] = static_cast<u64>((u128{value} * weight * kInner + 1) % prime);
+      }
+      on_each_instruction_set([&] {
+        std::vector<u64> result(kColumns, 1);
+        multiply_add({1, 1, kInner, kColumns, bits}, modulus, left.data(), right.data(),
+                     result.data());
+        CHECK(result == expected);
+      });
+    }
+  }
 }
 
 // The largest prime below 2^30 that has these roots: it is the first to overflow a lazy sum.

@@ -92,4 +92,26 @@ std::vector<LanePlan> deal(std::vector<Job> jobs, size_t lanes) {
   return dealt;
 }
 
+void join_small_jobs(std::span<LanePlan> lanes) {
+  constexpr size_t kMostJobs = 64;
+  // Together they still fit the cache.
+  constexpr size_t kMostOts = size_t{1} << 16;
+  constexpr size_t kMostBytes = size_t{1} << 19;
+  for (LanePlan& lane : lanes) {
+    size_t jobs = kMostJobs;
+    size_t ots = 0;
+    size_t bytes = 0;
+    for (Job& job : lane.jobs) {
+      const size_t own_ots = job.cost.ots.client + job.cost.ots.server;
+      const size_t own_bytes = job.cost.bytes + job.cost.scratch_bytes;
+      const bool is_light = job.cost.multiplications == 0;
+      job.joins = is_light && jobs < kMostJobs && ots + own_ots <= kMostOts &&
+                  bytes + own_bytes <= kMostBytes;
+      jobs = is_light ? (job.joins ? jobs : 0) + 1 : kMostJobs;
+      ots = (job.joins ? ots : 0) + own_ots;
+      bytes = (job.joins ? bytes : 0) + own_bytes;
+    }
+  }
+}
+
 }  // namespace obliq

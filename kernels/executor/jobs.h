@@ -15,6 +15,8 @@ struct Job {
   size_t count;
   JobCost cost;
   size_t effort;  // about nanoseconds
+  // Whether it shares its refill and its exchanges with the job before it.
+  bool joins = false;
 };
 
 struct LanePlan {
@@ -30,5 +32,24 @@ std::vector<Job> cut_into_jobs(std::span<const Correlations> needed, bool few_by
 size_t lanes_for(std::span<const Job> jobs, bool few_bytes);
 
 std::vector<LanePlan> deal(std::vector<Job> jobs, size_t lanes);
+
+// Has small jobs join each other. An exchange takes longer than such a job computes.
+void join_small_jobs(std::span<LanePlan> lanes);
+
+// Calls visit(jobs, cost) for each job with those that join it. The cost is their OTs and
+// exchanges.
+template <class Visit>
+void for_each_group(std::span<const Job> jobs, Visit visit) {
+  while (!jobs.empty()) {
+    JobCost cost;
+    size_t count = 0;
+    for (; count < jobs.size() && (count == 0 || jobs[count].joins); ++count) {
+      for (const Role role : kRoles) cost.ots[role] += jobs[count].cost.ots[role];
+      cost.exchanges = std::max(cost.exchanges, jobs[count].cost.exchanges);
+    }
+    visit(jobs.first(count), cost);
+    jobs = jobs.subspan(count);
+  }
+}
 
 }  // namespace obliq

@@ -4,6 +4,7 @@
 
 #include "base/core.h"
 #include "base/threads.h"
+#include "executor/fibers.h"
 
 namespace obliq {
 namespace {
@@ -43,11 +44,12 @@ void run_side_by_side(size_t lanes, Core& core, transport::Channel& channel, Bod
 
 }  // namespace
 
-OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_bytes)
-    : instructions_(needed.size()), few_bytes_(few_bytes) {
+OfflineSchedule::OfflineSchedule(std::span<const Correlations> needed, bool few_bytes, bool joins)
+    : instructions_(needed.size()), few_bytes_(few_bytes), joins_(joins) {
   std::vector<Job> jobs = cut_into_jobs(needed, few_bytes);
   const size_t lanes = lanes_for(jobs, few_bytes);
   lanes_ = deal(std::move(jobs), lanes);
+  if (joins) join_small_jobs(lanes_);
   supply_ = OtSupply::choose(lanes_, ot::Backend::kAutomatic, few_bytes);
 }
 
@@ -66,6 +68,8 @@ OfflineSchedule OfflineSchedule::together(size_t queries, ot::Backend backend) c
   all.few_bytes_ = few_bytes_;
   const size_t most_lanes = backend == ot::Backend::kEmp ? kEmpLanes : transport::kLanes;
   all.lanes_ = deal(std::move(jobs), std::min(queries * lanes_.size(), most_lanes));
+  all.joins_ = joins_;
+  if (joins_) join_small_jobs(all.lanes_);
   all.supply_ = OtSupply::choose(all.lanes_, backend, few_bytes_);
   return all;
 }
@@ -124,12 +128,23 @@ void OfflineSchedule::generate(std::span<Correlations> stock, transport::Channel
     ot::SoftSpoken base(seeds, first_stream + index, supply_.field());
     const auto source = supply_.extension(index, plan.ots, flight, seeds, base, secrets);
     ot::RandomOts ots(seeds, source ? *source : base, first_stream + index);
-    Lane lane{seeds.role, flight, ots};
-    for (const Job& job : plan.jobs) {
-      Core::of_this_thread()->offer();
+    Fibers fibers;
+    const auto run = [&](const Job& job, Flight& own_flight, ot::RandomOts& own_ots) {
+      Lane lane{seeds.role, own_flight, own_ots};
       stock[job.instruction].items()[job.correlation]->generate(lane, job.first, job.count);
       progress += static_cast<double>(job.effort) / effort;
-    }
+    };
+    for_each_group(plan.jobs, [&](std::span<const Job> jobs, const JobCost& cost) {
+      Core::of_this_thread()->offer();
+      if (jobs.size() == 1) return run(jobs.front(), flight, ots);
+      ots.refill(flight, cost.ots);
+      const auto run_one = [&](size_t number) {
+        Flight inner(flight, [&] { fibers.wait(); });
+        ot::RandomOts own = ots.split_off(jobs[number].cost.ots);
+        run(jobs[number], inner, own);
+      };
+      fibers.run(jobs.size(), run_one, [&] { flight.exchange(); });
+    });
   });
 }
 

@@ -11,8 +11,9 @@ namespace obliq {
 class OfflineSchedule {
  public:
   OfflineSchedule() = default;
-  // With `few_bytes`, OTs come from Ferret where that saves traffic.
-  OfflineSchedule(std::span<const Correlations> needed, bool few_bytes);
+  // With `few_bytes`, OTs come from Ferret where that saves traffic. With `joins`, small jobs share
+  // their exchanges: a block of runs has thousands of them.
+  OfflineSchedule(std::span<const Correlations> needed, bool few_bytes, bool joins = false);
 
   // The schedule of that many queries at once. They run side by side, on more lanes, and share
   // Ferret's secrets.
@@ -35,6 +36,7 @@ class OfflineSchedule {
  private:
   size_t instructions_ = 0;
   bool few_bytes_ = false;
+  bool joins_ = false;
   std::vector<LanePlan> lanes_;
   OtSupply supply_;
 };

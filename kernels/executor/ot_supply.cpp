@@ -68,15 +68,15 @@ Traffic OtSupply::lane_traffic(const LanePlan& lane) const {
     traffic = {ot::Ferret::bytes_for(whole_units(lane.ots, unit())), 1};
   }
   ot::Counts used;
-  for (const Job& job : lane.jobs) {
+  for_each_group(lane.jobs, [&](std::span<const Job> /*jobs*/, const JobCost& cost) {
     const ot::Counts made = whole_units(used, unit());
-    for (const Role role : kRoles) used[role] += job.cost.ots[role];
+    for (const Role role : kRoles) used[role] += cost.ots[role];
     ot::Counts refill = whole_units(used, unit());
     for (const Role role : kRoles) refill[role] -= made[role];
-    traffic.rounds += job.cost.exchanges + (refill == ot::Counts{} ? 0 : 1);
+    traffic.rounds += cost.exchanges + (refill == ot::Counts{} ? 0 : 1);
     if (backend_ == Backend::kSoftSpoken)
       traffic.bytes += ot::SoftSpoken::bytes_for(refill, field_);
-  }
+  });
   return traffic;
 }
 

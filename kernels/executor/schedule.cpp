@@ -158,7 +158,7 @@ std::vector<size_t> Schedule::offline_bytes_of_a_run() const {
 void Schedule::count_costs() {
   constexpr size_t kMostBytes = size_t{1} << 56;  // so that no sum wraps
   const std::vector<Correlations> needed = correlations({}, runs_);
-  offline_ = OfflineSchedule(needed, few_bytes_);
+  offline_ = OfflineSchedule(needed, few_bytes_, runs_ > 1);
   online_.bytes = online_.rounds * transport::kExchangeOverhead;
   size_t& once_a_block = runs_ > 1 ? block_bytes_ : stock_bytes_;
   once_a_block = peak_register_bytes() + offline_.scratch_bytes();

@@ -98,11 +98,10 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
   introduce(schedule, weights);
   static std::atomic<u64> serials;
   const auto turn = take_turn();
-  // Blocks follow each other for long, and have no use for the buffers of the plan before them.
-  auto earlier =
-      schedule->runs() > 1 ? std::exchange(lease_, std::make_unique<CacheLease>()) : nullptr;
-  lease_->raise_to(schedule->runs() * schedule->stock_bytes());
-  earlier.reset();
+  // Blocks follow each other for long, and have no use for the buffers of the plan before them. One
+  // takes its own from the runs that end while it is made.
+  if (schedule->runs() > 1) lease_ = std::make_unique<CacheLease>();
+  lease_->raise_to(schedule->stock_bytes());
   std::span<const std::any> encoded;
   if (weights) {
     encoded = weights->encoded;
@@ -115,7 +114,7 @@ std::vector<Stock> Session::prepare_many(const std::shared_ptr<const Schedule>& 
   } else if (schedule->runs() == 1) {
     generate(schedule->offline().together(queries, backend_), all, queries);
   } else {
-    generate(OfflineSchedule(all, schedule->few_bytes()).together(1, backend_), all, queries);
+    generate(OfflineSchedule(all, schedule->few_bytes(), true).together(1, backend_), all, queries);
   }
 
   std::vector<Stock> stocks(queries);

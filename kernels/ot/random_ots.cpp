@@ -25,6 +25,7 @@ const Block* hash_inputs(const Block* cots, size_t count, Pads& pads) {
 void RandomOts::refill(transport::Flight& flight, Counts counts) {
   const Role own = seeds_.role;
   const Role peer = peer_of(own);
+  if (refills_ == last_refill_) throw std::logic_error("a job took OTs more than once");
   salt_ = next_salt();
   Counts spare;
   spare[own] = made_.chosen.size() - end_[own];
@@ -50,6 +51,20 @@ void RandomOts::refill(transport::Flight& flight, Counts counts) {
   source_.produce(flight, units,
                   {made_.keys.data() + spare[peer], made_.chosen.data() + spare[own],
                    made_.choices.data() + spare[own]});
+}
+
+RandomOts RandomOts::split_off(Counts counts) {
+  const Role own = seeds_.role;
+  RandomOts part(seeds_, source_, stream_);
+  part.made_ = Cots(own, counts);
+  std::copy_n(keys(0), counts[peer_of(own)], part.made_.keys.data());
+  std::copy_n(chosen(0), counts[own], part.made_.chosen.data());
+  std::copy_n(choices(0), counts[own], part.made_.choices.data());
+  for (const Role role : kRoles) start_[role] += counts[role];
+  part.salt_ = next_salt();
+  part.refills_ = refills_;
+  part.last_refill_ = ++refills_;
+  return part;
 }
 
 Pads RandomOts::chosen_pads(size_t first, size_t count, size_t words) {

@@ -28,6 +28,10 @@ class RandomOts {
   // are left over from the source's whole units.
   void refill(transport::Flight& flight, Counts counts);
 
+  // Moves the batch's next OTs into a supply of their own, which serves exactly one refill. Jobs
+  // that take turns on one lane need one each.
+  RandomOts split_off(Counts counts);
+
   const u8* choices(size_t first) const {
     return made_.choices.data() + start_[seeds_.role] + first;
   }
@@ -67,6 +71,7 @@ class RandomOts {
   CotSource& source_;
   u64 stream_;
   u64 refills_ = 0;
+  u64 last_refill_ = ~u64{0};  // later salts are not this supply's own
   Block salt_ = next_salt();
   Cots made_;
   Counts start_;  // of the batch within those

@@ -15,6 +15,16 @@ u8* Flight::append(size_t bytes) {
 }
 
 void Flight::exchange() {
+  if (carrier_ != nullptr) {
+    const size_t bytes = std::exchange(written_, kHeaderBytes) - kHeaderBytes;
+    std::copy_n(outgoing_.data() + kHeaderBytes, bytes, carrier_->append(bytes));
+    const size_t expected = std::exchange(expected_, 0);
+    carrier_->expect_bytes(expected);
+    wait_();
+    incoming_ = Bytes::copy_of(carrier_->next(expected), expected);
+    consumed_ = 0;
+    return;
+  }
   if (consumed_ != incoming_.size()) throw std::logic_error("a protocol left a message unread");
   incoming_ = {};
   consumed_ = 0;

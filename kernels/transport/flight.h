@@ -2,6 +2,8 @@
 // get what came in the same order. Sizes come from the plan, never from the peer.
 #pragma once
 
+#include <functional>
+
 #include "simd/packing.h"
 #include "transport/channel.h"
 
@@ -10,6 +12,13 @@ namespace obliq::transport {
 class Flight {
  public:
   Flight(Channel& channel, size_t lane) : channel_(channel), lane_(lane) {}
+  // Its messages travel inside those of `carrier`. `wait` returns once that has made its exchange,
+  // and the flights that waited before this one have taken their parts.
+  Flight(Flight& carrier, std::function<void()> wait)
+      : channel_(carrier.channel_),
+        lane_(carrier.lane_),
+        carrier_(&carrier),
+        wait_(std::move(wait)) {}
 
   // Valid until the next append or put.
   u8* append(size_t bytes);
@@ -41,6 +50,8 @@ class Flight {
  private:
   Channel& channel_;
   size_t lane_;
+  Flight* carrier_ = nullptr;
+  std::function<void()> wait_;
   Bytes outgoing_{kHeaderBytes};
   size_t written_ = kHeaderBytes;
   size_t expected_ = 0;

@@ -66,7 +66,7 @@ class ReplyRuns:
         self._link.prepare(index, lambda: 0 if stock.count(index) else count, None, self._done > 0)
 
     def _look_ahead(self) -> None:
-        """Start on the next block once no more than half of one is left in stock."""
+        """Start on the next block once no more than a quarter of one is left in stock."""
         if self._ahead and (not self._ahead.done() or self._ahead.exception()):
             return
         place, used = self._done, Counter[int]()
@@ -78,7 +78,7 @@ class ReplyRuns:
         in_stock = self._order[self._done + 1 : place]
         if (
             place == len(self._order)
-            or sum(1 / self._plans[i].schedule.runs for i in in_stock) > 1 / 2
+            or sum(1 / self._plans[i].schedule.runs for i in in_stock) > 1 / 4
         ):
             return
         count = block_at(self._plans, self._order, place)

@@ -67,7 +67,7 @@ class Sketch:
         return self.schedule().simulate(self.weights, self.inputs, _kernels.State())
 
 
-def every_instruction(data, weights, size=64):
+def every_instruction(data, weights, size=64, runs=1):
     """One plan with all instructions, which test_instructions.py holds to the kernels' list.
 
     No output depends on the shares, so any two runs on the same secrets agree.
@@ -101,7 +101,7 @@ def every_instruction(data, weights, size=64):
     gap, _, row = s.emit("psi", [strings], (1, 64), (1, 16), (1, 16), **sizes, **tables)
     found = s.emit("select", [s.emit("is_zero", [gap], (1, 1), bits=64), row], (1, 16))
 
-    attended = cached_products(s, x, x, x, batch=1, rows=8)
+    attended = cached_products(s, x, x, x, batch=1, rows=8, runs=runs)
     s.emit("store", [s.emit("add", [x, s.emit("load", [], (64, 32), state=0)], (64, 32))], state=0)
     s.reveal(*attended)
     sizes = {"capacity": 1, "groups": 1, "ways": 1, "cells": 5, "columns": 0, "planes": 1}

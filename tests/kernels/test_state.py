@@ -5,7 +5,7 @@ import pytest
 from obliq import _kernels
 
 from .parties import Parties
-from .sketch import ROUNDINGS, Sketch, cached_products, draw
+from .sketch import ROUNDINGS, Sketch, cached_products, draw, every_instruction, random_secrets
 from .test_privacy import assert_uniform, recurring_pieces
 
 BATCH, WIDTH, CAPACITY = 2, 8, 12
@@ -17,8 +17,8 @@ class Job:
     def __init__(self, parties):
         self.parties, self.states = parties, (_kernels.State(), _kernels.State())
 
-    def prepare(self, sketch, count):
-        schedule, p = sketch.schedule(), self.parties
+    def prepare(self, sketch, count, few_bytes=False):
+        schedule, p = sketch.schedule(few_bytes), self.parties
         model = _kernels.EncodedWeights(schedule, sketch.weights)
         p.together(
             lambda: p.client.introduce(schedule, None), lambda: p.server.introduce(schedule, model)
@@ -83,6 +83,22 @@ def test_a_block_moves_what_it_declares(parties):
     # A block's first run opens the rows of the blocks before it.
     row = schedule.catch_up_bytes // CAPACITY
     assert moved == [0, 0, 0, 0, 4 * row, 0, 0, 0, 8 * row, 0, 0, 0]
+
+
+@pytest.mark.parametrize("few_bytes", [False, True])
+def test_every_instruction_may_share_the_exchanges_of_a_block(recorded, few_bytes):
+    alone, sketch = (
+        every_instruction(random_secrets(0), random_secrets(1), runs=x) for x in (1, 4)
+    )
+    job, schedule = Job(recorded), sketch.schedule(few_bytes)
+    for stocks in job.prepare(sketch, 4, few_bytes)[:1]:
+        np.testing.assert_equal(job.run(stocks, sketch.inputs), sketch.simulate())
+    assert (job.offline.bytes, job.offline.rounds) == (
+        schedule.offline.bytes,
+        schedule.offline.rounds,
+    )
+    assert job.offline.rounds < 2 * alone.schedule(few_bytes).offline.rounds
+    assert recurring_pieces(recorded.transcripts) == 0
 
 
 @ROUNDINGS

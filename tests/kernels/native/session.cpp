@@ -1,5 +1,6 @@
 #include <set>
 
+#include "executor/fibers.h"
 #include "ot/emp_ferret.h"
 #include "ot/ferret.h"
 #include "parties.h"
@@ -14,17 +15,24 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
     for (const ot::Forest& forest : seeds.forests) {
       for (const Role chooser : kRoles) std::ranges::for_each(forest.salts[chooser], note);
     }
+    const auto refill = [&](ot::RandomOts& ots, ot::Counts counts = {2, 2}) {
+      ots.refill(flight, counts);
+      note(ots.public_seed());
+      for (size_t ot = 0; ot < counts.client; ++ot) {
+        for (const Role chooser : kRoles) {
+          note(chooser == seeds.role ? ots.chosen_tree(ot) : ots.offered_tree(ot));
+        }
+      }
+    };
     for (const u64 stream : {0, 1}) {
       ot::SoftSpoken source(seeds, stream);
       ot::RandomOts ots(seeds, source, stream);
       for (size_t batch = 0; batch < 3; ++batch) {
-        ots.refill(flight, {2, 2});
-        note(ots.public_seed());
         note(source.next_salt());
-        for (const Role chooser : kRoles) {
-          for (const size_t ot : {0, 1}) {
-            note(chooser == seeds.role ? ots.chosen_tree(ot) : ots.offered_tree(ot));
-          }
+        refill(ots);
+        for (size_t job = 0; job < 2; ++job) {
+          ot::RandomOts part = ots.split_off({1, 1});
+          refill(part, {1, 1});
         }
       }
     }
@@ -32,7 +40,40 @@ TEST_CASE("both parties have the same seeds of hash keys, and no two have one hi
   });
   const std::vector<u64>& words = seeds_used.client;
   CHECK(words == seeds_used.server);
-  CHECK(std::set(words.begin(), words.end()).size() == 2 * (32 + 16) + 2 * 3 * 6);
+  CHECK(std::set(words.begin(), words.end()).size() == 2 * (32 + 16) + 2 * 3 * (6 + 2 * 3));
+}
+
+TEST_CASE("jobs that share a refill have OTs of their own, and cannot take more") {
+  const auto distinct = with_seeds([](Flight& flight, const ot::Seeds& seeds) {
+    ot::SoftSpoken source(seeds, 0);
+    ot::RandomOts ots(seeds, source, 0);
+    ots.refill(flight, {3, 3});
+    std::set<u64> seen;
+    for (size_t job = 0; job < 3; ++job) {
+      ot::RandomOts part = ots.split_off({1, 1});
+      part.refill(flight, {1, 1});
+      seen.insert({u64{(*part.chosen(0))[1]}, u64{(*part.keys(0))[1]}});
+      CHECK_THROWS_AS(part.refill(flight, {1, 1}), std::logic_error);
+    }
+    return seen.size();
+  });
+  CHECK(distinct == PerRole<size_t>{6, 6});
+}
+
+TEST_CASE("fibers take turns, and a failure unwinds all of them") {
+  Fibers fibers;
+  std::string trace;
+  const auto body = [&](size_t number) {
+    const std::shared_ptr<void> on_leaving(nullptr, [&](void*) { trace += '.'; });
+    for (size_t turn = 0; turn < number; ++turn) {
+      trace += std::to_string(number);
+      fibers.wait();
+    }
+  };
+  CHECK_THROWS_AS(fibers.run(3, body, [] { throw std::range_error("gone"); }), std::range_error);
+  CHECK(std::exchange(trace, "") == ".12..");
+  fibers.run(3, body, [&] { trace += '|'; });
+  CHECK(trace == ".12|.2|.");
 }
 
 TEST_CASE("pads for one way, pads for both ways and trees each hash a COT under their own key") {

@@ -55,6 +55,7 @@ COMMANDS = {
         "bench psi --link wan --count 256 --bits 2304",
         "bench keyed --link wan",
     ),
+    "Known indices": tuple(f"bench indices --count {count}" for count in (1, 64, 1024)),
     "Oblivious memory": (
         "bench memory --table-size 16384",
         "bench memory --table-size 16384 --link wan",
@@ -63,6 +64,27 @@ COMMANDS = {
         "bench memory --table-size 1048576 --link wan",
         "bench memory --table-size 1048576 --checked",
     ),
+}
+
+# Commands that run once, with the seconds that their paper reports.
+PAPERS = {
+    "bench psi --link wan --table-size 16777216": "17.7",
+    "bench psi --checked --count 4096": "0.23",
+    "bench psi --checked --count 65536": "1.3",
+    "bench psi --checked --count 1048576": "18",
+    "bench psi --checked --count 1048576 --epsilon 1": "13",
+    "bench psi --checked --count 1048576 --epsilon 4": "10",
+    "bench pir-psi --table-size 1048576": "0.22",
+    "bench pir-psi --table-size 16777216": "0.67",
+    "bench search --checked --count 1 --table-size 33554432": "81.7",
+    "bench search --checked --count 32 --table-size 33554432": "120",
+    "bench search --checked --count 1024 --table-size 33554432": "1,894",
+    "bench matching --checked --count 8": "9.2",
+    "bench matching --checked --count 64": "670",
+    "bench matching --checked --count 128": "44,476 for 512",
+    "bench scrypt --checked --count 8 --table-size 32": "42.1",
+    "bench scrypt --checked --count 1 --table-size 1024": "168",
+    "bench scrypt --checked --count 8 --table-size 1024": "1,396",
 }
 
 # Hugging Face models, and their links.

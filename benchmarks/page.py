@@ -5,13 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from catalogue import BATCHES, COMMANDS, EXAMPLES, GENERATION, LARGE_MODELS, LINKS, WORKLOADS
+from catalogue import (
+    BATCHES,
+    COMMANDS,
+    EXAMPLES,
+    GENERATION,
+    LARGE_MODELS,
+    LINKS,
+    PAPERS,
+    WORKLOADS,
+)
 from measure import PHASES, Json, first_run_seconds, total
 
 CHART = "performance.svg"
 _DEMO_LAYERS = 6
 _MISSING = "–"
 _COST_HEADER = ("seconds", "of which online", "MB", "of which online", "online rounds")
+# A table of commands has each of these columns for which all its results have a figure.
+_FURTHER_COLUMNS = {
+    "count": "count",
+    "model_seconds": "seconds to encode, once",
+    "bits_each": "bits a value",
+    "paper_bits_each": "in ROTL's Table 9",
+    "microseconds_each": "µs a value",
+    "paper_microseconds_each_lan": "in that table",
+    "read_speedup": "reads are faster by",
+    "write_speedup": "writes are faster by",
+}
 
 
 def section(results: Json) -> str:
@@ -26,6 +46,7 @@ def section(results: Json) -> str:
     parts += _examples(results["obliq"])
     for title, commands in COMMANDS.items():
         parts += _commands(results["obliq"], title, commands)
+    parts += _papers(results["obliq"])
     parts += _service(results["obliq"].get("service"))
     parts += _score(results["obliq"].get("score"))
     if results["kernels"]:
@@ -253,12 +274,33 @@ def _commands(ours: Json, title: str, commands: Sequence[str]) -> list[str]:
     results = {command: ours[command] for command in commands if command in ours}
     header = ["`obliq …`", *_COST_HEADER]
     rows = [[f"`{name}`", *_cost(result, PHASES[1:])] for name, result in results.items()]
-    for key, heading in (("count", "count"), ("model_seconds", "seconds to encode, once")):
+    for key, heading in _FURTHER_COLUMNS.items():
         if all(key in result for result in results.values()):
             header.append(heading)
             for row, result in zip(rows, results.values(), strict=True):
                 row.append(f"{result[key]:,}" if key == "count" else number(result[key]))
     return [f"### {title}", _table(header, rows)] if rows else []
+
+
+def _papers(ours: Json) -> list[str]:
+    rows = [
+        [
+            f"`{command}`",
+            number(result.get("seconds", total(result, "seconds", PHASES))),
+            paper,
+            number(result.get("model_seconds")),
+        ]
+        for command, paper in PAPERS.items()
+        if (result := ours.get(command))
+    ]
+    note = (
+        "One run of each, with the set-up of its connection. The papers' machines and links are "
+        "their own, and the RAM programs do other work than their paper's. The design pages on "
+        "[keys](design/keys.md#beside-the-thesis) and [active security](design/active.md) have "
+        "those settings, and the bytes."
+    )
+    header = ["`obliq …`", "seconds", "the paper's", "seconds to encode, once"]
+    return ["### Beside the papers", _table(header, rows), note] if rows else []
 
 
 def _service(result: Json | None) -> list[str]:

@@ -31,6 +31,7 @@ NAMES = (
     "examples",
     "generation",
     "models",
+    "papers",
     "score",
     "service",
     "trees",
@@ -110,6 +111,9 @@ def measure_alone(names: Sequence[str], repeats: int) -> Iterator[tuple[str, mea
     if "models" in names:
         for arguments in catalogue.LARGE_MODELS:
             yield arguments, measure.large_model(arguments)
+    if "papers" in names:
+        for command in catalogue.PAPERS:
+            yield command, measure.obliq(command, 1)
     if "score" in names:
         yield "score", measure.score()
     if "service" in names:

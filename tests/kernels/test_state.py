@@ -91,8 +91,8 @@ def test_every_instruction_may_share_the_exchanges_of_a_block(recorded, few_byte
         every_instruction(random_secrets(0), random_secrets(1), runs=x) for x in (1, 4)
     )
     job, schedule = Job(recorded), sketch.schedule(few_bytes)
-    for stocks in job.prepare(sketch, 4, few_bytes)[:1]:
-        np.testing.assert_equal(job.run(stocks, sketch.inputs), sketch.simulate())
+    first, *_ = job.prepare(sketch, 4, few_bytes)
+    np.testing.assert_equal(job.run(first, sketch.inputs), sketch.simulate())
     assert (job.offline.bytes, job.offline.rounds) == (
         schedule.offline.bytes,
         schedule.offline.rounds,

@@ -245,7 +245,8 @@ SetAnswer query_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& term
   Voles voles = CheckedVole(flight, seeds, hashes.code_seed()).make(layout.all_cells());
   encode(bins, layout, hashes, voles.values);
   const size_t cell_bytes = layout.all_cells() * sizeof(Block);
-  std::memcpy(flight.append(cell_bytes), voles.values.data(), cell_bytes);
+  std::copy_n(reinterpret_cast<const u8*>(voles.values.data()), cell_bytes,
+              flight.append(cell_bytes));
   flight.exchange();
   receipt.add(voles.values.data(), cell_bytes);
   const Buffer<Block> tags = tags_of(bins, layout, hashes, voles.macs, [](auto...) {});
@@ -255,7 +256,7 @@ SetAnswer query_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& term
   const size_t tag_bytes = terms.items.server * sizeof(Block);
   flight.expect_bytes(tag_bytes + sizeof(WideDigest));
   flight.exchange();
-  std::memcpy(answer.served.data(), flight.next(tag_bytes), tag_bytes);
+  std::copy_n(flight.next(tag_bytes), tag_bytes, reinterpret_cast<u8*>(answer.served.data()));
   receipt.add(answer.served.data(), tag_bytes);
   if (std::memcmp(&receipt.digest(), flight.next(sizeof(WideDigest)), sizeof(WideDigest)) != 0) {
     throw CheatingError("the check of the receipt");
@@ -300,7 +301,7 @@ void serve_set(Flight& flight, const ot::Seeds& seeds, const PsiTerms& terms, co
   const size_t tag_bytes = tags.size() * sizeof(Block);
   receipt.add(tags.data(), tag_bytes);
   u8* const answer = flight.append(tag_bytes + sizeof(WideDigest));
-  std::memcpy(answer, tags.data(), tag_bytes);
+  std::copy_n(reinterpret_cast<const u8*>(tags.data()), tag_bytes, answer);
   std::memcpy(answer + tag_bytes, &receipt.digest(), sizeof(WideDigest));
   flight.exchange();
 }

@@ -51,7 +51,10 @@ class Fibers {
         : stack(mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0)) {
       if (stack == MAP_FAILED) throw std::bad_alloc();
-      mprotect(stack, kGuardBytes, PROT_NONE);
+      if (mprotect(stack, kGuardBytes, PROT_NONE) != 0) {
+        munmap(stack, kStackBytes);
+        throw std::bad_alloc();
+      }
     }
     Fiber(const Fiber&) = delete;
     Fiber& operator=(const Fiber&) = delete;

@@ -35,6 +35,7 @@ void RandomOts::refill(transport::Flight& flight, Counts counts) {
     for (const Role role : kRoles) end_[role] += counts[role];
     return;
   }
+  if (last_refill_) throw std::logic_error("a job took more OTs than it declared");
   Counts units;
   Counts total;
   for (const Role role : kRoles) {

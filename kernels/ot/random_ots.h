@@ -2,6 +2,8 @@
 // of "Better Concrete Security for Half-Gates Garbling (in the Multi-Instance Setting)".
 #pragma once
 
+#include <optional>
+
 #include "ot/softspoken.h"
 
 namespace obliq::ot {
@@ -71,7 +73,7 @@ class RandomOts {
   CotSource& source_;
   u64 stream_;
   u64 refills_ = 0;
-  u64 last_refill_ = ~u64{0};  // later salts are not this supply's own
+  std::optional<u64> last_refill_;  // of a part that was split off; later salts are not its own
   Block salt_ = next_salt();
   Cots made_;
   Counts start_;  // of the batch within those

@@ -1,6 +1,6 @@
 #include "primitives/ggm.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "simd/dispatch.h"
 
@@ -63,13 +63,14 @@ void offer(Block seed, const Block* keys, Block delta, unsigned depth, Block* le
   std::array<Block, kMaxDepth> sums{};
   expand(seed, keys[0], delta, depth, leaves, sums.data());
   for (unsigned level = 1; level < depth; ++level) sums[level] ^= keys[level];
-  std::memcpy(message, &sums[1], message_bytes(depth));
+  std::copy_n(reinterpret_cast<const u8*>(&sums[1]), message_bytes(depth), message);
 }
 
 size_t accept(Block seed, const Block* chosen, const u8* choices, unsigned depth, const u8* message,
               Block* leaves) {
   std::array<Block, kMaxDepth> sums{};
-  std::memcpy(&sums[1], message, message_bytes(depth));
+  // A tree of one level has no message, whose null pointer memcpy must not be given.
+  std::copy_n(message, message_bytes(depth), reinterpret_cast<u8*>(&sums[1]));
   for (unsigned level = 0; level < depth; ++level) sums[level] ^= chosen[level];
   return reconstruct(seed, sums.data(), choices, depth, leaves);
 }

@@ -15,6 +15,7 @@ u8* Flight::append(size_t bytes) {
 }
 
 void Flight::exchange() {
+  if (consumed_ != incoming_.size()) throw std::logic_error("a protocol left a message unread");
   if (carrier_ != nullptr) {
     const size_t bytes = std::exchange(written_, kHeaderBytes) - kHeaderBytes;
     std::copy_n(outgoing_.data() + kHeaderBytes, bytes, carrier_->append(bytes));
@@ -25,7 +26,6 @@ void Flight::exchange() {
     consumed_ = 0;
     return;
   }
-  if (consumed_ != incoming_.size()) throw std::logic_error("a protocol left a message unread");
   incoming_ = {};
   consumed_ = 0;
   Core* core = Core::of_this_thread();

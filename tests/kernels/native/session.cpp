@@ -55,6 +55,7 @@ TEST_CASE("jobs that share a refill have OTs of their own, and cannot take more"
       seen.insert({u64{(*part.chosen(0))[1]}, u64{(*part.keys(0))[1]}});
       CHECK_THROWS_AS(part.refill(flight, {1, 1}), std::logic_error);
     }
+    CHECK_THROWS_AS(ots.split_off({}).refill(flight, {1, 1}), std::logic_error);
     return seen.size();
   });
   CHECK(distinct == PerRole<size_t>{6, 6});

@@ -32,6 +32,7 @@ def test_credit_score():
     assert run("credit_score.py")["error"] <= 0.005
 
 
+@pytest.mark.slow
 def test_binary_search():
     assert run("binary_search.py")["error"] == 0
 

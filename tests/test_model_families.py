@@ -69,11 +69,13 @@ def test_an_encoder_as_an_onnx_file(tmp_path):
     assert_near(program.run(**query).outputs["last_hidden_state"], plain)
 
 
+@pytest.mark.slow
 def test_gpt2():
     model, query = Formula(lambda lm, x: lm(x, use_cache=False).logits[:, -1], gpt2()), ids()
     assert_near(wrapped(model, ids)(query), model(query))
 
 
+@pytest.mark.slow
 def test_gpt2_generating_with_its_cache():
     def greedy(lm, x):
         logits, cache = lm(x, use_cache=True)[:2]

@@ -72,8 +72,9 @@ def simulated(case):
     return obliq.compile(case.model, case.inputs).simulate(**case.inputs).outputs
 
 
-def test_the_simulator():
-    assert len(outcomes(node_cases(), simulated, TOLERANCE)) >= 1000
+@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_simulator(step):
+    assert len(outcomes(node_cases()[::step], simulated, TOLERANCE)) >= 1000 / step
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(None, marks=pytest.mark.slow)])

@@ -48,6 +48,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(3)
 def test_torch_and_the_protocols_agree_on_every_entry(name):
     formula, *inputs = CASES[name]
     rounding = "fast" if len(name) % 2 else "hidden"

@@ -28,6 +28,7 @@ INDEPENDENT = {
 
 @pytest.mark.parametrize("batch", [1, 4])
 @pytest.mark.parametrize("name", INTERACTING)
+@pytest.mark.sampled(3)
 def test_a_saved_model_whose_rows_interact_refuses_another_batch(name, batch, tmp_path):
     obliq.compile(Formula(INTERACTING[name]).eval(), torch.rand(batch, 4)).save(tmp_path)
     with pytest.raises(obliq.InputError, match="rows"):
@@ -36,6 +37,7 @@ def test_a_saved_model_whose_rows_interact_refuses_another_batch(name, batch, tm
 
 @pytest.mark.parametrize("batch", [1, 4])
 @pytest.mark.parametrize("name", INDEPENDENT)
+@pytest.mark.sampled(3)
 def test_independent_rows_run_in_pieces(name, batch, tmp_path):
     torch.manual_seed(0)
     module, x = Formula(INDEPENDENT[name]).eval(), torch.rand(7, 4)
@@ -46,6 +48,7 @@ def test_independent_rows_run_in_pieces(name, batch, tmp_path):
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 @pytest.mark.parametrize("padding", [None, 0])
+@pytest.mark.sampled(2)
 def test_bags_of_one_length(mode, padding):
     module = nn.EmbeddingBag(9, 2, mode=mode, padding_idx=padding).eval()
     assert obliq.compile(module, torch.randint(9, (3, 4))).plan.rowwise
@@ -63,6 +66,7 @@ def test_a_decoder_that_classifies_its_last_token():
 
 
 @pytest.mark.parametrize("make", ZOO)
+@pytest.mark.sampled(3)
 def test_ordinary_models(make):
     module, inputs = make()
     program = obliq.compile(module.eval(), inputs())

@@ -45,6 +45,7 @@ def error_on(compiled, x):
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["every row", "one row"])
+@pytest.mark.sampled(3)
 def test_each_decade_below_the_samples(compiled, whole):
     for decade in range(13):
         x = torch.randn(2, 3, 8)

@@ -45,6 +45,7 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.sampled(4)
 def test_an_architecture(family, tmp_path):
     head, tokenizer, settings = FAMILIES[family]
     save_model(tmp_path, family, head, tokenizer, **settings)
@@ -71,6 +72,7 @@ def test_an_architecture(family, tmp_path):
     ],
     ids=["prompt", "lower case and a limit", "first token", "fewer dimensions"],
 )
+@pytest.mark.sampled(3)
 def test_a_setting_of_sentence_transformers(settings, tmp_path):
     from sentence_transformers import SentenceTransformer
 

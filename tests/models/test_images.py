@@ -45,6 +45,7 @@ def vit(tmp_path_factory):
         if family not in ("vit", "dinov2")
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_family(family, tmp_path):
     save_image_model(tmp_path, family)
     program = obliq.compile(tmp_path)

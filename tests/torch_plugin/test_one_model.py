@@ -37,6 +37,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("route", ["wrap", "torch.compile"])
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.sampled(3)
 def test_new_weights_answer_at_every_batch_size(route, change):
     module, x = nn.Linear(4, 2).eval(), torch.randn(5, 4)
     secure = (

@@ -24,6 +24,7 @@ def assert_same(result, expected, tolerance=0.01):
 
 
 @pytest.mark.parametrize("make", ZOO)
+@pytest.mark.sampled(2)
 def test_ordinary_models_on_an_input_they_were_not_calibrated_on(make):
     model, inputs = make()
     secure = obliq.wrap(trained(model), inputs(), calibration=[inputs() for _ in range(8)])
@@ -34,6 +35,7 @@ def test_ordinary_models_on_an_input_they_were_not_calibrated_on(make):
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2", "llama"])
+@pytest.mark.sampled(3)
 def test_hugging_face_models_with_padding(family):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.AutoConfig.for_model(family, vocab_size=99, intermediate_size=32, **sizes)
@@ -138,6 +140,7 @@ def test_a_faulty_export_is_caught_by_the_module_itself(monkeypatch):
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_layers_whose_plain_export_would_be_refused(model, x):
     assert_same(obliq.wrap(model.eval(), x)(x), model(x))
 

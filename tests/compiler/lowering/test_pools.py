@@ -69,6 +69,7 @@ def test_other_shapes_take_the_weights_and_the_reply_that_are_there():
     ],
     ids=["plain", "strided", "dilated", "depthwise", "grouped", "1d"],
 )
+@pytest.mark.sampled(3)
 def test_a_convolution_masks_each_pixel_about_once(make, shape, rounding):
     torch.manual_seed(0)
     plan = compiled(nn.Sequential(make()), shape, rounding).plan

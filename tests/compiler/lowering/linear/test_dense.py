@@ -30,6 +30,7 @@ def test_lpn_is_for_few_weights_and_many_rows(shape, lan, wan):
     assert (chosen("lan", *shape), chosen("wan", *shape)) == (lan, wan)
 
 
+@pytest.mark.slow
 def test_a_linear_model_scores_a_million_rows_by_lpn(capsys):
     assert run("million_rows.py")["error"] <= 0.5
     assert "LPN VOLE in place of RLWE" in capsys.readouterr().out

@@ -58,6 +58,6 @@ secure = obliq.wrap(model, example, input_ranges={"customers": (0, 2**31 - 1)}, 
 print(secure.program.report())
 for year, share, plain, count in zip(YEARS, shares, plain_shares, counts, strict=True):
     print(f"{year}: {share:.2f}% of {count} orders, and {plain:.2f}% in the clear")
-errors = torch.cat([shares - plain_shares, counts - plain_counts])
-print(f"largest error: {errors.abs().max()}")
+private, plain = torch.cat([shares, counts]), torch.cat([plain_shares, plain_counts])
+print(f"largest error: {(private - plain).abs().max()}")
 print(secure.stats)

@@ -100,7 +100,6 @@ GENERATION = {
     "distilbert/distilgpt2 wan fast 288 --long": "DistilGPT-2, `wan`",
     "distilbert/distilgpt2 lan hidden 128": "DistilGPT-2, `lan`, hidden",
     "distilbert/distilgpt2 wan hidden 128": "DistilGPT-2, `wan`, hidden",
-    "openai-community/gpt2 lan fast 128": "GPT-2, `lan`",
     "HuggingFaceTB/SmolLM2-135M-Instruct lan fast 128 --new 32": "SmolLM2-135M, `lan`",
     "HuggingFaceTB/SmolLM2-135M-Instruct lan hidden 128 --new 32": "SmolLM2-135M, `lan`, hidden",
 }

@@ -36,7 +36,9 @@ class SentenceSettings:
 def sentence_settings(repository: Repository) -> SentenceSettings | None:
     """None for a model that sentence-transformers would run as transformers does."""
     names = repository.config.get("architectures") or ["Model"]
-    stages = repository.read_json("modules.json", needs_answer=str(names[0]).endswith("Model"))
+    # GPT2LMHeadModel ends as the bare encoders do, whose pooling must not be missed.
+    is_bare = str(names[0]).endswith("Model") and "Head" not in str(names[0])
+    stages = repository.read_json("modules.json", needs_answer=is_bare)
     if not stages:
         return None
     try:

@@ -9,6 +9,8 @@ import safetensors.torch
 import transformers
 from obliq.cli import convert, query
 from obliq.models import hub
+from obliq.models.hub import Repository
+from obliq.models.sentence_settings import sentence_settings
 from support.predictions import assert_same_scores
 from support.text_models import library_outputs, save_model, save_sentence_model
 
@@ -216,6 +218,11 @@ def test_offline_a_setting_that_is_not_cached_is_an_error(offline_cache, tmp_pat
     save_model(offline_cache, "bert", "")
     with pytest.raises(obliq.InputError, match=r"modules\.json .* not in the cache"):
         convert.convert("own/model", tmp_path / "bundle", tokens="4")
+
+
+def test_offline_a_model_with_a_head_needs_no_such_setting(offline_cache):
+    (offline_cache / "config.json").write_text('{"architectures": ["GPT2LMHeadModel"]}')
+    assert sentence_settings(Repository("own/model")) is None
 
 
 def test_a_gated_model_asks_for_a_login(monkeypatch):

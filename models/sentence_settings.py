@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from obliq.errors import InputError, UnsupportedModelError
-from obliq.models.heads import class_name
+from obliq.models.heads import class_name, task_of
 from obliq.models.hub import Repository
 
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
@@ -35,9 +35,8 @@ class SentenceSettings:
 
 def sentence_settings(repository: Repository) -> SentenceSettings | None:
     """None for a model that sentence-transformers would run as transformers does."""
-    names = repository.config.get("architectures") or ["Model"]
-    # GPT2LMHeadModel ends as the bare encoders do, whose pooling must not be missed.
-    is_bare = str(names[0]).endswith("Model") and "Head" not in str(names[0])
+    # Only a model without a head has a pooling to miss. One that names no class may be such.
+    is_bare = task_of(class_name(repository) or "Model") == "embedding"
     stages = repository.read_json("modules.json", needs_answer=is_bare)
     if not stages:
         return None
